@@ -1,0 +1,1 @@
+"""Saved fits, shipped fits and their cards."""

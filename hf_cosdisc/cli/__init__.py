@@ -1,0 +1,1 @@
+"""The cosdisc command: arguments in, text out."""

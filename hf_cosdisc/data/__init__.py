@@ -1,0 +1,1 @@
+"""Readers of pair files, word lists and corpora."""

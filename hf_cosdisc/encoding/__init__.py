@@ -1,0 +1,1 @@
+"""Targets to tokens, windows, batches and the forward pass."""

@@ -1,0 +1,147 @@
+"""Which word is meant: markers, a word to find, or offsets."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+from hf_cosdisc.encoding.inflection import find_word
+from hf_cosdisc.errors import InputError, excerpt
+
+MAX_CHARACTERS = 1_000_000
+OPEN, CLOSE = "<t>", "</t>"
+
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    """A checked text and its target, as character spans. A whole text has no spans."""
+
+    text: str
+    spans: tuple[Span, ...] = ()
+    language: str = "en"
+
+    @property
+    def target(self) -> str:
+        return " ".join(self.text[start:end] for start, end in self.spans)
+
+    @property
+    def marked(self) -> str:
+        text = self.text
+        for start, end in reversed(self.spans):
+            text = f"{text[:start]}{OPEN}{text[start:end]}{CLOSE}{text[end:]}"
+        return text
+
+
+def check_text(text: Any) -> str:
+    """Return `text` if it is a string that a tokenizer can take."""
+    if not isinstance(text, str):
+        raise InputError(f"expected text, got {excerpt(text)}.")
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(
+            f"the text has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}. Split it."
+        )
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"the text has a broken character at offset {error.start}.") from None
+    return str(text)
+
+
+def has_markers(text: str) -> bool:
+    return OPEN in text or CLOSE in text
+
+
+def parse_text(item: Any, language: str) -> Use:
+    """A whole text, for the levels that have no target."""
+    if isinstance(item, Use):
+        item, language = item.marked, item.language
+    text = check_text(item)
+    if OPEN in text and CLOSE in text:
+        raise InputError(
+            'the text has <t> markers, which need level="word". Use that level or remove them.'
+        )
+    return Use(text, (), language)
+
+
+def parse_use(item: Any, language: str) -> Use:
+    """A word in context, from marked text, (text, word), (text, span) or (text, [spans])."""
+    if isinstance(item, Use):
+        if item.spans:
+            return item
+        item = item.text
+    if isinstance(item, str):
+        return _from_markers(check_text(item), language)
+    if not isinstance(item, tuple | list) or len(item) != 2:
+        raise InputError(
+            f"expected marked text, (text, word) or (text, (start, end)), got {excerpt(item)}."
+        )
+    text, target = check_text(item[0]), item[1]
+    if not isinstance(target, str):
+        spans = sorted(_trim(text, span) for span in _as_spans(target))
+        return Use(text, tuple(spans), language)
+    if has_markers(text):
+        return _from_markers(text, language)
+    return Use(text, (_locate(text, check_text(target).strip(), language),), language)
+
+
+def _as_spans(target: Any) -> list[Span]:
+    def is_span(value: Any) -> bool:
+        return (
+            hasattr(value, "__len__")
+            and len(value) == 2
+            and all(isinstance(n, Integral) and not isinstance(n, bool) for n in value)
+        )
+
+    spans = target if isinstance(target, tuple | list) and not is_span(target) else [target]
+    if not len(spans) or not all(map(is_span, spans)):
+        raise InputError(f"expected a word or whole-number (start, end), got {excerpt(target)}.")
+    return [(int(start), int(end)) for start, end in spans]
+
+
+def _from_markers(text: str, language: str) -> Use:
+    if not has_markers(text):
+        raise InputError(
+            f"no target in {excerpt(text)}. Mark one as <t>word</t> or give the word; "
+            'whole texts need level="sentence" or level="tokens".'
+        )
+    opened, closed = text.count(OPEN), text.count(CLOSE)
+    if (opened, closed) != (1, 1) or text.index(CLOSE) < text.index(OPEN):
+        raise InputError(
+            f"expected one <t> and then one </t>, found {opened} and {closed} in {excerpt(text)}."
+        )
+    before, rest = text.split(OPEN)
+    target, after = rest.split(CLOSE)
+    clean = before + target + after
+    return Use(clean, (_trim(clean, (len(before), len(before) + len(target))),), language)
+
+
+def _trim(text: str, span: Span) -> Span:
+    start, end = span
+    if start > end:
+        raise InputError(f"the span {span} is reversed. Give (start, end), end exclusive.")
+    if start < 0 or end > len(text):
+        raise InputError(f"the span {span} is outside the text, which has {len(text)} characters.")
+    target = text[start:end]
+    if not target.strip():
+        raise InputError(f"the span {span} is blank in {excerpt(text)}.")
+    return end - len(target.lstrip()), start + len(target.rstrip())
+
+
+def _locate(text: str, word: str, language: str) -> Span:
+    if not word:
+        raise InputError("the word is blank.")
+    spans = find_word(text, word, language)
+    if not spans:
+        raise InputError(
+            f"{excerpt(word)} is not in the text {excerpt(text)}. "
+            "Mark the target as <t>word</t> or give its offsets."
+        )
+    if len(spans) > 1:
+        start, end = spans[0]
+        example = f"{text[max(0, start - 20) : start]}{OPEN}{text[start:end]}{CLOSE}"
+        raise InputError(
+            f"{excerpt(word)} occurs {len(spans)} times, at {', '.join(map(str, spans[:10]))}. "
+            f"Give one of those spans, or mark one: {example + text[end : end + 20]!r}."
+        )
+    return spans[0]

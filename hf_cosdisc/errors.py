@@ -1,0 +1,61 @@
+"""What a user's mistake raises."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class InputError(ValueError):
+    """Input that cannot be used. The message names the cause and the remedy."""
+
+
+class RowErrors(InputError):
+    """Every bad row of one input. `problems` holds a (where, what) pair for each."""
+
+    def __init__(self, problems: Sequence[tuple[str, str]]) -> None:
+        super().__init__(list(problems))
+        self.problems = list(problems)
+
+    def __str__(self) -> str:
+        lines = [f"{where}: {what}" for where, what in self.problems]
+        return lines[0] if len(lines) == 1 else "\n".join([f"{len(lines)} problems:", *lines])
+
+
+def check_rows(
+    check: Callable[[T], R], rows: Iterable[T], name: Callable[[int], str] = "row {}".format
+) -> list[R]:
+    """Apply `check` to every row; raise all its InputErrors together, named by position."""
+    results, problems = [], []
+    for position, row in enumerate(rows):
+        try:
+            results.append(check(row))
+        except InputError as error:
+            problems.append((name(position), str(error)))
+    if problems:
+        raise RowErrors(problems)
+    return results
+
+
+def check_choice(name: str, value: object, choices: Iterable[object]) -> None:
+    """Raise an InputError that lists the valid values unless `value` is one of them."""
+    if value not in (valid := list(choices)):
+        raise InputError(f"Unknown {name} {value!r}. Choose from: {', '.join(map(str, valid))}.")
+
+
+def check_positive(name: str, value: int | None) -> None:
+    """Raise an InputError for a count below one. None, for a default, passes."""
+    if value is not None and value < 1:
+        raise InputError(f"{name} must be at least 1, not {value}.")
+
+
+def excerpt(value: object, length: int = 60) -> str:
+    """A value quoted for a one-line message."""
+    quoted = repr(value[:length] if isinstance(value, str) else value)
+    return quoted if len(quoted) <= length else quoted[:length] + "…"
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's error, whose full text may run to a page."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -1,0 +1,1 @@
+"""α, transforms and similarity on tensors. Knows no files, models or Hub."""

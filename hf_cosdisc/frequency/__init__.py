@@ -1,0 +1,1 @@
+"""Frequency tables, counting and stop words."""

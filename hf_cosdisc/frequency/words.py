@@ -1,0 +1,64 @@
+"""What counts as a word. Counting and look-up both go through here, so they always agree."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from hf_cosdisc.errors import InputError, excerpt
+
+_NAMES = {
+    "ar": "arabic", "az": "azerbaijani", "bn": "bengali", "ca": "catalan", "da": "danish",
+    "de": "german", "el": "greek", "en": "english", "es": "spanish", "eu": "basque",
+    "fi": "finnish", "fr": "french", "he": "hebrew", "hu": "hungarian", "id": "indonesian",
+    "it": "italian", "kk": "kazakh", "nb": "norwegian", "ne": "nepali", "nl": "dutch",
+    "pt": "portuguese", "ro": "romanian", "ru": "russian", "sl": "slovene", "sv": "swedish",
+    "tg": "tajik", "tr": "turkish", "zh": "chinese",
+}  # fmt: skip
+SEGMENTED = ("zh", "ja", "ko")
+
+
+@cache
+def language_code(tag: str) -> str:
+    """The code that tables are filed under: "pt" for "pt-BR" or "por"."""
+    import langcodes
+
+    if not isinstance(tag, str) or not langcodes.tag_is_valid(tag):
+        raise InputError(f"Unknown language {excerpt(tag)}. Give a code such as en, fr or zh.")
+    code = langcodes.Language.get(langcodes.standardize_tag(tag, macro=True)).language or "und"
+    return {"no": "nb", "hr": "sh", "bs": "sh", "sr": "sh"}.get(code, code)
+
+
+def language_name(code: str) -> str:
+    """NLTK's name for a language, or "" where NLTK has nothing for it."""
+    return _NAMES.get(code, "")
+
+
+def normalise(text: str, language: str) -> str:
+    """`text` as a table spells it, unsegmented."""
+    from wordfreq.preprocess import preprocess_text
+
+    return str(preprocess_text(text.replace("’", "'"), language))
+
+
+def words(text: str, language: str) -> list[str]:
+    """The normalised words of `text`, by wordfreq's rules for the language."""
+    from wordfreq import lossy_tokenize
+
+    try:
+        return list(lossy_tokenize(text.replace("’", "'").replace("\0", " "), language))
+    except ImportError:
+        raise InputError(
+            f"Language {language!r} needs a word segmenter: pip install 'wordfreq[cjk]'"
+        ) from None
+
+
+def word_spans(text: str, language: str) -> Iterator[tuple[int, int]]:
+    """Where the words of `text` are, in order."""
+    from wordfreq.tokens import TOKEN_RE
+
+    for match in TOKEN_RE.finditer(text):
+        start, end = match.span()
+        lengths = [len(w) for w in words(match[0], language)] if language in SEGMENTED else []
+        # Normalising can change a run's length, and then its words cannot be placed.
+        for length in lengths if sum(lengths) == end - start else [end - start]:
+            yield start, start + length
+            start += length
