@@ -11,6 +11,10 @@ class InputError(ValueError):
     """Input that cannot be used. The message names the cause and the remedy."""
 
 
+class Unavailable(InputError, AttributeError):
+    """A result that this fit cannot give."""
+
+
 class RowErrors(InputError):
     """Every bad row of one input. `problems` holds a (where, what) pair for each."""
 

@@ -12,31 +12,52 @@ _FILE_ENDING = r"\.(csv|tsv|txt|jsonl?|data|gold|parquet|xlsx?|gz|zip)$"
 
 def is_hub_id(name: str | Path) -> bool:
     """Whether `name` is meant for the Hub. Anything that looks like a path is not."""
-    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?", name):
         return False
     return not Path(name).exists() and not re.search(_FILE_ENDING, name, re.IGNORECASE)
 
 
 @contextmanager
-def hub_errors(what: str) -> Iterator[None]:
-    """Turn a failed Hub request about `what` into a FileNotFoundError or an InputError."""
-    from huggingface_hub import errors
+def hub_errors(what: str, outcome: str = "") -> Iterator[None]:
+    """Turn a failed Hub request about `what` into a FileNotFoundError or an InputError.
 
+    A write gives its `outcome`, which ends the message.
+    """
     try:
         yield
-    except errors.GatedRepoError as error:
-        raise InputError(f"The {what} is gated. Ask for access, then: hf auth login") from error
-    except errors.RevisionNotFoundError as error:
-        raise FileNotFoundError(f"The {what} has no such revision on the Hub.") from error
-    except (errors.RepositoryNotFoundError, errors.RemoteEntryNotFoundError) as error:
-        raise FileNotFoundError(
+    except Exception as error:
+        if translated := _translated(error, what, outcome):
+            raise translated from error
+        raise
+
+
+def _translated(error: Exception, what: str, outcome: str) -> Exception | None:
+    from huggingface_hub import errors
+
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if outcome and status in (401, 403):
+        return InputError(
+            f"The Hub refused the token for the {what} ({status}). {outcome} "
+            "Give a token with write access, or run: hf auth login"
+        )
+    if isinstance(error, errors.GatedRepoError):
+        return InputError(f"The {what} is gated. Ask for access, then run: hf auth login")
+    if isinstance(error, errors.RevisionNotFoundError):
+        return FileNotFoundError(f"The {what} has no such revision on the Hub. {outcome}".strip())
+    if isinstance(error, errors.RepositoryNotFoundError | errors.RemoteEntryNotFoundError):
+        return FileNotFoundError(
             f"The {what} was not found, as a folder or on the Hub. "
             "Check the name; if it is private, run: hf auth login"
-        ) from error
-    except (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled) as error:
-        raise FileNotFoundError(
+        )
+    if isinstance(error, errors.HfHubHTTPError | errors.HFValidationError):
+        return InputError(f"The Hub refused the {what}: {first_line(error)} {outcome}".strip())
+    # The HTTP client's package differs between releases of huggingface_hub.
+    cut_off = type(error).__module__.startswith("http")
+    if cut_off or isinstance(error, errors.LocalEntryNotFoundError | errors.OfflineModeIsEnabled):
+        if outcome:
+            return InputError(f"The Hub could not be reached: {first_line(error)} {outcome}")
+        return FileNotFoundError(
             f"The {what} was not found: it is not a folder, it is not cached, and the Hub did "
             "not supply it. Check the name and the connection."
-        ) from error
-    except (errors.HfHubHTTPError, errors.HFValidationError) as error:
-        raise InputError(f"The Hub refused the {what}: {first_line(error)}") from error
+        )
+    return None

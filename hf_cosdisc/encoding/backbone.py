@@ -60,7 +60,8 @@ class Backbone:
         self.sentence_model = model if is_sentence_transformer(model) else None
         if self.sentence_model is not None:
             model, tokenizer = transformer_of(model), model.tokenizer
-        if isinstance(model, str | Path):
+        self.loaded_here = isinstance(model, str | Path)
+        if self.loaded_here:
             self.source = loading.locate(model, revision, token)
             model, own = loading.load(self.source, self.dtype, trust_remote_code)
             tokenizer = own if tokenizer is None else copy.deepcopy(tokenizer)
@@ -88,6 +89,21 @@ class Backbone:
     @cached_property
     def fingerprint(self) -> Fingerprint:
         return fingerprint(self.encoder, self.splitter.backend)
+
+    @cached_property
+    def is_stored(self) -> bool:
+        """Whether loading `source` gives this model. One that was passed in may have changed."""
+        if self.loaded_here or not self.source.name:
+            return self.loaded_here
+        try:
+            return Backbone(self.source.name, device="cpu").fingerprint.matches(self.fingerprint)
+        except (FileNotFoundError, InputError):
+            return False
+
+    def save(self, folder: Path) -> None:
+        with loading.quiet():
+            self.model.save_pretrained(folder)
+            self.tokenizer.save_pretrained(folder)
 
     def read(
         self,

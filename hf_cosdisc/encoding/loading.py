@@ -46,7 +46,9 @@ class Source:
         return json.loads(path.read_bytes()) if path.is_file() else None
 
 
-def locate(name: str | Path, revision: str | None = None, token: str | bool | None = None) -> Source:
+def locate(
+    name: str | Path, revision: str | None = None, token: str | bool | None = None
+) -> Source:
     """Pin a model's name to a folder or a commit."""
     if not is_hub_id(name):
         if not Path(name, "config.json").is_file():
@@ -80,7 +82,7 @@ def load(source: Source, dtype: torch.dtype, trust_remote_code: bool) -> tuple[A
         "local_files_only": _is_cached(source),
     }
     try:
-        with _quiet():
+        with quiet():
             config = transformers.AutoConfig.from_pretrained(source.name, **options)
             tokenizer = transformers.AutoTokenizer.from_pretrained(source.name, **options)
             loader: Any = transformers.AutoModel
@@ -108,12 +110,14 @@ def _is_cached(source: Source) -> bool:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """Hide the report on unused task heads, and the bar for reading weights."""
+def quiet() -> Iterator[None]:
+    """Hide the report on unused task heads, and the bars for reading and writing weights."""
     controls: Any = transformers.utils.logging
     level = controls.get_verbosity()
     controls.set_verbosity(max(level, logging.ERROR))
-    hook = controls.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+    hook = controls.set_tqdm_hook(
+        lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True})
+    )
     try:
         yield
     finally:

@@ -8,6 +8,7 @@ from hf_cosdisc.encoding.targets import Span, Use
 from hf_cosdisc.errors import InputError, excerpt
 
 SPECIAL: Span = (0, 0)
+WORD_START = "▁"
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +45,6 @@ class Splitter:
         self.backend = backend
         backend.no_padding()
         backend.no_truncation()
-        backend.encode_special_tokens = True
         added = backend.get_added_tokens_decoder()
         self._reserved = {i for i, token in added.items() if token.special} - {unknown_id}
         probe = backend.encode("a")
@@ -54,6 +54,7 @@ class Splitter:
 
     def split(self, texts: Sequence[str]) -> list[tuple[list[int], list[Span]]]:
         """Each text's piece ids and offsets, without special tokens."""
+        self.backend.encode_special_tokens = True  # A pickled tokenizer forgets this.
         distinct = list(dict.fromkeys(texts))
         encodings = self.backend.encode_batch(distinct, add_special_tokens=False)
         found = {text: self._pieces(text, e) for text, e in zip(distinct, encodings, strict=True)}
@@ -69,9 +70,9 @@ class Splitter:
         return self._window(ids[start : start + self.room], offsets[start : start + self.room])
 
     def across(self, ids: list[int], offsets: list[Span]) -> list[Window]:
-        """Windows of near-equal length that cover the text. An empty text has none."""
+        """Windows of near-equal length that cover the text."""
         if not ids:
-            return []
+            return [self._window([], [])] if self._head or self._tail else []
         size = -(-len(ids) // -(-len(ids) // self.room))
         starts = range(0, len(ids), size)
         return [self._window(ids[i : i + size], offsets[i : i + size]) for i in starts]
@@ -94,14 +95,14 @@ class Splitter:
                 offsets += [span] * len(parts)
             else:
                 ids.append(id_)
-                offsets.append(own_characters(text, token, span))
+                offsets.append(own_characters(text, token == WORD_START, span))
         return ids, offsets
 
 
-def own_characters(text: str, token: str, span: Span) -> Span:
+def own_characters(text: str, is_word_start: bool, span: Span) -> Span:
     """A piece's offsets, without the space before it and empty for a lone word-start mark."""
     start, end = span
-    if token == "▁":
+    if is_word_start:
         return start, start
     while start < end and text[start].isspace():
         start += 1

@@ -26,6 +26,7 @@ class SharedReader:
 
     def __init__(self, backbone: Backbone, cache: bool | str | Path = True) -> None:
         self.backbone = backbone
+        self.splitter, self.network = backbone.splitter, backbone.network
         self._folder = default_cache() if cache is True else Path(cache) if cache else None
 
     @cached_property
@@ -39,7 +40,7 @@ class SharedReader:
         token_type: int = 0,
         batch_size: int | None = None,
     ) -> list[Tensor]:
-        network = self.backbone.network
+        network = self.network
         cache = self._folder and StateCache(self._folder, self._digest, layers, token_type)
         states: list[Any] = cache.get(readings) if cache else [None] * len(readings)
         missing = sorted(set(gather([n for n, found in enumerate(states) if found is None])))
@@ -61,3 +62,6 @@ class SharedReader:
                 if cache:
                     cache.put((readings[number], state) for number, state in everyone)
         return [state.view(-1, len(layers), network.width) for state in states]
+
+
+Reader = Backbone | SharedReader

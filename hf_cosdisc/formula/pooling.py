@@ -1,10 +1,32 @@
 """Weighted sums of hidden states."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import accumulate, chain
 
+import numpy as np
 import torch
 from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Weighting:
+    """A word's pieces weigh a / (a + frequency), where a is `smoothing`. Others weigh a constant."""
+
+    smoothing: float
+    punctuation: float
+    special: float
+
+    def __post_init__(self) -> None:
+        if self.smoothing <= 0 or min(self.punctuation, self.special) < 0:
+            raise ValueError("weights must not be negative")
+
+    def __call__(self, log_frequency: np.ndarray, special: np.ndarray) -> np.ndarray:
+        """`log_frequency` is NaN for a piece that is part of no word."""
+        weights = self.smoothing / (self.smoothing + np.exp2(log_frequency))
+        return np.where(
+            special, self.special, np.where(np.isnan(weights), self.punctuation, weights)
+        )
 
 
 def pool(
@@ -15,10 +37,11 @@ def pool(
     rows = torch.tensor([*chain(*bags)], dtype=torch.long, device=device)
     flat = torch.tensor([*chain(*weights)], dtype=torch.float32, device=device)
     starts = torch.tensor([0, *accumulate(map(len, bags[:-1]))], device=device)
-    sums = [
-        torch.nn.functional.embedding_bag(
-            rows, layer.float(), starts, mode="sum", per_sample_weights=flat
-        )
-        for layer in layers
-    ]
-    return torch.stack(sums, 1)
+    return torch.stack([sum_bags(layer.float(), rows, starts, flat) for layer in layers], 1)
+
+
+def sum_bags(states: Tensor, rows: Tensor, starts: Tensor, weights: Tensor) -> Tensor:
+    """Weighted sums of `states[rows]`, with a new bag from each of `starts`."""
+    return torch.nn.functional.embedding_bag(
+        rows, states, starts, mode="sum", per_sample_weights=weights
+    )

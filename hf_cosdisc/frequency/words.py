@@ -14,6 +14,7 @@ _NAMES = {
     "tg": "tajik", "tr": "turkish", "zh": "chinese",
 }  # fmt: skip
 SEGMENTED = ("zh", "ja", "ko")
+_DOTLESS_I = ("tr", "az", "kk")
 
 
 @cache
@@ -27,23 +28,39 @@ def language_code(tag: str) -> str:
     return {"no": "nb", "hr": "sh", "bs": "sh", "sr": "sh"}.get(code, code)
 
 
+def languages_with_names() -> list[str]:
+    return list(_NAMES)
+
+
 def language_name(code: str) -> str:
     """NLTK's name for a language, or "" where NLTK has nothing for it."""
     return _NAMES.get(code, "")
 
 
-def normalise(text: str, language: str) -> str:
-    """`text` as a table spells it, unsegmented."""
+def spelling(entry: str, language: str) -> str:
+    """How a table spells a word or a listed phrase."""
+    if entry.isascii() and language not in _DOTLESS_I:
+        return entry.lower()
     from wordfreq.preprocess import preprocess_text
 
-    return str(preprocess_text(text.replace("’", "'"), language))
+    whole = str(preprocess_text(entry.replace("’", "'"), language))
+    if language != "zh":
+        return whole
+    simplified = "".join(words(entry, language))
+    return simplified if len(simplified) == len(whole) else whole
 
 
 def words(text: str, language: str) -> list[str]:
     """The normalised words of `text`, by wordfreq's rules for the language."""
+    if text.isascii() and text.isalpha() and language not in SEGMENTED + _DOTLESS_I:
+        return [text.lower()]
     from wordfreq import lossy_tokenize
 
     try:
+        if language == "zh":
+            import jieba
+
+            jieba.setLogLevel("WARNING")  # It reports its start-up otherwise.
         return list(lossy_tokenize(text.replace("’", "'").replace("\0", " "), language))
     except ImportError:
         raise InputError(

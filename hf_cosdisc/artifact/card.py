@@ -1,0 +1,67 @@
+"""A fit's card."""
+
+import re
+from functools import cache
+from importlib.resources import files
+
+import jinja2
+from huggingface_hub import EvalResult, ModelCardData
+
+from hf_cosdisc.artifact.fit import Fit
+from hf_cosdisc.artifact.summary import parameter_rows, result_table, step_table
+
+
+def render_card(
+    fit: Fit, name: str | None = None, licence: str | None = None, attached: bool = False
+) -> str:
+    """Markdown with the Hub's metadata. `name` is what `from_pretrained` takes.
+
+    `attached` is for the card of a whole sentence-transformers model.
+    """
+    lexicon, record = fit.lexicon, fit.record
+    tables = [lexicon.table(code) for code in sorted({lexicon.language, *lexicon.tables})]
+    title = f"{fit.name} fit for {fit.hub_model or 'a local model'}"
+    results = [
+        EvalResult("sentence-similarity", result.data, result.data, measure, round(value, 4))
+        for result in record.results
+        if result.system == "discounted"
+        for measure, value in result.measures.items()
+    ]
+    terms = " ".join(data.licence for data in record.data)
+    inherited = "cc-by-nc-sa-4.0" if "NC-SA" in terms else "cc-by-nc-4.0" if "NC" in terms else None
+    metadata = ModelCardData(
+        base_model=fit.hub_model,
+        datasets=[d.name.partition(":")[0] for d in record.data if "/" in d.name] or None,
+        eval_results=results or None,
+        language=[table.language for table in tables],
+        library_name="hf-cosdisc",
+        license=licence or inherited or "other",
+        model_name=title,
+        tags=["cosdisc", "sentence-similarity" if fit.level != "word" else "word-similarity"],
+    )
+    return _template().render(
+        fit=fit,
+        title=title,
+        attached=attached,
+        name=name or "path/to/this/fit",
+        metadata=metadata.to_yaml(),
+        parameters=[["parameter", "value"], *parameter_rows(fit)],
+        steps=step_table(record),
+        results=result_table(record.results),
+        tables=tables,
+    )
+
+
+def _escaped(value: object) -> str:
+    """Text that Markdown shows as it is."""
+    text = re.sub(r"\s+", " ", str(value)).replace("&", "&amp;").replace("<", "&lt;")
+    return re.sub(r"([\\`*_|\[\]])", r"\\\1", text)
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
+    )
+    environment.filters["text"] = _escaped
+    return environment.from_string(files(__package__).joinpath("card.md.jinja").read_text("utf-8"))

@@ -1,0 +1,87 @@
+"""A fit's parameters and measures as rows of text, for cards and terminals."""
+
+from collections.abc import Iterable, Sequence
+
+from hf_cosdisc.artifact.config import Record, Result
+from hf_cosdisc.artifact.fit import Fit
+from hf_cosdisc.formula.discount import Discount, PaperDiscount
+
+Rows = list[list[str]]
+_TITLES = {"auc": "AUC", "f1": "F1", "spearman": "Spearman", "pearson": "Pearson"}
+
+
+def parameter_rows(fit: Fit) -> Rows:
+    parameters, transform = fit.parameters, fit.transform
+    rows = [
+        ["base model", fit.hub_model or "a local model"],
+        ["revision", fit.base_model.revision or ""],
+        ["layers", ", ".join(map(str, parameters.layers))],
+        ["token type", str(parameters.token_type or "")],
+        ["pooling", parameters.pooling if fit.level == "sentence" else ""],
+        ["standardised", "no" if transform.mean is None else "yes"],
+        ["rescaled directions", "" if transform.gain is None else str(len(transform.gain))],
+        ["discount", _formula(parameters.discount)],
+    ]
+    if weighting := parameters.weighting:
+        a = f"{weighting.smoothing:.3g}"
+        others = f"punctuation {weighting.punctuation:.2f}; special tokens {weighting.special:.2f}"
+        rows.append(["weights", f"words {a} / ({a} + frequency); {others}"])
+    if verdict := parameters.verdict:
+        rows.append(["threshold", f"{verdict.threshold:.4f}"])
+    return [row for row in rows if row[1]]
+
+
+def step_table(record: Record) -> Rows:
+    """A header and a row for each step, or nothing."""
+    names = _names(step.measures for step in record.steps)
+    rows = [
+        [
+            step.name + (f" ({step.detail})" if step.detail else ""),
+            "yes" if step.kept else "left out",
+            *(points(step.measures.get(name)) for name in names),
+        ]
+        for step in record.steps
+    ]
+    return rows and [["step", "kept", *map(title, names)], *rows]
+
+
+def result_table(results: Sequence[Result], intervals: bool = True) -> Rows:
+    """A header and a row for each result, or nothing."""
+    names = _names(result.measures for result in results)
+
+    def cell(result: Result, name: str) -> str:
+        interval = result.intervals.get(name) if intervals else None
+        return points(result.measures.get(name)) + (f" {bracket(interval)}" if interval else "")
+
+    rows = [[r.data, r.system, *(cell(r, name) for name in names)] for r in results]
+    return rows and [["data", "system", *map(title, names)], *rows]
+
+
+def title(measure: str) -> str:
+    return _TITLES.get(measure, measure.replace("_", " "))
+
+
+def points(share: float | None, sign: str = "") -> str:
+    """A share or a correlation, times 100."""
+    return "" if share is None else f"{round(100 * share, 1) + 0.0:{sign}.1f}"
+
+
+def bracket(interval: Sequence[float], sign: str = "") -> str:
+    return f"[{points(interval[0], sign)}, {points(interval[1], sign)}]"
+
+
+def _names(measures: Iterable[Iterable[str]]) -> list[str]:
+    return list(dict.fromkeys(name for names in measures for name in names))
+
+
+def _formula(discount: Discount | None) -> str:
+    if discount is None:
+        return "none"
+    if isinstance(discount, PaperDiscount):
+        stop, other = (f"m = {x.m:.5f}, b = {x.b:.3f}" for x in (discount.stop, discount.other))
+        lines = other if stop == other else f"stop words {stop}; others {other}"
+        return f"α = 1 + m (b − log2 count); {lines}"
+    return (
+        f"log α = {discount.m:.4f} × ({discount.pivot:.1f} − log2 frequency), "
+        f"level outside {discount.low:.1f} to {discount.high:.1f}"
+    )

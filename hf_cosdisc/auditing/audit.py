@@ -1,0 +1,99 @@
+"""Does a model have the problem, and does its fit remove it?"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hf_cosdisc.artifact.config import Parameters
+from hf_cosdisc.artifact.fit import NoFit
+from hf_cosdisc.auditing.performance import measure, score_pairs, system
+from hf_cosdisc.auditing.profile import Profile
+from hf_cosdisc.auditing.report import Report
+from hf_cosdisc.data.pairs import labelled_pairs
+from hf_cosdisc.data.sampling import sample_passages
+from hf_cosdisc.errors import InputError
+from hf_cosdisc.formula.transform import Transform
+from hf_cosdisc.frequency.stop_words import choose_stop_words
+from hf_cosdisc.frequency.words import language_code
+from hf_cosdisc.measures import classification
+from hf_cosdisc.model import CosDisc
+
+MIN_PAIRS = 10
+_CORPUS_PASSAGES, _PAIR_PASSAGES = 2000, 600
+
+
+def audit(
+    model: Any,
+    pairs: Any = None,
+    *,
+    corpus: Any = None,
+    language: str | None = None,
+    seed: int = 0,
+    cache: bool | str | Path = False,
+    **options: Any,
+) -> Report:
+    """Measure frequency bias on labelled `pairs`, on a `corpus` of plain texts, or on both.
+
+    `model` is a CosDisc, or any model with or without a fit; `options` then go to
+    `CosDisc.from_pretrained`. Without a corpus, the pairs' own sentences serve as one.
+    """
+    if pairs is None and corpus is None:
+        raise InputError("An audit needs labelled pairs, or a corpus of plain texts.")
+    model = fitted_or_plain(model, language=language, **options).shared(cache)
+    code = language_code(language) if language else model.fit.lexicon.language
+    if pairs is None:
+        profile = _profile(model, sample_passages(corpus, _CORPUS_PASSAGES, seed), code, seed)
+        if profile is None:
+            raise InputError(
+                f"The corpus is too small: an audit needs {Profile.MIN_WORDS} words that each "
+                "occur in two texts, which takes about a hundred sentences."
+            )
+        return Report(model.signature, seed, None, {}, {}, profile)
+    checked = labelled_pairs(pairs, model.pipeline.has_targets, language, code)
+    if len(checked) < MIN_PAIRS:
+        raise InputError(f"An audit needs at least {MIN_PAIRS} pairs; there are {len(checked)}.")
+    size = _CORPUS_PASSAGES
+    if corpus is None:
+        code, size = checked.first[0].language, _PAIR_PASSAGES
+        corpus = [use.text for use in checked.uses if use.language == code]
+    texts = sample_passages(corpus, size, seed)
+    scored = score_pairs(model, checked, seed)
+    retuned = {
+        name: classification(system(own.scores, None, checked, seed).same, checked.shares)[
+            "accuracy"
+        ]
+        for name, own in scored.systems.items()
+        if not checked.graded
+    }
+    profile = _profile(model, texts, code, seed)
+    return Report(model.signature, seed, scored, measure(scored, seed), retuned, profile)
+
+
+def fitted_or_plain(model: Any, **options: Any) -> CosDisc:
+    """The model with its fit if it has one, and else with every correction off."""
+    if isinstance(model, CosDisc):
+        if any(value is not None for name, value in options.items() if name != "language"):
+            raise InputError("A loaded CosDisc takes no loading options.")
+        return model
+    method, level = options.pop("method", None), options.pop("level", None)
+    if isinstance(model, str | Path) and method != "plain":
+        try:
+            return CosDisc.from_pretrained(model, level=level, method=method, **options)
+        except NoFit:
+            if method:
+                raise
+    return CosDisc.plain(model, level=level or "word", **options)
+
+
+def _profile(model: CosDisc, texts: list[str], language: str, seed: int) -> Profile | None:
+    """The corpus's words on the model's raw last layer, whatever the fit's level."""
+    lexicon = model.fit.lexicon
+    stop_words = {**choose_stop_words(None, [language], required=False), **lexicon.stop_words}
+    raw = replace(
+        model.fit,
+        level="word",
+        parameters=Parameters(layers=(model.backbone.network.depth,)),
+        transform=Transform(),
+        lexicon=replace(lexicon, stop_words=stop_words),
+    )
+    return Profile.of(model.with_fit(raw), texts, language, seed)

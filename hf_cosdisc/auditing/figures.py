@@ -1,0 +1,117 @@
+"""The paper's five figures, and the fall in self-similarity."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from hf_cosdisc.auditing.performance import DISCOUNTED, PLAIN, Scored
+from hf_cosdisc.auditing.profile import Profile
+from hf_cosdisc.measures import Array, bin_means, frequency_bins, trend
+
+_BLUE, _ORANGE, _GREEN, _BLACK = "#0072B2", "#D55E00", "#009E73", "#222222"
+_AXIS = "log2 frequency"
+
+
+@dataclass(frozen=True)
+class Plate:
+    title: str
+    caption: str
+    figure: Figure
+
+
+def plates(scored: Scored | None, profile: Profile | None) -> Iterator[Plate]:
+    """The figures that the data allows, numbered as in the paper."""
+    if scored:
+        yield Plate(
+            "1. Cosine against frequency",
+            "Plain cosine for each pair, by people's label. A falling line is the bias.",
+            _by_label(scored, [PLAIN]),
+        )
+    if profile:
+        kinds = [("other words", ~profile.is_stop, _BLUE), ("stop words", profile.is_stop, _ORANGE)]
+        figure, (axes,) = _canvas("norm of the mean embedding")
+        for name, rows, colour in kinds:
+            _cloud(axes, profile.log_frequency[rows], profile.norm[rows], name, colour)
+        yield Plate(
+            "2. Norm against frequency",
+            "The norm of each word's mean vector on the last layer, estimated without bias from "
+            "up to eight uses.",
+            figure,
+        )
+    frequencies = scored.log_frequency if scored else profile.log_frequency if profile else []
+    figure, (axes,) = _canvas("pairs" if scored else "words")
+    axes.hist(frequencies, 30, color=_BLUE)
+    yield Plate("3. Frequencies", "How the data is spread over frequency.", figure)
+    if scored:
+        names = [name for name in (PLAIN, DISCOUNTED) if name in scored.systems]
+        missing = "" if DISCOUNTED in names else " This model has no fit, so there is no after."
+        yield Plate(
+            "4. Before and after",
+            "Level lines mean that frequency no longer moves the score." + missing,
+            _by_label(scored, names),
+        )
+        yield Plate(
+            '5. The share of "same"',
+            "In ten bins with equal numbers of pairs. One threshold suits every frequency where "
+            "a system follows people.",
+            shares_figure(scored),
+        )
+    if profile:
+        figure, (axes,) = _canvas("mean cosine between a word's uses")
+        _cloud(axes, profile.log_frequency, profile.self_similarity, "words", _BLUE)
+        yield Plate(
+            "Self-similarity against frequency",
+            "Part of any fall is bias, and part is that frequent words have more meanings.",
+            figure,
+        )
+
+
+def shares_figure(scored: Scored) -> Figure:
+    figure, (axes,) = _canvas('share of pairs called "same"')
+    bins = frequency_bins(scored.log_frequency, 10)
+    lines = [("people", scored.pairs.shares > 0.5, _BLACK, "o-")]
+    styles = {PLAIN: ("plain cosine", _ORANGE, "s--"), DISCOUNTED: ("discounted", _GREEN, "^-")}
+    for name, (label, colour, style) in styles.items():
+        if name in scored.systems:
+            lines.append((label, scored.systems[name].same, colour, style))
+    for label, same, colour, style in lines:
+        x, y = bin_means(scored.log_frequency, bins), bin_means(same, bins)
+        axes.plot(x, y, style, color=colour, label=label)
+    axes.set_ylim(0, 1)
+    axes.legend(frameon=False)
+    return figure
+
+
+def _by_label(scored: Scored, names: list[str]) -> Figure:
+    figure, panels = _canvas("score", len(names))
+    same = scored.pairs.shares > 0.5
+    for axes, name in zip(panels, names, strict=True):
+        scores = scored.systems[name].scores
+        for label, rows, colour in ("same", same, _BLUE), ("different", ~same, _ORANGE):
+            _cloud(axes, scored.log_frequency[rows], scores[rows], label, colour)
+        axes.set_title("plain cosine" if name == PLAIN else name)
+    return figure
+
+
+def _canvas(label: str, panels: int = 1) -> tuple[Figure, list[Any]]:
+    figure = Figure((7.5, 4), layout="constrained")
+    row = list(figure.subplots(1, panels, sharey=True, squeeze=False)[0])
+    for axes in row:
+        axes.set_xlabel(f"{_AXIS} (rare → frequent)")
+        axes.spines[["top", "right"]].set_visible(False)
+    row[0].set_ylabel(label)
+    return figure, row
+
+
+def _cloud(axes: Any, x: Array, y: Array, label: str, colour: str) -> None:
+    if not len(x):
+        return
+    slope, r = trend(x, y)
+    axes.scatter(x, y, 7, colour, alpha=0.25, linewidths=0)
+    ends = np.array([x.min(), x.max()])
+    line = y.mean() + slope * (ends - x.mean())
+    axes.plot(ends, line, color=colour, linewidth=2.5, label=f"{label}, r = {r:.2f}")
+    axes.legend(loc="lower left", framealpha=0.8, edgecolor="none")

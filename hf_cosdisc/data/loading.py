@@ -1,0 +1,162 @@
+"""`load_pairs`: any supported file, folder or Hub id as a `datasets.Dataset`."""
+
+import math
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import datasets
+import pyarrow as pa
+
+from hf_cosdisc.data.columns import Pair, by_role, has_target, parse_pair, roles
+from hf_cosdisc.data.labels import settle_labels
+from hf_cosdisc.data.pair_file import open_pairs
+from hf_cosdisc.data.rows import Row
+from hf_cosdisc.errors import InputError, check_rows, first_line
+from hf_cosdisc.hub import hub_errors, is_hub_id
+
+WIC = "aps/super_glue"
+_SPLITS = (("train", "training"), ("validation", "valid", "val", "dev"))
+_PAIR_FILES = (".csv", ".tsv", ".txt", ".jsonl", ".json", ".data", ".parquet")
+
+
+def load_pairs(
+    source: str | Path,
+    split: str | None = None,
+    *,
+    language: str | None = None,
+    name: str | None = None,
+    revision: str | None = None,
+    token: str | bool | None = None,
+) -> datasets.Dataset:
+    """Load and check pairs. All bad rows are raised together.
+
+    The columns are `sentence1` and `sentence2`; `word`, `start1`, `end1`, `start2` and `end2`
+    where there are targets; `label` (1, 0 or a rating) where there are labels; `language1` and
+    `language2` where they are known; and the source's other columns. `split` picks from a
+    folder or a Hub data set, "train" by default, and `name` is the Hub configuration.
+    """
+    hub_id, _, configuration = str(source).partition(":")
+    if isinstance(source, str) and is_hub_id(hub_id) and not Path(source).exists():
+        hub_id = WIC if hub_id == "super_glue" else hub_id
+        name = name or configuration or ("wic" if hub_id == WIC else None)
+        found = from_hub(hub_id, name=name, revision=revision, token=token)
+        rows = dataset_rows(found[_split_name(split, found, hub_id)])
+        licence = "CC BY-NC 4.0" if (hub_id, name) == (WIC, "wic") else ""
+        return _dataset(rows, language, f"{hub_id}:{name}" if name else hub_id, licence)
+    path = Path(source)
+    if (path / "dataset_dict.json").exists() or (path / "state.json").exists():
+        saved = datasets.load_from_disk(str(path))
+        saved = saved[_split_name(split, saved, path)] if isinstance(saved, dict) else saved
+        return _dataset(dataset_rows(saved), language, path.name)
+    if path.is_dir():
+        path = _split_file(path, split, language)
+    file = open_pairs(path)
+    return _dataset(file.rows(), language, path.name, file.licence)
+
+
+def from_hub(hub_id: str, **options: Any) -> Any:
+    try:
+        with hub_errors(f"data set {hub_id}"):
+            return datasets.load_dataset(hub_id, **options)
+    except InputError:
+        raise
+    except OSError as error:
+        raise FileNotFoundError(
+            f"{hub_id} is no file or folder here, and the Hub did not supply it as a data set. "
+            "Check the name and the connection, or give a file."
+        ) from error
+    except (ValueError, RuntimeError) as error:
+        raise InputError(f"Cannot load the data set {hub_id}: {first_line(error)}") from error
+
+
+def dataset_rows(items: Any) -> Iterable[Row]:
+    items = items.with_format(None) if hasattr(items, "with_format") else items
+    return (Row(f"row {number}", item) for number, item in enumerate(items))
+
+
+def _synonyms(split: str | None) -> tuple[str, ...]:
+    wanted = split or "train"
+    return (wanted, *next((names for names in _SPLITS if wanted in names), ()))
+
+
+def _split_name(split: str | None, available: Iterable[str], source: str | Path) -> str:
+    names = list(available)
+    found = [name for name in _synonyms(split) if name in names]
+    if not found and (split or len(names) != 1):
+        raise InputError(f"{source} has no split {split or 'train'!r}. It has: {', '.join(names)}.")
+    return (found or names)[0]
+
+
+def _split_file(folder: Path, split: str | None, language: str | None) -> Path:
+    parts = {
+        path: set(re.split(r"[\W_]+", path.name.lower()))
+        for path in sorted([*folder.glob("*"), *folder.glob("*/*")])
+        if path.suffix.lower() in _PAIR_FILES and not path.name.startswith(".")
+    }
+    files = [path for path in parts if not parts[path] & {"gold", "readme", "license"}]
+    found = [path for path in files if parts[path] & set(_synonyms(split))]
+    if len(found) > 1 and language:
+        found = [path for path in found if language in parts[path]] or found
+    if not found and not split and len(files) == 1:
+        return files[0]
+    if len(found) != 1:
+        listed = ", ".join(path.name for path in (found or files)[:10]) or "no pair files"
+        raise InputError(
+            f"{folder} has {len(found)} files for the split {split or 'train'!r}. "
+            f"Give the file itself. It has: {listed}."
+        )
+    return found[0]
+
+
+def _dataset(
+    source: Iterable[Row], language: str | None, name: str, licence: str = ""
+) -> datasets.Dataset:
+    rows = list(source)
+    targets = any(_names_a_word(row) for row in rows)
+    pairs = check_rows(
+        lambda row: parse_pair(row.checked(), targets, language, "en"),
+        rows,
+        lambda position: rows[position].where,
+    )
+    records = [_record(r.cells, pair, language) for r, pair in zip(rows, pairs, strict=True)]
+    names = dict.fromkeys(key for record in records for key in record) or ["sentence1", "sentence2"]
+    columns = {key: _column([record.get(key) for record in records]) for key in names}
+    if "label" in columns:
+        labels, graded = settle_labels([pair.label for pair in pairs])
+        values = [None if math.isnan(v) else v if graded else int(v) for v in labels.tolist()]
+        columns["label"] = pa.array(values, pa.float64() if graded else pa.int64())
+    info = datasets.DatasetInfo(dataset_name=name, license=licence)
+    return datasets.Dataset(pa.table(columns), info=info)
+
+
+def _names_a_word(row: Row) -> bool:
+    try:
+        return has_target(row.checked())
+    except InputError:
+        return False
+
+
+def _record(cells: dict[str, Any], pair: Pair, language: str | None) -> dict[str, Any]:
+    used, given = roles(tuple(cells)), by_role(cells)
+    record: dict[str, Any] = {"word": pair.lemma} if pair.first.spans else {}
+    for n, use in ("1", pair.first), ("2", pair.second):
+        record[f"sentence{n}"] = use.text
+        if use.spans:
+            record[f"start{n}"], record[f"end{n}"] = use.spans[0][0], use.spans[-1][1]
+        if len(use.spans) > 1:
+            record[f"ranges{n}"] = ",".join(f"{start}-{end}" for start, end in use.spans)
+        if language or "language" in given or f"language{n}" in given:
+            record[f"language{n}"] = use.language
+    if "label" in used:
+        record["label"] = None
+    spent = {name for role, name in used.items() if role not in ("word1", "word2")}
+    return record | {name: cell for name, cell in cells.items() if name not in spent}
+
+
+def _column(values: list[Any]) -> pa.Array:
+    try:
+        return pa.array(values, None if values else pa.string())
+    except (pa.ArrowException, OverflowError):
+        return pa.array([None if value is None else str(value) for value in values])

@@ -1,0 +1,84 @@
+"""A labelled set of pairs, ready for fitting or measuring."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hf_cosdisc.data.columns import parse_pair
+from hf_cosdisc.data.labels import settle_labels
+from hf_cosdisc.data.loading import dataset_rows, load_pairs
+from hf_cosdisc.encoding.targets import Use
+from hf_cosdisc.errors import InputError, RowErrors, check_rows
+
+
+@dataclass(frozen=True)
+class LabelledPairs:
+    """`labels` are 0 or 1, or ratings if `graded`. Pairs of one `group` share a fold."""
+
+    first: list[Use]
+    second: list[Use]
+    labels: np.ndarray
+    graded: bool
+    groups: list[str]
+    name: str
+    licence: str
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def uses(self) -> list[Use]:
+        return self.first + self.second
+
+    @property
+    def shares(self) -> np.ndarray:
+        """The labels from 0 to 1."""
+        shares: np.ndarray = (self.labels - self.labels.min()) / np.ptp(self.labels)
+        return shares
+
+
+def labelled_pairs(
+    source: Any, targets: bool, language: str | None = None, default_language: str = "en"
+) -> LabelledPairs:
+    """Check a Dataset, a list of rows or anything that `load_pairs` takes.
+
+    Raises InputError unless every pair has a label and the labels differ.
+    """
+    if isinstance(source, str | Path):
+        source = load_pairs(source, language=language)
+    if isinstance(source, Mapping):
+        raise InputError(f"The pairs have several splits. Pick one: {', '.join(map(str, source))}.")
+    rows = source.to_dict("records") if hasattr(source, "iloc") else source
+    pairs = check_rows(
+        lambda row: parse_pair(row.cells, targets, language, default_language), dataset_rows(rows)
+    )
+    if not pairs:
+        raise InputError("There are no pairs to fit or measure.")
+    labels, graded = settle_labels([pair.label for pair in pairs])
+    missing = np.flatnonzero(np.isnan(labels))
+    if len(missing) == len(pairs):
+        raise InputError(
+            "The pairs have no labels (all are missing or -1, as in a hidden test split). "
+            "They can be scored, but fitting and auditing need a label column."
+        )
+    if len(missing):
+        raise RowErrors([(f"row {n}", "the label is missing or -1.") for n in missing])
+    if np.ptp(labels) == 0:
+        raise InputError(
+            f"Every label is {labels[0]:g}: there is one class only. "
+            "Fitting and auditing need both same and different pairs."
+        )
+    info = source.info if hasattr(source, "features") else None
+    return LabelledPairs(
+        [pair.first for pair in pairs],
+        [pair.second for pair in pairs],
+        labels,
+        graded,
+        [(pair.lemma if targets else pair.first.text).casefold() for pair in pairs],
+        re.sub(r"[^\w./:+ -]", "_", getattr(info, "dataset_name", None) or "pairs"),
+        getattr(info, "license", None) or "",
+    )

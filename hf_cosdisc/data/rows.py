@@ -1,0 +1,103 @@
+"""Rows of CSV, TSV, JSON and Parquet files, streamed."""
+
+import json
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from hf_cosdisc.delimited import DELIMITERS, Delimited, cells_of, column_key
+from hf_cosdisc.errors import InputError, first_line
+from hf_cosdisc.files import check_size, lines, not_utf8
+
+logger = logging.getLogger(__name__)
+
+MAX_JSON_BYTES = 200_000_000
+_TITLE_LINES = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """A row's place in its file and its cells by column, or else why it cannot be read."""
+
+    where: str
+    cells: Any
+    problem: str = ""
+
+    def checked(self) -> Any:
+        if self.problem:
+            raise InputError(self.problem)
+        return self.cells
+
+
+def json_lines(path: Path) -> Iterator[Row]:
+    for number, line in enumerate(lines(path), 1):
+        if line.strip():
+            try:
+                yield Row(f"{path}, line {number}", json.loads(line))
+            except (ValueError, RecursionError) as error:
+                what = f"expected one JSON object on each line ({getattr(error, 'msg', error)})."
+                yield Row(f"{path}, line {number}", None, what)
+
+
+def json_array(path: Path) -> Iterator[Row]:
+    try:
+        items = json.loads(check_size(path, MAX_JSON_BYTES).read_text("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise not_utf8(path) from None
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not one JSON array of objects: {error}.") from None
+    if not isinstance(items, list):
+        raise InputError(f"{path} is not one JSON array of objects.")
+    return (Row(f"{path}, item {number}", item) for number, item in enumerate(items, 1))
+
+
+def parquet(path: Path) -> Iterator[Row]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with pq.ParquetFile(path) as file:
+            items = (item for batch in file.iter_batches(1000) for item in batch.to_pylist())
+            yield from (Row(f"{path}, row {number}", item) for number, item in enumerate(items, 1))
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{path} is not a whole Parquet file: {first_line(error)}") from error
+
+
+def find_header(path: Path, is_header: Callable[[tuple[str, ...]], bool]) -> Delimited | None:
+    """How to read a file from its header on, if one of its first lines is a header."""
+    for skip, line in enumerate(islice(lines(path), _TITLE_LINES)):
+        for delimiter in DELIMITERS:
+            if is_header(tuple(cells_of(line, delimiter))):
+                if skip:
+                    logger.info(
+                        "%s: the header is on line %d; skipped what is above.", path, skip + 1
+                    )
+                padded = line.count(delimiter) == line.count(delimiter + " ") > 0
+                return Delimited(path, delimiter, skip, padded=padded).with_quoting()
+    return None
+
+
+def with_header(table: Delimited) -> Iterator[Row]:
+    rows = table.rows()
+    number, header = next(rows)
+    names = [name.strip() for name in header]
+    keys = Counter(column_key(name) or name for name in names if name)
+    if twice := [name for name in names if keys[column_key(name) or name] > 1]:
+        raise InputError(f"{table.path}, line {number}: the column {twice[0]!r} is there twice.")
+    while not names[-1]:
+        names.pop()
+    names = [name or f"column{n}" for n, name in enumerate(names, 1)]
+    return (named(table.path, number, cells, names) for number, cells in rows)
+
+
+def named(path: Path, number: int, cells: list[str], names: list[str]) -> Row:
+    """The cells under `names`. Blank cells past the last name are dropped."""
+    row = Row(f"{path}, line {number}", dict(zip(names, cells, strict=False)))
+    if len(cells) >= len(names) and not any(map(str.strip, cells[len(names) :])):
+        return row
+    remedy = " Quote any cell that holds the delimiter." if len(cells) > len(names) else ""
+    return replace(row, problem=f"expected {len(names)} cells, found {len(cells)}.{remedy}")

@@ -1,0 +1,71 @@
+"""Scores of vectors."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hf_cosdisc.errors import InputError, first_line
+from hf_cosdisc.formula.discount import discounted
+
+
+def discounted_cos_sim(a: Any, b: Any, alpha_a: Any, alpha_b: Any) -> Any:
+    """The (n, m) matrix of a·b / (‖a‖ α_a ‖b‖ α_b), for raw vectors (n, d) and (m, d).
+
+    Each α is one positive number, or one for each vector. The result is a tensor if `a` or `b`
+    is one, and else a NumPy array.
+    """
+    left, right = _matrices(a, b)
+    scores = discounted(left, _alphas(alpha_a, left)) @ discounted(right, _alphas(alpha_b, right)).T
+    return _like(scores, a, b)
+
+
+def dot(a: Any, b: Any) -> Any:
+    """The (n, m) matrix of dot products."""
+    left, right = _matrices(a, b)
+    return _like(left @ right.T, a, b)
+
+
+def dot_pairwise(a: Any, b: Any) -> Any:
+    """The (n,) dot products of corresponding rows."""
+    left, right = _matrices(a, b)
+    if len(left) != len(right):
+        raise InputError(f"Cannot pair {len(left)} vectors with {len(right)}.")
+    return _like((left * right).sum(-1), a, b)
+
+
+def _tensor(value: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    if isinstance(value, list | tuple) and value and isinstance(value[0], Tensor):
+        return torch.stack(list(value))
+    try:
+        return torch.from_numpy(np.require(value, requirements="CW"))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Expected an array of numbers: {first_line(error)}") from error
+
+
+def _matrices(a: Any, b: Any) -> tuple[Tensor, Tensor]:
+    left, right = torch.atleast_2d(_tensor(a)), torch.atleast_2d(_tensor(b))
+    if left.ndim != 2 or right.ndim != 2 or left.shape[1] != right.shape[1]:
+        raise InputError(
+            f"Expected (n, d) and (m, d) vectors, got {tuple(left.shape)} and {tuple(right.shape)}."
+        )
+    dtype = torch.float64 if torch.float64 in (left.dtype, right.dtype) else torch.float32
+    device = right.device if left.is_cpu else left.device
+    return left.to(device, dtype), right.to(device, dtype)
+
+
+def _alphas(value: Any, vectors: Tensor) -> Tensor:
+    alpha = _tensor(value).to(vectors).flatten()
+    if len(alpha) not in (1, len(vectors)):
+        raise InputError(f"Got {len(alpha)} values of α for {len(vectors)} vectors.")
+    if not (alpha.isfinite() & (alpha > 0)).all():
+        raise InputError("α must be positive and finite.")
+    return alpha
+
+
+def _like(result: Tensor, *inputs: Any) -> Any:
+    given = [x[0] if isinstance(x, list | tuple) and x else x for x in inputs]
+    return result if any(isinstance(x, Tensor) for x in given) else result.numpy()

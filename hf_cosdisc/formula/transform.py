@@ -1,0 +1,61 @@
+"""From several layers' hidden states to one vector."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Transform:
+    """Standardise each layer, average the layers, then rescale along some directions.
+
+    `mean` and `scale` are (layers, width). `basis` is (width, k) and `gain` is (k,): the result
+    is x + (x·basis ∘ gain)·basisᵀ. Each step that has no tensors is skipped.
+    """
+
+    mean: Tensor | None = None
+    scale: Tensor | None = None
+    basis: Tensor | None = None
+    gain: Tensor | None = None
+
+    def __call__(self, states: Tensor) -> Tensor:
+        """(…, layers, width) to (…, width)."""
+        vectors = self.standardised(states).mean(-2)
+        if self.basis is not None and self.gain is not None:
+            basis = self.basis.to(vectors)
+            vectors = vectors + (vectors @ basis * self.gain.to(vectors)) @ basis.T
+        return vectors
+
+    def standardised(self, states: Tensor) -> Tensor:
+        if self.mean is None or self.scale is None:
+            return states
+        return (states - self.mean.to(states)) / self.scale.to(states)
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: t.contiguous() for name, t in vars(self).items() if t is not None}
+
+    def of_layers(self, layers: Sequence[int]) -> "Transform":
+        """This transform for some of its layers."""
+        if self.mean is None or self.scale is None:
+            return self
+        return replace(self, mean=self.mean[list(layers)], scale=self.scale[list(layers)])
+
+    def rescaled(self, basis: Tensor, factors: Tensor) -> "Transform":
+        """This transform, then each direction times its factor. float16 halves a saved fit."""
+        return replace(self, basis=basis.half(), gain=factors.float() - 1)
+
+
+def standardiser(states: Tensor, weights: Tensor | None = None) -> Transform:
+    """The Transform that gives (n, layers, width) states zero mean and unit variance."""
+    share = torch.ones(len(states)) if weights is None else weights.float()
+    share = share / share.sum()
+    mean = torch.tensordot(share, states, 1)
+    parts = zip(share.split(1024), states.split(1024), strict=True)
+    squares = [torch.tensordot(own, (part - mean).square_(), 1) for own, part in parts]
+    deviation = torch.stack(squares).sum(0).sqrt()
+    # A dimension that hardly varies here would otherwise swamp the rest once it does.
+    least = (0.01 * deviation.mean(-1, keepdim=True)).clamp(min=1e-12)
+    return Transform(mean, torch.maximum(deviation, least))

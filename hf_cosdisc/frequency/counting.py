@@ -1,0 +1,132 @@
+"""Counting a corpus's words, with memory for the vocabulary only."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from hf_cosdisc.files import not_utf8
+from hf_cosdisc.frequency.corpus import is_dataset, text_files, texts
+from hf_cosdisc.frequency.words import SEGMENTED, words
+from hf_cosdisc.progress import progress
+
+_BLOCK_BYTES = 1 << 20
+_PENDING_LIMIT = 500_000
+# Below these sizes, starting a process costs more than it saves.
+_BLOCKS_PER_PROCESS, _ROWS_PER_PROCESS = 64, 200_000
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Bytes of a file that start and end between words."""
+
+    path: Path
+    start: int
+    end: int
+
+    def read(self) -> str:
+        with self.path.open("rb") as file:
+            file.seek(self.start)
+            data = file.read(self.end - self.start)
+        try:
+            text = data.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise not_utf8(self.path) from None
+        if self.start == 0 and "\0" in text[:100]:
+            raise not_utf8(self.path)
+        return text
+
+
+def count_words(
+    corpus: Any, language: str, column: str | None = None, num_proc: int | None = None
+) -> Counter[str]:
+    """Count in `num_proc` processes; by default, as many as the corpus's size is worth."""
+    paths = text_files(corpus)
+    if paths:
+        corpus = [block for path in paths for block in _blocks(path)]
+        most, worthwhile = len(corpus), len(corpus) // _BLOCKS_PER_PROCESS
+    elif not is_dataset(corpus):
+        most = worthwhile = 1
+    elif hasattr(corpus, "num_shards"):
+        most = worthwhile = corpus.num_shards
+    else:
+        most, worthwhile = len(corpus), len(corpus) // _ROWS_PER_PROCESS
+    shards = max(1, min(most, num_proc or min(worthwhile, _cores())))
+
+    def count_shard(shard: int) -> Counter[str]:
+        if paths:
+            chunks: Iterable[str] = map(_Block.read, corpus[shard::shards])
+        else:
+            part = corpus.shard(shards, shard) if shards > 1 else corpus
+            stream = texts(part, column)
+            chunks = iter(lambda: "\n".join(islice(stream, 1000)), "")
+        total = -(-most // shards) if paths else None
+        return _count(chunks if shard else progress("Counting", chunks, total, "block"), language)
+
+    return count_shard(0) if shards == 1 else _in_processes(count_shard, shards)
+
+
+def _count(chunks: Iterable[str], language: str) -> Counter[str]:
+    """Splitting at spaces is fast and segmenting is slow, so each distinct run is segmented once."""
+    counts: Counter[str] = Counter()
+    pending: Counter[str] = Counter()
+
+    def settle() -> None:
+        for run, times in pending.items():
+            for word in words(run, language):
+                counts[word] += times
+        pending.clear()
+
+    for chunk in chunks:
+        pending.update(chunk.splitlines() if language in SEGMENTED else chunk.split())
+        if len(pending) > _PENDING_LIMIT or language in SEGMENTED:
+            settle()
+    settle()
+    return counts
+
+
+def _in_processes(count_shard: Any, shards: int) -> Counter[str]:
+    import datasets
+
+    def as_columns(batch: dict[str, list[int]]) -> dict[str, list[Any]]:
+        counts = count_shard(batch["shard"][0])
+        return {"word": list(counts), "count": list(counts.values())}
+
+    features = datasets.Features(word=datasets.Value("string"), count=datasets.Value("int64"))
+    parts = datasets.Dataset.from_dict({"shard": range(shards)}).map(
+        as_columns,
+        batched=True,
+        num_proc=shards,
+        remove_columns="shard",
+        features=features,
+        keep_in_memory=True,
+        new_fingerprint="counts",  # Spares hashing the corpus.
+        desc="Shards",
+    )
+    total: Counter[str] = Counter()
+    for batch in parts.iter(100_000):
+        for word, count in zip(batch["word"], batch["count"], strict=True):
+            total[word] += count
+    return total
+
+
+def _blocks(path: Path) -> Iterator[_Block]:
+    size, start = path.stat().st_size, 0
+    with path.open("rb") as file:
+        while start < size:
+            file.seek(start + _BLOCK_BYTES)
+            ahead = file.read(1 << 14)
+            # The end of a line, else a space, else the start of a character.
+            cuts = (re.search(at, ahead) for at in (rb"[\r\n]", rb"\s", rb"[^\x80-\xbf]"))
+            end = start + _BLOCK_BYTES + next((cut.start() for cut in cuts if cut), len(ahead))
+            yield _Block(path, start, min(end, size))
+            start = end
+
+
+def _cores() -> int:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(usable or 1, 16)

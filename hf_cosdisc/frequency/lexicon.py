@@ -1,0 +1,93 @@
+"""What a fit knows about words: a frequency table and stop words for each language."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hf_cosdisc.errors import InputError, excerpt
+from hf_cosdisc.frequency.stop_words import StopWords
+from hf_cosdisc.frequency.table import FrequencyTable
+from hf_cosdisc.frequency.words import spelling
+
+logger = logging.getLogger(__name__)
+
+LOW_COVERAGE = 0.8
+_REMEMBERED = 200_000
+
+
+class Entry(NamedTuple):
+    """log2 of a word's frequency, and whether it is in the table and on the stop list."""
+
+    log_frequency: float
+    seen: bool
+    is_stop: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Lexicon:
+    """`language` is the default one. A language with no table of its own reads wordfreq's."""
+
+    language: str = "en"
+    tables: Mapping[str, FrequencyTable] = field(default_factory=dict)
+    stop_words: StopWords = field(default_factory=dict)
+    _entries: dict[tuple[str, str], Entry] = field(default_factory=dict, init=False, repr=False)
+
+    def table(self, language: str | None = None) -> FrequencyTable:
+        language = language or self.language
+        if language in self.tables:
+            return self.tables[language]
+        return FrequencyTable.from_wordfreq(language)
+
+    def look_up(self, text: str, language: str) -> Entry:
+        entry = self._entries.get((text, language))
+        if entry is None:
+            if len(self._entries) > _REMEMBERED:
+                self._entries.clear()
+            is_stop = spelling(text, language) in self.stop_words.get(language, ())
+            entry = Entry(*self.table(language).look_up(text), is_stop)
+            self._entries[text, language] = entry
+        return entry
+
+    def with_frequencies(self, frequencies: Any, language: str | None = None) -> "Lexicon":
+        """This lexicon with other tables: a table, a file, counts, "wordfreq", or a list of them.
+
+        The default language becomes `language`, or else the first table's.
+        """
+        if frequencies is None:
+            return replace(self, language=language or self.language)
+        sources = frequencies if isinstance(frequencies, list | tuple) else [frequencies]
+        tables = [_as_table(source, language, self.language) for source in sources]
+        if language and language not in [table.language for table in tables]:
+            raise InputError(
+                f"The language is {language!r}, but no frequency table given is for it. "
+                f"Make the table with language={language!r}."
+            )
+        given = {table.language: table for table in tables}
+        default = language or next(iter(given), self.language)
+        return replace(self, language=default, tables={**self.tables, **given})
+
+
+def warn_of_low_coverage(seen: Sequence[bool]) -> None:
+    """Log a warning if so many words are unseen that the table is likely the wrong one."""
+    unseen = len(seen) - sum(seen)
+    if unseen >= 2 and unseen > (1 - LOW_COVERAGE) * len(seen):
+        logger.warning(
+            "Low coverage: %d of %d words are not in the frequency table, and count as rare. "
+            "Check the language, or count a corpus of your own.",
+            unseen,
+            len(seen),
+        )
+
+
+def _as_table(source: Any, language: str | None, default: str) -> FrequencyTable:
+    if isinstance(source, FrequencyTable):
+        return source
+    if isinstance(source, Mapping):
+        return FrequencyTable.from_counts(source, language or default)
+    if not isinstance(source, str | Path):
+        raise InputError(f"Expected a FrequencyTable, a file or counts, got {excerpt(source)}.")
+    if source == "wordfreq":
+        return FrequencyTable.from_wordfreq(language or default)
+    return FrequencyTable.from_file(source, language)

@@ -1,0 +1,203 @@
+"""How often words occur."""
+
+import hashlib
+import heapq
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from functools import cache
+from importlib.metadata import version
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from hf_cosdisc.errors import InputError, RowErrors, check_positive, excerpt
+from hf_cosdisc.files import existing_file, replacing
+from hf_cosdisc.frequency import table_files
+from hf_cosdisc.frequency.counting import count_words
+from hf_cosdisc.frequency.words import language_code, spelling, words
+
+WORDFREQ_CREDITS = (
+    "wordfreq, by Robyn Speer (https://github.com/rspeer/wordfreq). Its data draws on Wikipedia, "
+    "Google Books Ngrams, OpenSubtitles through OPUS, the freely available SUBTLEX lists of "
+    "Marc Brysbaert and colleagues, the Leeds Internet Corpus, ParaCrawl and other sources."
+)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a table records besides its counts.
+
+    `total` is the size of the corpus and `floor` the count of an unseen word. With
+    `pooled_digits`, numbers of one shape share an entry, as in wordfreq.
+    """
+
+    name: str
+    language: str
+    total: float
+    floor: float
+    pooled_digits: bool = False
+    licence: str = ""
+    credits: str = ""
+
+    def __post_init__(self) -> None:
+        if not 0 < self.floor <= self.total < math.inf or self.floor / self.total == 0:
+            raise ValueError("its floor and total are not positive and in order")
+
+
+@dataclass(frozen=True, eq=False)
+class FrequencyTable:
+    """Word counts for one language. Words are looked up by surface form, in any letter case."""
+
+    counts: Mapping[str, float] = field(repr=False)
+    origin: Origin
+
+    @classmethod
+    def from_wordfreq(cls, language: str = "en") -> "FrequencyTable":
+        """wordfreq's table. Its counts are shares, so its total is 1."""
+        return _wordfreq(language_code(language))
+
+    @classmethod
+    def from_counts(
+        cls, counts: Mapping[str, float], language: str = "en", total: float | None = None
+    ) -> "FrequencyTable":
+        """A table of the given counts. `total` is the corpus size, if the counts leave words out."""
+        problems = [
+            (excerpt(word), f"expected a word and a count of 0 or more, got {excerpt(count)}.")
+            for word, count in counts.items()
+            if not (isinstance(word, str) and isinstance(count, Real) and 0 <= count < math.inf)
+        ]
+        if problems:
+            raise RowErrors(problems)
+        return cls._merged(counts.items(), language_code(language), total)
+
+    @classmethod
+    def from_file(
+        cls, path: str | Path, language: str | None = None, total: float | None = None
+    ) -> "FrequencyTable":
+        """A saved table, or text with a word and a count on each line (English by default)."""
+        path = existing_file(path)
+        if not table_files.is_parquet(path):
+            return cls._merged(table_files.read_text(path), language_code(language or "en"), total)
+        counts, origin = table_files.read_parquet(path, Origin)
+        if origin is None:
+            return cls._merged(counts, language_code(language or "en"), total)
+        if language and language_code(language) != origin.language:
+            raise InputError(f"{path} is a table for {origin.language!r}, not {language!r}.")
+        return cls(dict(counts), origin)
+
+    @classmethod
+    def from_corpus(
+        cls,
+        corpus: Any,
+        language: str = "en",
+        min_count: int = 5,
+        column: str | None = None,
+        num_proc: int | None = None,
+    ) -> "FrequencyTable":
+        """Count texts, `Path`s of text files, or a `datasets` dataset, streaming them.
+
+        Words seen fewer than `min_count` times are dropped, so that a shared table does not
+        give away a private corpus's rare strings.
+        """
+        check_positive("min_count", min_count)
+        check_positive("num_proc", num_proc)
+        language = language_code(language)
+        counts = count_words(corpus, language, column, num_proc)
+        kept = {word: count for word, count in counts.items() if count >= min_count}
+        if not kept:
+            raise InputError(
+                f"No word occurs {min_count} times among the corpus's {counts.total():,} words. "
+                "Use more text, or lower the minimum count."
+            )
+        return cls._counted(kept, language, counts.total())
+
+    def save(self, path: str | Path) -> None:
+        """Write the table as Parquet, with its total, floor and licence."""
+        with replacing(path) as draft:
+            table_files.write_parquet(draft, self.counts, asdict(self.origin))
+
+    @property
+    def language(self) -> str:
+        return self.origin.language
+
+    @property
+    def total(self) -> float:
+        return self.origin.total
+
+    @property
+    def floor(self) -> float:
+        """The frequency of an unseen word."""
+        return self.origin.floor / self.origin.total
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def __contains__(self, text: str) -> bool:
+        return self.look_up(text)[1]
+
+    def frequency(self, text: str) -> float:
+        """A word's share of the corpus. A phrase has the geometric mean of its words'."""
+        return float(2 ** self.look_up(text)[0])
+
+    def look_up(self, text: str) -> tuple[float, bool]:
+        """log2 of the frequency of a word or phrase, and whether all of it is in the table."""
+        counts = [self._count(spelling(text, self.language))]
+        if not counts[0]:
+            counts = [self._count(word) for word in words(text, self.language)] or counts
+        logs = [math.log2(max(count, self.origin.floor)) for count in counts]
+        return min(0.0, sum(logs) / len(logs) - math.log2(self.total)), all(counts)
+
+    def most_frequent(self, n: int) -> list[str]:
+        """The commonest entries that have a letter and no digit."""
+        spelled = (
+            w for w in self.counts if any(map(str.isalpha, w)) and not any(map(str.isdigit, w))
+        )
+        return heapq.nsmallest(n, spelled, key=lambda word: (-self.counts[word], word))
+
+    def _count(self, word: str) -> float:
+        if not self.origin.pooled_digits or word.isalpha():
+            return self.counts.get(word, 0)
+        from wordfreq.numbers import digit_freq, smash_numbers
+
+        count = self.counts.get(smash_numbers(word), 0)
+        return count and count * float(digit_freq(word))
+
+    @classmethod
+    def _merged(
+        cls, entries: Iterable[tuple[str, float]], language: str, total: float | None
+    ) -> "FrequencyTable":
+        counts: Any = Counter()
+        for word, count in entries:
+            if count:
+                counts[spelling(word.strip(), language)] += count
+        if not counts:
+            raise InputError("The frequency table has no words with a count above zero.")
+        listed = math.fsum(counts.values())
+        if total is not None and not listed <= total * (1 + 1e-9) < math.inf:
+            raise InputError(f"The total, {total:,}, is less than the counts' sum, {listed:,.0f}.")
+        return cls._counted(dict(counts), language, total or listed)
+
+    @classmethod
+    def _counted(cls, counts: Mapping[str, float], language: str, total: float) -> "FrequencyTable":
+        digest = hashlib.sha256(repr(float(total)).encode())
+        for word in sorted(counts):
+            digest.update(f"{word}\t{float(counts[word])}\n".encode(errors="replace"))
+        name = f"counts-{digest.hexdigest()[:8]}"
+        return cls(counts, Origin(name, language, float(total), min(counts.values()) / 2))
+
+
+@cache
+def _wordfreq(language: str) -> FrequencyTable:
+    import wordfreq
+
+    if language not in (known := wordfreq.available_languages()):
+        raise InputError(
+            f"wordfreq has no table for {language!r}. Count your own with `cosdisc count`, "
+            f"or choose from: {', '.join(sorted(known))}."
+        )
+    shares = wordfreq.get_frequency_dict(language)
+    name, floor = f"wordfreq-{version('wordfreq')}", min(shares.values())
+    origin = Origin(name, language, 1.0, floor, True, "CC BY-SA 4.0", WORDFREQ_CREDITS)
+    return FrequencyTable(shares, origin)

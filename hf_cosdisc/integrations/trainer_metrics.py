@@ -1,0 +1,43 @@
+"""The metric as a `transformers` Trainer's `compute_metrics`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hf_cosdisc.integrations.metric import DiscountedSimilarity
+
+_IGNORED = -100
+
+
+def make_compute_metrics(
+    tokenizer: Any, metric: Any = None, *, causal: bool = False, **options: Any
+) -> Callable[[Any], dict[str, float]]:
+    """A function that decodes predicted and reference ids, and returns the metric's means.
+
+    `tokenizer` is the trained model's. `metric` is a loaded one, or else one is made from
+    `options`. Predictions may be generated ids or logits. Logits count only where there is a
+    label, and for a decoder-only model they need `causal=True`. Rows with no label are left out.
+    """
+    loaded = DiscountedSimilarity(keep_in_memory=True, **options) if metric is None else metric
+
+    def decode(rows: Any) -> list[str]:
+        kept = [[int(id_) for id_ in row if id_ != _IGNORED] for row in rows]
+        return [tokenizer.decode(ids, skip_special_tokens=True).strip() for ids in kept]
+
+    def compute_metrics(evaluation: Any) -> dict[str, float]:
+        predicted, labels = evaluation[0], np.asarray(evaluation[1])
+        predicted = np.asarray(predicted[0] if isinstance(predicted, tuple) else predicted)
+        from_logits = predicted.ndim == 3
+        predicted = predicted.argmax(-1) if from_logits else predicted
+        if causal:
+            predicted, labels = predicted[:, :-1], labels[:, 1:]
+        if from_logits or causal:
+            predicted = np.where(labels == _IGNORED, _IGNORED, predicted)
+        rows = [row for row in zip(decode(predicted), decode(labels), strict=True) if row[1]]
+        result = loaded.compute(predictions=[p for p, _ in rows], references=[r for _, r in rows])
+        names = {"cosdisc": "scores", "cosdisc_undiscounted": "undiscounted_scores"}
+        names |= {f"cosdisc_{name}": name for name in ("precision", "recall") if name in result}
+        return {name: float(np.mean(result[key] or 0)) for name, key in names.items()}
+
+    return compute_metrics

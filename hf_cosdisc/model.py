@@ -1,0 +1,314 @@
+"""`CosDisc`: a base model and a fit for it."""
+
+import copy
+import logging
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from hf_cosdisc import __version__
+from hf_cosdisc.artifact.config import LEVELS, Parameters
+from hf_cosdisc.artifact.finding import Found, Wanted, find_fit, shipped_by_name, shipped_fit
+from hf_cosdisc.artifact.fit import Fit, record_of
+from hf_cosdisc.artifact.folder import write_fit
+from hf_cosdisc.encoding.backbone import Backbone
+from hf_cosdisc.encoding.pooling_mode import pooling_mode
+from hf_cosdisc.encoding.shared import Reader, SharedReader
+from hf_cosdisc.errors import InputError, RowErrors, check_choice, check_positive
+from hf_cosdisc.formula.similarity import dot, dot_pairwise
+from hf_cosdisc.frequency.lexicon import Lexicon
+from hf_cosdisc.frequency.table import FrequencyTable
+from hf_cosdisc.frequency.words import language_code
+from hf_cosdisc.hub import is_hub_id
+from hf_cosdisc.pipeline import pipeline_for
+from hf_cosdisc.pipeline.comparison import Comparison
+
+logger = logging.getLogger(__name__)
+
+
+class CosDisc:
+    """Frequency-discounted similarity for one model at one level.
+
+    Get one from `from_pretrained`, `plain` or `DiscountTrainer.train`.
+    """
+
+    def __init__(self, backbone: Backbone, fit: Fit, allow_mismatch: bool = False) -> None:
+        if not allow_mismatch:
+            fit.check_model(backbone.source.name, backbone.fingerprint)
+        network = backbone.network
+        fit.check_shape(network.depth, network.width, network.token_types)
+        self.backbone, self.fit, self.pipeline = backbone, fit, pipeline_for(fit)
+        self.reader: Reader = backbone
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        name: str | Path,
+        *,
+        level: str | None = None,
+        method: str | None = None,
+        revision: str | None = None,
+        frequencies: Any = None,
+        language: str | None = None,
+        base_model: Any = None,
+        allow_mismatch: bool = False,
+        token: str | bool | None = None,
+        usual_level: str = "word",
+        **loading: Any,
+    ) -> "CosDisc":
+        """Load a fit from a folder, else one shipped for the model `name`, else from the Hub.
+
+        `level` and `method` choose among several fits; by default, `usual_level` and the best
+        method. `frequencies` replaces the fit's table, and `language` its default language.
+        `base_model` runs the fit on another copy of its model. `loading` may hold `device`,
+        `dtype`, `tokenizer` and `trust_remote_code`.
+        Raises ValueError if the model has no fit, or is not the one that the fit was made for.
+        """
+        wanted = Wanted(level, method, usual_level)
+        found = find_fit(name, wanted, revision, token)
+        if found is None:
+            backbone = Backbone(name, **loading)
+            fit = shipped_fit(str(name), backbone.fingerprint, wanted)
+        elif base_model is not None:
+            backbone, fit = load_backbone(base_model, token=token, **loading), found.fit
+        else:
+            exact = revision is not None
+            backbone, fit = _base_model_of(found, exact, token=token, **loading), found.fit
+        lexicon = fit.lexicon.with_frequencies(frequencies, language and language_code(language))
+        if backbone.source.name != fit.base_model.name and backbone.source.is_local:
+            if not fit.hub_model:  # The weights have moved since the fit was saved.
+                moved = fit.base_model.model_copy(update={"name": backbone.source.name})
+                fit = replace(fit, base_model=moved)
+        return cls(backbone, replace(fit, lexicon=lexicon), allow_mismatch)
+
+    @classmethod
+    def plain(
+        cls,
+        model: Any,
+        *,
+        level: str = "word",
+        layer: int | None = None,
+        frequencies: Any = None,
+        language: str | None = None,
+        **loading: Any,
+    ) -> "CosDisc":
+        """Any model with every correction off: cosine on one raw layer, the last by default."""
+        check_choice("level", level, LEVELS)
+        lexicon = Lexicon().with_frequencies(frequencies, language and language_code(language))
+        backbone = load_backbone(model, **loading)
+        depth = backbone.network.depth
+        check_choice("layer", depth if layer is None else layer, range(depth + 1))
+        parameters = Parameters(
+            layers=(depth if layer is None else layer,),
+            pooling=pooling_mode(backbone) if level == "sentence" else "mean",
+        )
+        chosen: Any = level
+        return cls(backbone, Fit(chosen, "plain", record_of(backbone), parameters, lexicon=lexicon))
+
+    def encode(
+        self,
+        uses: Any,
+        *,
+        batch_size: int | None = None,
+        language: str | None = None,
+        convert_to_tensor: bool = False,
+    ) -> Any:
+        """(n, d) float32 vectors whose dot products are the scores, in input order.
+
+        At level `word`, a use is "text with a <t>marked</t> word", (text, word) or
+        (text, (start, end)). The result is a NumPy array, or a tensor on the model's device.
+        """
+        check_positive("batch_size", batch_size)
+        parsed = self.pipeline.parse(uses, language)
+        self.pipeline.check_coverage(parsed)
+        vectors = self.pipeline.vectors(self.reader, parsed, batch_size)
+        return vectors if convert_to_tensor else vectors.cpu().numpy()
+
+    def similarity(self, a: Any, b: Any) -> Any:
+        """The (n, m) scores of vectors from `encode`: a tensor for tensors, else an array."""
+        return dot(a, b)
+
+    def similarity_pairwise(self, a: Any, b: Any) -> Any:
+        """The (n,) scores of corresponding vectors from `encode`."""
+        return dot_pairwise(a, b)
+
+    def compare(
+        self,
+        uses_a: Any,
+        uses_b: Any,
+        *,
+        batch_size: int | None = None,
+        language: str | tuple[str, str] | None = None,
+    ) -> Comparison:
+        """Score corresponding uses. `language` may be a pair, one for each side."""
+        check_positive("batch_size", batch_size)
+        languages = language if isinstance(language, tuple | list) else (language, language)
+        sides, problems = [], []
+        for name, uses, tag in zip(("uses_a", "uses_b"), (uses_a, uses_b), languages, strict=True):
+            try:
+                sides.append(self.pipeline.parse(uses, tag, "row {} of " + name))
+            except RowErrors as error:
+                problems += error.problems
+        if problems:
+            raise RowErrors(problems)
+        first, second = sides
+        if len(first) != len(second):
+            raise InputError(
+                f"The lists differ in length, {len(first)} and {len(second)}: "
+                f"row {min(len(first), len(second))} has no partner."
+            )
+        self.pipeline.check_coverage(first + second)
+        return self.pipeline.compare(self.reader, first, second, batch_size)
+
+    @property
+    def level(self) -> str:
+        return self.fit.level
+
+    @property
+    def method(self) -> str:
+        return self.fit.method
+
+    @property
+    def threshold(self) -> float | None:
+        """The score above which two uses count as the same, if the fit has one."""
+        verdict = self.fit.parameters.verdict
+        return verdict.threshold if verdict else None
+
+    @property
+    def frequencies(self) -> FrequencyTable:
+        """The table for the default language."""
+        return self.fit.lexicon.table()
+
+    @property
+    def signature(self) -> str:
+        """One line that pins down what produced a score."""
+        fit, table, actual = self.fit, self.frequencies, self.backbone.fingerprint
+        own = fit.base_model.fingerprint
+        fields = {
+            "cosdisc": __version__,
+            "model": fit.hub_model or "local",
+            "weights": own.float32[:8] if own.matches(actual) else f"other-{actual.float32[:8]}",
+            "level": fit.level,
+            "method": fit.method,
+            "fit": fit.digest,
+            "language": table.language,
+            "frequencies": table.origin.name,
+            "dtype": str(self.backbone.dtype).removeprefix("torch."),
+        }
+        return "|".join(f"{key}:{value}" for key, value in fields.items())
+
+    def __repr__(self) -> str:
+        return f"CosDisc({self.signature})"
+
+    def with_fit(self, fit: Fit) -> "CosDisc":
+        """The same loaded model under another fit."""
+        model = CosDisc(self.backbone, fit, allow_mismatch=fit.base_model == self.fit.base_model)
+        model.reader = self.reader
+        return model
+
+    def shared(self, cache: bool | str | Path = False) -> "CosDisc":
+        """A copy that deals its batches out among a launcher's processes, and may cache them.
+
+        Every process must make the same calls.
+        """
+        model = copy.copy(self)
+        model.reader = SharedReader(self.backbone, cache)
+        return model
+
+    def save_pretrained(self, folder: str | Path, *, include_weights: bool = False) -> Path:
+        """Save into `folder`/cosdisc/<level>-<method>/, which is returned.
+
+        `include_weights` bundles the base model. A model that exists only in memory is always
+        bundled, since the fit could not be loaded otherwise.
+        """
+        bundle = include_weights or not self.backbone.is_stored
+        return self._write(self.fit, Path(folder), None, None, bundle)
+
+    def push_to_hub(
+        self,
+        repo_id: str,
+        *,
+        private: bool | None = None,
+        token: str | bool | None = None,
+        revision: str | None = None,
+        create_pr: bool = False,
+        commit_message: str | None = None,
+        include_weights: bool = False,
+        base_model: str | None = None,
+        license: str | None = None,
+    ) -> Any:
+        """Publish the fit, its frequency table and its card in one commit, and log the files.
+
+        The fit of a local model needs `include_weights=True`, or the model's Hub id as
+        `base_model`. Returns the Hub's CommitInfo.
+        """
+        from hf_cosdisc.artifact.pushing import push_folder
+
+        fit = self.fit
+        if base_model is not None:
+            fit = _based_on(fit, base_model, token)
+        elif not include_weights and not (fit.hub_model and self.backbone.is_stored):
+            raise InputError(
+                "This fit is for a local model, which others cannot load. Pass base_model= with "
+                "its Hub id, or include_weights=True to publish its weights too."
+            )
+        with tempfile.TemporaryDirectory() as root:
+            return push_folder(
+                self._write(fit, Path(root), repo_id, license, include_weights),
+                repo_id,
+                private=private,
+                token=token,
+                revision=revision,
+                create_pr=create_pr,
+                commit_message=commit_message,
+            )
+
+    def _write(
+        self, fit: Fit, root: Path, name: str | None, licence: str | None, bundle: bool
+    ) -> Path:
+        from hf_cosdisc.artifact.card import render_card
+
+        weights = self.backbone.save if bundle else None
+        return write_fit(fit, root, render_card(fit, name, licence), weights)
+
+
+def load_backbone(model: Any, **loading: Any) -> Backbone:
+    """A Backbone for anything that stands for a model. Shipped models' short names work too."""
+    if isinstance(model, CosDisc | Backbone):
+        return model.backbone if isinstance(model, CosDisc) else model
+    if is_hub_id(model) and (shipped := shipped_by_name(model)):
+        model = shipped.name.replace("--", "/")
+    return Backbone(model, **loading)
+
+
+def _base_model_of(found: Found, exact: bool, **loading: Any) -> Backbone:
+    if not found.model:
+        raise InputError("This fit names no model that can be loaded. Give one as base_model=.")
+    try:
+        return Backbone(found.model, revision=found.revision, **loading)
+    except FileNotFoundError as error:
+        if not is_hub_id(found.model):
+            raise FileNotFoundError(f"{error} If the model has moved, give base_model=.") from error
+        if exact or found.revision is None:
+            raise
+    # A cache or mirror may have another commit only. The fingerprint still decides.
+    return Backbone(found.model, **loading)
+
+
+def _based_on(fit: Fit, hub_id: str, token: str | bool | None) -> Fit:
+    """`fit`, naming a Hub model as its base."""
+    if not is_hub_id(hub_id):
+        raise InputError(f"base_model must be a Hub id, not the path {hub_id}.")
+    revision = None
+    try:
+        remote = load_backbone(hub_id, token=token, device=torch.device("cpu"))
+    except (FileNotFoundError, InputError) as error:
+        logger.warning("Could not check that %s is this fit's model: %s", hub_id, error)
+    else:
+        fit.check_model(hub_id, remote.fingerprint)
+        hub_id, revision = remote.source.name, remote.source.revision
+    record = fit.base_model.model_copy(update={"name": hub_id, "revision": revision})
+    return replace(fit, base_model=record)

@@ -1,0 +1,152 @@
+"""The discount, the threshold and the probability, from cosines and labels."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy.optimize import minimize_scalar
+from scipy.special import expit, log_expit
+
+from hf_cosdisc.formula.discount import ExponentialDiscount
+from hf_cosdisc.measures import (
+    GAP_BINS,
+    Array,
+    best_threshold,
+    bin_means,
+    classification,
+    frequency_bins,
+    frequency_gap,
+    trend,
+)
+from hf_cosdisc.training.examples import Examples
+
+_STEEPEST = 0.05
+
+
+def sharpness(scores: Array, threshold: float, shares: Array, weights: Array) -> float:
+    """The slope of the likeliest logistic curve through the threshold."""
+    spread = float(scores.std()) or 1.0
+    margins = (scores - threshold) / spread
+    soft = _softened(shares)
+
+    def loss(slope: float) -> float:
+        likelihood = soft * log_expit(slope * margins) + (1 - soft) * log_expit(-slope * margins)
+        return -float(weights @ likelihood)
+
+    return float(minimize_scalar(loss, bounds=(0.01, 50), method="bounded").x) / spread
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """`log_frequency` is (2, pairs), a row for each side."""
+
+    examples: Examples
+    log_frequency: Array
+
+    @cached_property
+    def even(self) -> Array:
+        """Weights that are equal within each set."""
+        sets = self.examples.sets
+        even: Array = bin_means(self.examples.weights, sets)[sets]
+        return even
+
+    @cached_property
+    def balanced(self) -> Array:
+        """Weights under which "same" is equally common at every frequency of a set."""
+        examples, weights = self.examples, self.examples.weights.copy()
+        for number in np.unique(examples.sets):
+            rows = np.flatnonzero(examples.sets == number)
+            share = float(np.average(examples.shares[rows], weights=weights[rows]))
+            bins = frequency_bins(self.log_frequency.mean(0)[rows], GAP_BINS, weights[rows])
+            for own in (rows[bins == b] for b in np.unique(bins)):
+                weights[own] = _rebalanced(weights[own], examples.shares[own], share)
+        return weights
+
+    def threshold(self, scores: Array, among: Array | slice = slice(None)) -> float:
+        """Where a logistic fit passes one half. That is steadier than the peak of accuracy."""
+        shares, weights = self.examples.shares[among], self.examples.weights[among]
+        return _crossing(scores[among], shares, weights)
+
+    def plain_threshold(self, scores: Array) -> float:
+        """A baseline gets the threshold that suits its accuracy best."""
+        return best_threshold(scores, self.examples.shares, self.examples.weights)
+
+    def discounted(self, cosines: Array, discount: ExponentialDiscount) -> Array:
+        scores: Array = cosines / discount(torch.from_numpy(self.log_frequency)).prod(0).numpy()
+        return scores
+
+    def discount(self, cosines: Array, among: Array | None = None) -> ExponentialDiscount:
+        """The discount under which the excess of "same" verdicts has no trend with frequency.
+
+        How often people say "same" at each frequency is partly an accident of how a set was
+        built, so the pairs count half as they come and half balanced.
+        """
+        examples, frequency = self.examples, self.log_frequency.mean(0)
+        rows = np.ones(len(examples), dtype=bool) if among is None else among
+        weights = self.even + self.balanced
+        pivot = float(np.average(frequency[rows], weights=weights[rows]))
+        low, high = np.quantile(self.log_frequency[:, rows], [0.005, 0.995]).tolist()
+
+        def tilt(m: float) -> float:
+            scores = self.discounted(cosines, ExponentialDiscount(m, pivot, low, high))
+            margins = (scores - self.threshold(scores, rows)) / (0.1 * scores.std() + 1e-12)
+            excess = expit(margins) - examples.shares
+            return examples.by_set(lambda s: trend(frequency[s], excess[s], weights[s])[0], rows)
+
+        m = _root(tilt, _STEEPEST) if tilt(0) < 0 else 0.0
+        return ExponentialDiscount(m, pivot, low, high)
+
+    def describe(self, scores_by_fold: Sequence[Array]) -> dict[str, float]:
+        """Accuracy and gaps of out-of-fold verdicts, with each fold's threshold from the others."""
+        examples, frequency = self.examples, self.log_frequency.mean(0)
+        same, shares = np.zeros(len(examples), dtype=bool), examples.shares
+        for (train, test), scores in zip(examples.splits(), scores_by_fold, strict=True):
+            same[test] = scores[test] > self.threshold(scores, train)
+
+        def gap(weights: Array) -> float:
+            return examples.by_set(
+                lambda s: frequency_gap(same[s], shares[s], frequency[s], weights[s])
+            )
+
+        return {
+            "accuracy": classification(same, shares, examples.weights)["accuracy"],
+            "frequency_gap": gap(self.even),
+            "balanced_gap": gap(self.balanced),
+        }
+
+
+def _crossing(scores: Array, shares: Array, weights: Array) -> float:
+    centre, spread = scores.mean(), scores.std() or 1.0
+    design = np.stack([np.ones(len(scores)), (scores - centre) / spread])
+    soft, share, fitted = _softened(shares), weights / weights.sum(), np.zeros(2)
+    for _ in range(12):  # Newton's method.
+        predicted = expit(fitted @ design)
+        curvature = design * share * predicted * (1 - predicted) @ design.T + 1e-6 * np.eye(2)
+        fitted += np.linalg.solve(curvature, design @ (share * (soft - predicted)))
+    if fitted[1] < 0.05:  # The scores say next to nothing about the labels.
+        return best_threshold(scores, shares, weights)
+    return float(centre - spread * fitted[0] / fitted[1])
+
+
+def _softened(shares: Array) -> Array:
+    """Labels taken as 1% unsure, which keeps a logistic slope finite when the classes are apart."""
+    return 0.01 + 0.98 * shares
+
+
+def _rebalanced(weights: Array, shares: Array, share: float) -> Array:
+    """Weights of the same sum under which the labels' mean moves to `share`."""
+    now = np.average(shares, weights=weights)
+    if not 0 < now < 1:
+        return weights
+    moved: Array = weights * (shares * share / now + (1 - shares) * (1 - share) / (1 - now))
+    return moved
+
+
+def _root(rising: Callable[[float], float], high: float) -> float:
+    low = 0.0
+    for _ in range(11):
+        middle = (low + high) / 2
+        low, high = (middle, high) if rising(middle) < 0 else (low, middle)
+    return low

@@ -1,0 +1,74 @@
+"""The training pairs of all sets together, with their weights and folds."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hf_cosdisc.data.pairs import LabelledPairs
+from hf_cosdisc.encoding.targets import Use
+from hf_cosdisc.errors import InputError
+from hf_cosdisc.measures import Array, assign_folds, held_out
+
+FOLDS = 5
+MIN_PAIRS = 10
+
+Measure = Callable[[Array, Array, Array], float]
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """`uses` holds every first use and then every second. `shares` are labels from 0 to 1.
+
+    Within a set, the weights count each group once.
+    """
+
+    uses: list[Use]
+    shares: Array
+    weights: Array
+    sets: Array
+    folds: Array
+    graded: bool
+    grouped: bool
+
+    @classmethod
+    def of(
+        cls, sets: Sequence[LabelledPairs], set_weights: Sequence[float], seed: int
+    ) -> "Examples":
+        groups = [group for pairs in sets for group in pairs.groups]
+        if len(groups) < MIN_PAIRS:
+            raise InputError(f"A fit needs at least {MIN_PAIRS} pairs; there are {len(groups)}.")
+        weights = np.concatenate([w * _weights(s) for s, w in zip(sets, set_weights, strict=True)])
+        return cls(
+            [use for pairs in sets for use in pairs.first] + [u for s in sets for u in s.second],
+            np.concatenate([pairs.shares for pairs in sets]),
+            weights / weights.sum(),
+            np.repeat(np.arange(len(sets)), [len(pairs) for pairs in sets]),
+            assign_folds(groups, FOLDS, seed),
+            any(pairs.graded for pairs in sets),
+            len(set(groups)) >= FOLDS,
+        )
+
+    def __len__(self) -> int:
+        return len(self.shares)
+
+    def splits(self) -> Iterator[tuple[Array, Array]]:
+        return held_out(self.folds)
+
+    def by_set(self, value: Callable[[Array], float], among: Array | None = None) -> float:
+        """The weighted mean over the sets of `value`, which takes a mask of one set's pairs."""
+        masks = [self.sets == number for number in np.unique(self.sets)]
+        masks = [m for mask in masks if (m := mask if among is None else mask & among).any()]
+        weights = [self.weights[mask].sum() for mask in masks]
+        return float(np.average([value(mask) for mask in masks], weights=weights))
+
+    def measure(self, measure: Measure, scores: Array, among: Array | None = None) -> float:
+        return self.by_set(lambda m: measure(scores[m], self.shares[m], self.weights[m]), among)
+
+
+def _weights(pairs: LabelledPairs) -> Array:
+    sizes = Counter(pairs.groups)
+    weights = np.array([1 / sizes[group] for group in pairs.groups])
+    shares: Array = weights / weights.sum()
+    return shares

@@ -1,0 +1,137 @@
+"""Level `word`, method `calibrated`."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cosine_similarity, normalize
+
+from hf_cosdisc.artifact.config import Step
+from hf_cosdisc.artifact.fit import Fit
+from hf_cosdisc.formula.discount import ExponentialDiscount
+from hf_cosdisc.formula.transform import Transform, standardiser
+from hf_cosdisc.formula.verdict import Verdict
+from hf_cosdisc.measures import Array, auc, spearman
+from hf_cosdisc.progress import progress
+from hf_cosdisc.training.calibration import Calibration, sharpness
+from hf_cosdisc.training.directions import contrasts, scatter
+from hf_cosdisc.training.examples import Examples
+from hf_cosdisc.training.ladder import Ladder
+from hf_cosdisc.training.task import Task
+
+_PAIRS_FOR_STEPS, _PAIRS_FOR_DIRECTIONS = 50, 500
+_LEAST_SPREAD = 0.25
+_ACCURACY_TO_SPARE = 0.005
+
+Layers = tuple[int, ...]
+
+
+def fit_calibrated_words(task: Task) -> Fit:
+    model, examples = task.model, task.examples
+    last: Layers = (model.backbone.network.depth,)
+    states = task.every_layer()
+    frequencies = [model.pipeline.entry(use).log_frequency for use in examples.uses]
+    calibration = Calibration(examples, np.reshape(frequencies, (2, -1)))
+    plain = _cosines(states[:, -1])
+    ladder = Ladder(examples, spearman if examples.graded else auc, plain, calibration.describe)
+    transform, layers, discount = Transform(), last, None
+    if len(examples) < _PAIRS_FOR_STEPS:
+        ladder.skip("all but the threshold", f"they need {_PAIRS_FOR_STEPS} pairs")
+    else:
+        standard = standardiser(states, torch.from_numpy(examples.weights).repeat(2))
+        windows = _window_cosines(states, standard)
+        if ladder.offer("standardise", {True: windows[last]}):
+            transform = standard
+        else:
+            windows = _window_cosines(states, transform)
+        layers = ladder.offer("choose layers", windows, _named) or last
+        transform = transform.of_layers(layers)
+        transform = _add_directions(ladder, examples, transform, transform(states[:, layers]))
+        discount = _add_discount(ladder, calibration)
+    # These scores are out of fold, so the threshold suits pairs that the fit has not seen.
+    scores = calibration.discounted(ladder.scores, discount) if discount else ladder.scores
+    threshold = calibration.threshold(scores)
+    verdict = Verdict(
+        threshold,
+        sharpness(scores, threshold, examples.shares, examples.weights),
+        calibration.plain_threshold(plain),
+        calibration.threshold(ladder.scores),
+    )
+    fit = replace(model.fit, transform=transform).with_record(steps=tuple(ladder.steps))
+    return fit.with_parameters(layers=layers, discount=discount, verdict=verdict)
+
+
+def _cosines(vectors: Tensor) -> Array:
+    return cosine_similarity(*vectors.chunk(2), dim=-1).double().numpy()
+
+
+def _named(layers: Layers) -> str:
+    return f"{layers[0]}–{layers[-1]}" if len(layers) > 1 else str(layers[0])
+
+
+def _window_cosines(states: Tensor, transform: Transform) -> dict[Layers, Array]:
+    """The pairs' cosines under the mean of each run of one to four layers."""
+    count, parts = states.shape[1], []
+    for sides in zip(*(side.split(512) for side in states.chunk(2)), strict=True):
+        a, b = map(transform.standardised, sides)
+        parts.append(torch.stack([a @ b.mT, a @ a.mT, b @ b.mT]))
+    products, cosines = torch.cat(parts, 1).double(), {}
+    for width in range(1, 5):
+        for first in range(1, count - width + 1):
+            run = slice(first, first + width)
+            ab, aa, bb = products[:, :, run, run].sum((-1, -2))
+            cosines[tuple(range(count)[run])] = (ab / (aa * bb).sqrt().clamp(min=1e-30)).numpy()
+    return cosines
+
+
+def _add_directions(
+    ladder: Ladder, examples: Examples, transform: Transform, vectors: Tensor
+) -> Transform:
+    name = "rescale directions"
+    if len(examples) < _PAIRS_FOR_DIRECTIONS:
+        ladder.skip(name, f"it needs {_PAIRS_FOR_DIRECTIONS} pairs")
+        return transform
+    differences = torch.sub(*normalize(vectors, dim=-1).chunk(2))
+    weights = torch.from_numpy(examples.weights * np.stack([examples.shares, 1 - examples.shares]))
+    tests = [test for _, test in examples.splits()]
+    scatters = [torch.stack([scatter(differences[t], w[t]) for w in weights]) for t in tests]
+    total = torch.stack(scatters).sum(0)
+    candidates: dict[tuple[int, int], Array] = defaultdict(lambda: np.zeros(len(examples)))
+    for test, own in progress("Validating", list(zip(tests, scatters, strict=True)), unit="fold"):
+        held_out = vectors[np.tile(test, 2), None]
+        for key, directions in contrasts(*(total - own)):
+            candidates[key][test] = _cosines(Transform().rescaled(*directions)(held_out))
+    chosen = ladder.offer(name, candidates, margin=0.002, errors=1)
+    return transform.rescaled(*dict(contrasts(*total))[chosen]) if chosen else transform
+
+
+def _add_discount(ladder: Ladder, calibration: Calibration) -> ExponentialDiscount | None:
+    """Keep the discount, or part of it, if it narrows the gaps at next to no cost in accuracy."""
+    if calibration.log_frequency.std() < _LEAST_SPREAD:
+        ladder.skip("discount", "the words have no spread in frequency")
+        return None
+    before = ladder.current
+    folds = [
+        (cosines, calibration.discount(cosines, train))
+        for cosines, (train, _) in zip(before.scores_by_fold, calibration.examples.splits(), strict=True)
+    ]
+    trials = {
+        strength: ladder.measures([calibration.discounted(c, replace(d, m=d.m * strength)) for c, d in folds])
+        for strength in (1, 0.75, 0.5, 0)
+    }
+    old = trials.pop(0)
+
+    def narrowing(strength: float) -> float:
+        new = trials[strength]
+        if new["accuracy"] < old["accuracy"] - _ACCURACY_TO_SPARE:
+            return 0.0
+        return sum(old[gap] - new[gap] for gap in ("frequency_gap", "balanced_gap")) / 2
+
+    strength, full = max(trials, key=narrowing), calibration.discount(before.scores)
+    discount = replace(full, m=full.m * strength)
+    kept = discount.m > 0 and narrowing(strength) > 0.002
+    detail = f"m = {discount.m:.4f}"
+    ladder.steps.append(Step(name="discount", kept=kept, detail=detail, measures=trials[strength]))
+    return discount if kept else None
