@@ -48,6 +48,13 @@ def check_size(path: Path, limit: int) -> Path:
     return path
 
 
+def check_writable(path: str | Path) -> None:
+    """Raise before long work, not after it, if its result could not be written to `path`."""
+    parent = next(folder for folder in Path(path).resolve().parents if folder.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: {parent} is not a folder that you can write to.")
+
+
 @contextmanager
 def replacing(path: str | Path) -> Iterator[Path]:
     """Yield a hidden file to write, which takes the place of `path` once the block succeeds."""

@@ -10,21 +10,29 @@ GAP_BINS = 5
 
 
 def best_threshold(
-    scores: Array, shares: Array, weights: Array | None = None, smoothing: float = 0.05
+    scores: Array,
+    shares: Array,
+    weights: Array | None = None,
+    smoothing: float = 0.05,
+    spare: float = 0.0,
 ) -> float:
     """The threshold with the best accuracy, for labels from 0 to 1.
 
     Accuracy is flat and noisy near its peak, so it is first smoothed over `smoothing` of the pairs.
+    Of the thresholds within `spare` of the peak, it is the one closest to the labels' share of "same".
     """
+    weights = _ones(weights, scores) / _ones(weights, scores).sum()
     order = np.argsort(scores, kind="stable")
     ranked = scores[order].astype(float)
-    gains = np.r_[0, np.cumsum(((1 - 2 * shares) * _ones(weights, scores))[order])]
+    gains = np.r_[0, np.cumsum(((1 - 2 * shares) * weights)[order])]
     cuts = np.r_[ranked[0] - 1e-6, (ranked[1:] + ranked[:-1]) / 2, ranked[-1] + 1e-6]
     possible = np.r_[True, ranked[1:] > ranked[:-1], True]
     gains = np.interp(np.arange(len(gains)), np.flatnonzero(possible), gains[possible])
     if smoothing:
         gains = gaussian_filter1d(gains, smoothing * len(scores), mode="nearest", truncate=3)
-    return float(cuts[np.where(possible, gains, -np.inf).argmax()])
+    good = possible & (gains >= gains[possible].max() - spare)
+    excess = 1 - np.r_[0, np.cumsum(weights[order])] - weights @ shares
+    return float(cuts[np.where(good, np.abs(excess), np.inf).argmin()])
 
 
 def classification(same: Array, labels: Array, weights: Array | None = None) -> dict[str, float]:

@@ -3,6 +3,7 @@
 import copy
 import logging
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from hf_cosdisc.artifact.folder import write_fit
 from hf_cosdisc.encoding.backbone import Backbone
 from hf_cosdisc.encoding.pooling_mode import pooling_mode
 from hf_cosdisc.encoding.shared import Reader, SharedReader
+from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError, RowErrors, check_choice, check_positive
 from hf_cosdisc.formula.similarity import dot, dot_pairwise
 from hf_cosdisc.frequency.lexicon import Lexicon
@@ -65,8 +67,15 @@ class CosDisc:
         method. `frequencies` replaces the fit's table, and `language` its default language.
         `base_model` runs the fit on another copy of its model. `loading` may hold `device`,
         `dtype`, `tokenizer` and `trust_remote_code`.
+        `method="plain"` turns every correction off.
         Raises ValueError if the model has no fit, or is not the one that the fit was made for.
         """
+        if method == "plain":
+            options = {"frequencies": frequencies, "language": language, "token": token}
+            model = name if base_model is None else base_model
+            return cls.plain(
+                model, level=level or usual_level, revision=revision, **options, **loading
+            )
         wanted = Wanted(level, method, usual_level)
         found = find_fit(name, wanted, revision, token)
         if found is None:
@@ -78,10 +87,9 @@ class CosDisc:
             exact = revision is not None
             backbone, fit = _base_model_of(found, exact, token=token, **loading), found.fit
         lexicon = fit.lexicon.with_frequencies(frequencies, language and language_code(language))
-        if backbone.source.name != fit.base_model.name and backbone.source.is_local:
-            if not fit.hub_model:  # The weights have moved since the fit was saved.
-                moved = fit.base_model.model_copy(update={"name": backbone.source.name})
-                fit = replace(fit, base_model=moved)
+        if not fit.hub_model:  # The weights may have moved since the fit was saved.
+            here = {"name": backbone.source.name, "revision": backbone.source.revision}
+            fit = replace(fit, base_model=fit.base_model.model_copy(update=here))
         return cls(backbone, replace(fit, lexicon=lexicon), allow_mismatch)
 
     @classmethod
@@ -203,6 +211,10 @@ class CosDisc:
     def __repr__(self) -> str:
         return f"CosDisc({self.signature})"
 
+    def every_layer(self, uses: Sequence[Use]) -> torch.Tensor:
+        """(uses, layers, width) pooled states. Fits and audits read all, to share one cache."""
+        return self.pipeline.pooled(self.reader, uses, range(self.backbone.network.depth + 1))
+
     def with_fit(self, fit: Fit) -> "CosDisc":
         """The same loaded model under another fit."""
         model = CosDisc(self.backbone, fit, allow_mismatch=fit.base_model == self.fit.base_model)
@@ -224,7 +236,7 @@ class CosDisc:
         `include_weights` bundles the base model. A model that exists only in memory is always
         bundled, since the fit could not be loaded otherwise.
         """
-        bundle = include_weights or not self.backbone.is_stored
+        bundle = include_weights or not self._loads_by_name
         return self._write(self.fit, Path(folder), None, None, bundle)
 
     def push_to_hub(
@@ -250,7 +262,7 @@ class CosDisc:
         fit = self.fit
         if base_model is not None:
             fit = _based_on(fit, base_model, token)
-        elif not include_weights and not (fit.hub_model and self.backbone.is_stored):
+        elif not include_weights and not (fit.hub_model and self._loads_by_name):
             raise InputError(
                 "This fit is for a local model, which others cannot load. Pass base_model= with "
                 "its Hub id, or include_weights=True to publish its weights too."
@@ -266,11 +278,18 @@ class CosDisc:
                 commit_message=commit_message,
             )
 
+    @property
+    def _loads_by_name(self) -> bool:
+        """Whether the model that the fit names can be loaded again."""
+        return self.fit.base_model.name != self.backbone.source.name or self.backbone.is_stored
+
     def _write(
         self, fit: Fit, root: Path, name: str | None, licence: str | None, bundle: bool
     ) -> Path:
         from hf_cosdisc.artifact.card import render_card
 
+        if fit.method == "plain":
+            raise InputError('There is no fit to save. Load the model with method="plain" instead.')
         weights = self.backbone.save if bundle else None
         return write_fit(fit, root, render_card(fit, name, licence), weights)
 

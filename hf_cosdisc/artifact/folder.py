@@ -141,11 +141,7 @@ def read_config(folder: Path) -> SavedConfig:
         version = fields["format_version"]
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise damaged(path, first_line(error)) from error
-    if version != FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format_version {excerpt(version)}, and this release reads "
-            f"{FORMAT_VERSION}. Upgrade hf-cosdisc."
-        )
+    check_version(path, version, FORMAT_VERSION)
     try:
         config = SavedConfig.model_validate(fields)
     except ValidationError as error:
@@ -154,6 +150,14 @@ def read_config(folder: Path) -> SavedConfig:
     if folder.name != f"{config.level}-{config.method}":
         raise damaged(path, f"it is a {config.level}-{config.method} fit in another's folder")
     return config
+
+
+def check_version(path: Path, version: object, known: int) -> None:
+    if version != known:
+        raise InputError(
+            f"{path} has format_version {excerpt(version)}, and this release reads {known}. "
+            "Upgrade hf-cosdisc."
+        )
 
 
 def damaged(path: Path, reason: str) -> InputError:

@@ -76,7 +76,7 @@ def fitted_or_plain(model: Any, **options: Any) -> CosDisc:
             raise InputError("A loaded CosDisc takes no loading options.")
         return model
     method, level = options.pop("method", None), options.pop("level", None)
-    if isinstance(model, str | Path) and method != "plain":
+    if isinstance(model, str | Path):
         try:
             return CosDisc.from_pretrained(model, level=level, method=method, **options)
         except NoFit:

@@ -160,8 +160,8 @@ def _compare(model: CosDisc, pairs: LabelledPairs, rows: slice) -> tuple[Compari
         return pipeline.compare(model.reader, first, second), plain.compare(
             model.reader, first, second
         )
-    # Both pool the same pieces, so one pass serves both. All layers are what a trainer caches.
-    states = pipeline.pooled(model.reader, first + second, range(depth + 1))
+    # Both pool the same pieces, so one pass serves both.
+    states = model.every_layer(first + second)
     entries = [pipeline.entry(use) for use in first + second]
     fitted = pipeline.compare_pooled(states[:, list(own.layers)], entries)
     return fitted, plain.compare_pooled(states[:, -1:], entries)

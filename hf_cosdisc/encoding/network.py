@@ -50,6 +50,24 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 _ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
 
 
+class _FastLinear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        if (
+            torch.jit.is_tracing()
+            or torch.compiler.is_compiling()
+            or not self.weight.is_contiguous()
+        ):
+            return super().forward(x)
+        return linear(x, self.weight, self.bias)
+
+
+def use_fast_linear(module: nn.Module) -> None:
+    """Switch a module's linear layers to `linear`, in place. It saves and pickles as before."""
+    for child in module.modules():
+        if type(child) is nn.Linear:
+            child.__class__ = _FastLinear
+
+
 class _Linear(nn.Module):
     """A linear layer that, in the last wanted layer, computes only the wanted pieces."""
 

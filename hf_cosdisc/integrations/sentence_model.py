@@ -19,6 +19,7 @@ from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.artifact.folder import FITS, fits_in, read_fit, write_fit
 from hf_cosdisc.encoding.backbone import encoder_of, transformer_of
 from hf_cosdisc.encoding.fingerprint import Fingerprint, fingerprint
+from hf_cosdisc.encoding.network import use_fast_linear
 from hf_cosdisc.encoding.pieces import Splitter
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.files import writing
@@ -69,6 +70,7 @@ class Discount(Module):
             fit.check_model(transformer_of(model).name_or_path, fingerprint_of(model))
         model.__class__ = DiscountedSentenceTransformer
         model[0].unpad_inputs = False
+        use_fast_linear(model[0])
         config = transformer_of(model).config
         config.output_hidden_states = fit.parameters.layers != (config.num_hidden_layers,)
         if fit.parameters.discount:

@@ -1,6 +1,7 @@
 """The result of comparing pairs."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -52,3 +53,18 @@ class Comparison:
                 "on labelled word pairs. Use .score, or fit at level word with labels."
             )
         return self.verdict
+
+
+def result_columns(found: Comparison) -> dict[str, list[Any]]:
+    """A comparison as plain lists, rounded to the digits that float32 supports."""
+    arrays = {"score": found.score, "cosine": found.cosine}
+    if found.precision is not None and found.recall is not None:
+        arrays |= {"precision": found.precision, "recall": found.recall}
+    if found.verdict is not None:
+        arrays |= {"same": found.same, "probability": found.probability}
+    arrays |= {"frequency1": found.frequency_a, "frequency2": found.frequency_b}
+    arrays["in_table"] = found.seen_a & found.seen_b
+    return {
+        name: values.tolist() if values.dtype == bool else [float(f"{v:.7g}") for v in values]
+        for name, values in arrays.items()
+    }

@@ -1,6 +1,6 @@
 """Level `tokens`: a prediction and a reference, by greedy matching of their pieces."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from hf_cosdisc.encoding.targets import Span, Use
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.formula.discount import Discount
 from hf_cosdisc.formula.matching import Pieces, greedy_match
+from hf_cosdisc.parts import parts
 from hf_cosdisc.pipeline.comparison import Comparison
 from hf_cosdisc.pipeline.sentence import PieceFacts, SentencePipeline
 from hf_cosdisc.progress import progress
@@ -57,7 +58,9 @@ class TokenPipeline(SentencePipeline):
     ) -> Comparison:
         """`first` are the predictions and `second` the references."""
         rows = []
-        for part in progress("Matching", list(_parts(first, second)), unit="part"):
+        pairs = zip(first, second, strict=True)
+        chunks = parts(pairs, lambda pair: len(pair[0].text + pair[1].text), _CHARACTERS_AT_ONCE)
+        for part in progress("Matching", list(chunks), unit="part"):
             uses = list(dict.fromkeys(use for pair in part for use in pair))
             read = self.pieces(reader, uses, self.fit.parameters.layers, batch_size)
             pieces = {use: self.matchable(*read.pop()) for use in reversed(uses)}
@@ -75,16 +78,3 @@ def piece_alpha(facts: PieceFacts, discount: Discount | None) -> Tensor:
         return torch.ones(len(facts.share))
     log_frequency = torch.from_numpy(np.nan_to_num(facts.log_frequency))
     return discount(log_frequency, torch.tensor(False)).clamp(max=1).float()
-
-
-def _parts(first: Sequence[Use], second: Sequence[Use]) -> Iterator[list[tuple[Use, Use]]]:
-    part: list[tuple[Use, Use]] = []
-    size = 0
-    for pair in zip(first, second, strict=True):
-        part.append(pair)
-        size += len(pair[0].text) + len(pair[1].text)
-        if size > _CHARACTERS_AT_ONCE:
-            yield part
-            part, size = [], 0
-    if part:
-        yield part

@@ -22,6 +22,7 @@ from hf_cosdisc.measures import (
 )
 from hf_cosdisc.training.examples import Examples
 
+ACCURACY_TO_SPARE = 0.005
 _STEEPEST = 0.05
 
 
@@ -29,7 +30,8 @@ def sharpness(scores: Array, threshold: float, shares: Array, weights: Array) ->
     """The slope of the likeliest logistic curve through the threshold."""
     spread = float(scores.std()) or 1.0
     margins = (scores - threshold) / spread
-    soft = _softened(shares)
+    # Labels are taken as 1% unsure, which keeps the slope finite when the classes are apart.
+    soft = 0.01 + 0.98 * shares
 
     def loss(slope: float) -> float:
         likelihood = soft * log_expit(slope * margins) + (1 - soft) * log_expit(-slope * margins)
@@ -65,9 +67,9 @@ class Calibration:
         return weights
 
     def threshold(self, scores: Array, among: Array | slice = slice(None)) -> float:
-        """Where a logistic fit passes one half. That is steadier than the peak of accuracy."""
+        """A threshold near the best accuracy, that says "same" about as often as people do."""
         shares, weights = self.examples.shares[among], self.examples.weights[among]
-        return _crossing(scores[among], shares, weights)
+        return best_threshold(scores[among], shares, weights, spare=ACCURACY_TO_SPARE)
 
     def plain_threshold(self, scores: Array) -> float:
         """A baseline gets the threshold that suits its accuracy best."""
@@ -115,24 +117,6 @@ class Calibration:
             "frequency_gap": gap(self.even),
             "balanced_gap": gap(self.balanced),
         }
-
-
-def _crossing(scores: Array, shares: Array, weights: Array) -> float:
-    centre, spread = scores.mean(), scores.std() or 1.0
-    design = np.stack([np.ones(len(scores)), (scores - centre) / spread])
-    soft, share, fitted = _softened(shares), weights / weights.sum(), np.zeros(2)
-    for _ in range(12):  # Newton's method.
-        predicted = expit(fitted @ design)
-        curvature = design * share * predicted * (1 - predicted) @ design.T + 1e-6 * np.eye(2)
-        fitted += np.linalg.solve(curvature, design @ (share * (soft - predicted)))
-    if fitted[1] < 0.05:  # The scores say next to nothing about the labels.
-        return best_threshold(scores, shares, weights)
-    return float(centre - spread * fitted[0] / fitted[1])
-
-
-def _softened(shares: Array) -> Array:
-    """Labels taken as 1% unsure, which keeps a logistic slope finite when the classes are apart."""
-    return 0.01 + 0.98 * shares
 
 
 def _rebalanced(weights: Array, shares: Array, share: float) -> Array:

@@ -76,7 +76,7 @@ def fit_paper_words(task: Task) -> Fit:
     """
     if task.examples.graded:
         raise InputError('The paper\'s method needs yes/no labels. For ratings, use "calibrated".')
-    cosines = _Cosines.of(task, task.every_layer()[:, -1:])
+    cosines = _Cosines.of(task, task.model.every_layer(task.examples.uses)[:, -1:])
     plain, labels = cosines.plain, task.examples.shares
     frequency, has_stop = cosines.log_frequency.mean(0).numpy(), bool(cosines.is_stop.any())
 

@@ -15,7 +15,7 @@ from hf_cosdisc.formula.transform import Transform, standardiser
 from hf_cosdisc.formula.verdict import Verdict
 from hf_cosdisc.measures import Array, auc, spearman
 from hf_cosdisc.progress import progress
-from hf_cosdisc.training.calibration import Calibration, sharpness
+from hf_cosdisc.training.calibration import ACCURACY_TO_SPARE, Calibration, sharpness
 from hf_cosdisc.training.directions import contrasts, scatter
 from hf_cosdisc.training.examples import Examples
 from hf_cosdisc.training.ladder import Ladder
@@ -23,7 +23,6 @@ from hf_cosdisc.training.task import Task
 
 _PAIRS_FOR_STEPS, _PAIRS_FOR_DIRECTIONS = 50, 500
 _LEAST_SPREAD = 0.25
-_ACCURACY_TO_SPARE = 0.005
 
 Layers = tuple[int, ...]
 
@@ -31,7 +30,7 @@ Layers = tuple[int, ...]
 def fit_calibrated_words(task: Task) -> Fit:
     model, examples = task.model, task.examples
     last: Layers = (model.backbone.network.depth,)
-    states = task.every_layer()
+    states = model.every_layer(examples.uses)
     frequencies = [model.pipeline.entry(use).log_frequency for use in examples.uses]
     calibration = Calibration(examples, np.reshape(frequencies, (2, -1)))
     plain = _cosines(states[:, -1])
@@ -115,17 +114,21 @@ def _add_discount(ladder: Ladder, calibration: Calibration) -> ExponentialDiscou
     before = ladder.current
     folds = [
         (cosines, calibration.discount(cosines, train))
-        for cosines, (train, _) in zip(before.scores_by_fold, calibration.examples.splits(), strict=True)
+        for cosines, (train, _) in zip(
+            before.scores_by_fold, calibration.examples.splits(), strict=True
+        )
     ]
     trials = {
-        strength: ladder.measures([calibration.discounted(c, replace(d, m=d.m * strength)) for c, d in folds])
+        strength: ladder.measures(
+            [calibration.discounted(c, replace(d, m=d.m * strength)) for c, d in folds]
+        )
         for strength in (1, 0.75, 0.5, 0)
     }
     old = trials.pop(0)
 
     def narrowing(strength: float) -> float:
         new = trials[strength]
-        if new["accuracy"] < old["accuracy"] - _ACCURACY_TO_SPARE:
+        if new["accuracy"] < old["accuracy"] - ACCURACY_TO_SPARE:
             return 0.0
         return sum(old[gap] - new[gap] for gap in ("frequency_gap", "balanced_gap")) / 2
 

@@ -1,0 +1,89 @@
+"""Rebuild the shipped fits and their cards: python -m evaluation.build_fits [PART]..."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from evaluation import public_data as data
+from evaluation.reporting import ROOT, chosen
+from hf_cosdisc import CosDisc, DiscountTrainer
+from hf_cosdisc.artifact.card import render_card
+from hf_cosdisc.artifact.config import TrainingSet
+from hf_cosdisc.artifact.finding import SHIPPED
+from hf_cosdisc.artifact.fit import Fit
+from hf_cosdisc.artifact.folder import write_fit
+from hf_cosdisc.auditing.performance import results_on
+from hf_cosdisc.data.pairs import labelled_pairs
+from hf_cosdisc.formula.discount import Line, PaperDiscount
+from hf_cosdisc.formula.verdict import Verdict
+from hf_cosdisc.frequency.lexicon import Lexicon
+from hf_cosdisc.frequency.stop_words import choose_stop_words
+from hf_cosdisc.measures import best_threshold
+from hf_cosdisc.training.calibration import sharpness
+
+# As published by Wannasuphoprasit, Zhou and Bollegala (2023), for bert-base-uncased.
+PAPER_DISCOUNT = PaperDiscount(stop=Line(0.00422, 0.643), other=Line(0.00427, 4.821))
+PAPER_THRESHOLD = 0.545
+ENGLISH = "It was fitted on English only."
+
+
+def ship(fit: Fit, *notes: str) -> None:
+    fit = fit.with_record(notes=(*fit.record.notes, *notes))
+    if (fit.level, fit.method) != ("word", "paper"):  # No other fit's α reads stop words.
+        fit = replace(fit, lexicon=replace(fit.lexicon, stop_words={}))
+    name = fit.base_model.name
+    write_fit(fit, SHIPPED / name.replace("/", "--"), card=None, with_tables=False)
+    card = ROOT / "model_cards" / f"{data.short(name)}.{fit.name}.md"
+    card.parent.mkdir(exist_ok=True)
+    card.write_text(render_card(fit, name), "utf-8")
+    print(card.name, flush=True)
+
+
+def paper() -> None:
+    """The published parameters. Only the probability's slope and plain's threshold are fitted."""
+    model, train = CosDisc.plain(data.BERT).shared(cache=True), data.wic("train")
+    fit = replace(
+        model.fit, method="paper", lexicon=Lexicon(stop_words=choose_stop_words(None, ["en"]))
+    )
+    fit = fit.with_parameters(token_type=1, discount=PAPER_DISCOUNT)
+    found = model.with_fit(fit).compare(data.uses(train, 1), data.uses(train, 2))
+    labels = np.array(train["label"], dtype=float)
+    plain = best_threshold(found.cosine, labels, smoothing=0)
+    slope = sharpness(found.score, PAPER_THRESHOLD, labels, np.ones(len(labels)))
+    fit = fit.with_parameters(verdict=Verdict(PAPER_THRESHOLD, slope, plain, plain))
+    results = results_on(model.with_fit(fit), labelled_pairs(data.wic("dev"), targets=True))
+    used = TrainingSet(name="WiC train", rows=len(train), licence=train.info.license)
+    ship(
+        fit.with_record(data=(used,), results=tuple(results)),
+        "θ, m and b are the paper's. Only the slope of the probability was fitted here.",
+        "The paper's counts are not published, so wordfreq stands in for them.",
+    )
+
+
+def words() -> None:
+    train, dev = data.word_training_sets(), [data.wic("dev"), data.mcl_dev()]
+    for name in data.WORD_MODELS:
+        ship(
+            DiscountTrainer(name, train, dev, set_weights=data.WORD_SET_WEIGHTS).train().fit,
+            ENGLISH,
+        )
+
+
+def sentences() -> None:
+    train, dev = data.stsb("train"), data.stsb("dev")
+    for name in data.SENTENCE_MODELS:
+        for method in ("calibrated", "paper"):
+            trainer = DiscountTrainer(name, train, dev, level="sentence", method=method)
+            ship(
+                trainer.train().fit, ENGLISH, "A tuned retriever gains little, a raw encoder a lot."
+            )
+
+
+def tokens() -> None:
+    train = [data.wmt17(language) for language in data.WMT_LANGUAGES]
+    fit = DiscountTrainer(data.BERT, train, level="tokens").train().fit
+    ship(fit, "It was fitted on lower-cased English translations of news.")
+
+
+if __name__ == "__main__":
+    chosen({part.__name__: part for part in (paper, words, sentences, tokens)})

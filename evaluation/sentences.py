@@ -1,0 +1,82 @@
+"""Level `sentence` against the unmodified models: python -m evaluation.sentences [PART]..."""
+
+import re
+from collections import defaultdict
+
+import numpy as np
+import torch
+from sentence_transformers import SentenceTransformer, util
+
+from evaluation import public_data as data
+from evaluation.reporting import chosen, difference, show, weighted_mean
+from hf_cosdisc import CosDisc, attach
+from hf_cosdisc.artifact.summary import points
+from hf_cosdisc.measures import spearman
+
+
+def sts_cells(model: CosDisc, prompt: str = "") -> list[str]:
+    """STS-B dev Spearman for the plain model and the fit, and their difference."""
+    pairs = data.stsb("dev").to_dict()
+    sides = [[prompt + text for text in pairs[name]] for name in ("sentence1", "sentence2")]
+    labels, plain = np.array(pairs["label"]), CosDisc.plain(model, level="sentence")
+    before, after = (own.shared(cache=True).compare(*sides).score for own in (plain, model))
+    gain = difference(lambda scores, weights: spearman(scores, labels, weights), after, before)
+    return [points(spearman(before, labels)), points(spearman(after, labels)), gain]
+
+
+def sts() -> None:
+    rows = [["STS-B dev, Spearman", "method", "unmodified", "fit", "difference"]]
+    for name in data.SENTENCE_MODELS:
+        for method in ("calibrated", "paper"):
+            model = CosDisc.from_pretrained(name, level="sentence", method=method)
+            rows.append([data.short(name), method, *sts_cells(model)])
+    show("sts", rows)
+
+
+def smart_texts(file: str) -> list[str]:
+    records = re.split(r"^\.I .*\n", data.path(file).read_text("utf-8"), flags=re.MULTILINE)[1:]
+    return [" ".join(record.partition(".W")[2].split()) for record in records]
+
+
+def ndcg(scores: torch.Tensor, relevant: dict[int, set[int]]) -> np.ndarray:
+    """nDCG@10 for each query, with every relevant document worth the same."""
+    worth = 1 / np.log2(np.arange(2, 12))
+    found = enumerate(scores.topk(10).indices.tolist())
+    return np.array(
+        [
+            worth @ np.isin(top, list(relevant[q])) / worth[: len(relevant[q])].sum()
+            for q, top in found
+        ]
+    )
+
+
+def cranfield() -> None:
+    documents, queries = smart_texts("cranfield/cran.all.1400"), smart_texts("cranfield/cran.qry")
+    relevant = defaultdict(set)
+    for query, document, grade in np.loadtxt(
+        data.path("cranfield/cranqrel"), int, usecols=(0, 1, 2)
+    ):
+        if grade > 0:
+            relevant[query - 1].add(document - 1)
+    rows = [["Cranfield, nDCG@10", "unmodified", "attached", "difference"]]
+    for name in (data.MINILM, data.MPNET):
+        original = SentenceTransformer(name)
+        # One forward pass serves both: the original's own pooling runs on the same states.
+        outputs = attach(original).encode(queries + documents, output_value=None, batch_size=4)
+        inputs = (
+            {key: row[key][None] for key in ("token_embeddings", "attention_mask")}
+            for row in outputs
+        )
+        plain = torch.cat([original[1](features)["sentence_embedding"] for features in inputs])
+        fitted = torch.stack([row["sentence_embedding"] for row in outputs])
+        before, after = (
+            ndcg(util.cos_sim(v[: len(queries)], v[len(queries) :]), relevant)
+            for v in (plain, fitted)
+        )
+        gain = difference(weighted_mean, after, before)
+        rows.append([data.short(name), points(before.mean()), points(after.mean()), gain])
+    show("cranfield", rows)
+
+
+if __name__ == "__main__":
+    chosen({"sts": sts, "cranfield": cranfield})

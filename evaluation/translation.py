@@ -1,0 +1,51 @@
+"""Level `tokens` against bert-score on WMT17: python -m evaluation.translation"""
+
+import bert_score
+import numpy as np
+
+from evaluation import public_data as data
+from evaluation.reporting import difference, show
+from hf_cosdisc import CosDisc, DiscountTrainer
+from hf_cosdisc.artifact.summary import points
+from hf_cosdisc.measures import pearson
+
+# bert-score's own choice for this model.
+BERT_SCORE_LAYER = 9
+
+
+def main() -> None:
+    sets = {language: data.wmt17(language) for language in data.WMT_LANGUAGES}
+    base, found = CosDisc.plain(data.BERT, level="tokens"), []
+    options = {"model_type": data.BERT, "num_layers": BERT_SCORE_LAYER, "batch_size": 16}
+    for language, pairs in sets.items():
+        predictions, references = list(pairs["sentence1"]), list(pairs["sentence2"])
+        others = [own for other, own in sets.items() if other != language]
+        model = DiscountTrainer(base, others, level="tokens").train()
+        ours = model.compare(predictions, references)
+        without_idf, with_idf = (
+            bert_score.score(predictions, references, idf=idf, nthreads=0, **options)[2].numpy()
+            for idf in (False, True)
+        )
+        found.append([without_idf, with_idf, ours.cosine, ours.score, np.array(pairs["label"])])
+    *scores, labels = np.concatenate(found, 1)
+    owners = np.repeat(list(sets), [len(pairs) for pairs in sets.values()])
+
+    def each(values: np.ndarray, weights: np.ndarray) -> list[float]:
+        return [pearson(values, labels, weights * (owners == language)) for language in sets]
+
+    def mean(values: np.ndarray, weights: np.ndarray) -> float:
+        return float(np.mean(each(values, weights)))
+
+    names, ones = (
+        ["bert-score", "bert-score, idf", "cosdisc, no α", "cosdisc"],
+        np.ones(len(labels)),
+    )
+    rows = [["WMT17, Pearson", *(f"{x}-en" for x in sets), "mean", "cosdisc − this"]]
+    for name, own in zip(names, scores, strict=True):
+        gain = difference(mean, scores[-1], own) if name != "cosdisc" else ""
+        rows.append([name, *map(points, each(own, ones)), points(mean(own, ones)), gain])
+    show("wmt", rows)
+
+
+if __name__ == "__main__":
+    main()

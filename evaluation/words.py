@@ -1,0 +1,128 @@
+"""The word-level benchmark: python -m evaluation.words [PART]..."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from evaluation import public_data as data
+from evaluation.reporting import PUBLISH, ROOT, chosen, difference, show, weighted_mean
+from hf_cosdisc import CosDisc, DiscountTrainer
+from hf_cosdisc.artifact.fit import Fit
+from hf_cosdisc.artifact.summary import points, step_table
+from hf_cosdisc.auditing.figures import shares_figure
+from hf_cosdisc.auditing.performance import score_pairs
+from hf_cosdisc.data.pairs import LabelledPairs, labelled_pairs
+from hf_cosdisc.formula.transform import Transform, standardiser
+from hf_cosdisc.formula.verdict import Verdict
+from hf_cosdisc.measures import assign_folds, best_threshold, frequency_gap, held_out, spearman
+from hf_cosdisc.pipeline.comparison import Comparison
+from hf_cosdisc.training.examples import Examples
+
+SYSTEMS = ["plain", "paper's method", "standardised", "all-but-the-top", "default, no α", "default"]
+
+
+def compared(model: CosDisc, fit: Fit, states: torch.Tensor, uses: list) -> Comparison:
+    pipeline = model.with_fit(fit).pipeline
+    entries = [pipeline.entry(use) for use in uses]
+    return pipeline.compare_pooled(states[:, list(fit.parameters.layers)], entries)
+
+
+def systems(model: CosDisc) -> list[Fit]:
+    """The fits of SYSTEMS. Every baseline gets its own threshold, from the same training pairs."""
+    sets = data.word_training_sets()
+    examples = Examples.of([labelled_pairs(s, True) for s in sets], data.WORD_SET_WEIGHTS, seed=0)
+    states, plain = model.every_layer(examples.uses), CosDisc.plain(model).fit
+    last = states[:, -1:]
+    # Mu and Viswanath (2018): centre, then drop one principal axis for each hundred dimensions.
+    axes = torch.linalg.eigh(last[:, 0].T.cov())[1][:, -round(last.shape[-1] / 100) :]
+    mean = last.mean(0)
+    top_removed = Transform(mean, torch.ones_like(mean)).rescaled(axes, torch.zeros(axes.shape[1]))
+
+    def tuned(transform: Transform) -> Fit:
+        fit = replace(plain, transform=transform)
+        scores = compared(model, fit, states, examples.uses).score
+        return with_threshold(fit, best_threshold(scores, examples.shares, examples.weights))
+
+    bare = model.fit.with_parameters(discount=None)
+    return [
+        tuned(Transform()),
+        DiscountTrainer(model, sets[0], method="paper").train().fit,
+        tuned(standardiser(last)),
+        tuned(top_removed),
+        with_threshold(bare, bare.parameters.verdict.undiscounted_threshold),
+        model.fit,
+    ]
+
+
+def with_threshold(fit: Fit, threshold: float) -> Fit:
+    return fit.with_parameters(verdict=Verdict(threshold, 1, threshold, threshold))
+
+
+def cells(pairs: LabelledPairs, found: list[Comparison]) -> list[str]:
+    labels = pairs.shares
+    if pairs.graded:
+        own = [points(spearman(c.score, labels)) for c in found]
+        gain = difference(
+            lambda s, w: spearman(s, labels, w), found[-1].score, found[0].score, pairs.groups
+        )
+        return [*own, gain]
+    right = [c.same == labels for c in found]
+    gaps = [frequency_gap(c.same, labels, c.log_frequency) for c in found]
+    own = [f"{points(r.mean())} ({points(gap)})" for r, gap in zip(right, gaps, strict=True)]
+    return [*own, difference(weighted_mean, right[-1], right[0], pairs.groups)]
+
+
+def table() -> None:
+    rows = [["model", "data", *SYSTEMS, "default − plain"]]
+    for name in data.WORD_MODELS:
+        model = CosDisc.from_pretrained(name).shared(cache=True)
+        fits, sets = systems(model), [data.wic("dev"), data.mcl_dev()]
+        if name == data.XLMR:
+            sets += [data.mcl_dev(language) for language in ("ar", "fr", "ru", "zh")]
+        if name in (data.BERT, data.XLMR):
+            sets += [data.scws(), data.raw_c()]
+        for pairs in (labelled_pairs(own, targets=True) for own in sets):
+            states = model.every_layer(pairs.uses)
+            found = [compared(model, fit, states, pairs.uses) for fit in fits]
+            rows.append([data.short(name), pairs.name, *cells(pairs, found)])
+    show("words", rows)
+
+
+def steps() -> None:
+    """What each step gives BERT, and the whole recipe refitted on lemma-grouped folds."""
+    model = CosDisc.from_pretrained(data.BERT).shared(cache=True)
+    sets = data.word_training_sets()
+    wic, mcl = (labelled_pairs(own, targets=True) for own in sets)
+    folds = assign_folds(wic.groups + mcl.groups, 5, seed=1)
+    states = model.every_layer(wic.uses)
+    same = np.zeros((2, len(wic)), dtype=bool)
+    for train, test in held_out(folds):
+        masks = np.split(train, [len(wic)])
+        parts = [own.select(np.flatnonzero(mask)) for own, mask in zip(sets, masks, strict=True)]
+        fit = DiscountTrainer(model, parts, set_weights=data.WORD_SET_WEIGHTS).train().fit
+        found, rows = compared(model, fit, states, wic.uses), test[: len(wic)]
+        bare = found.cosine > fit.parameters.verdict.undiscounted_threshold
+        same[:, rows] = bare[rows], found.same[rows]
+    notes = []
+    for counted, weights in ("lemma", Examples.of([wic], [1], 0).weights), ("pair", None):
+        without, gap = (frequency_gap(s, wic.shares, found.log_frequency, weights) for s in same)
+        accuracy = points(weighted_mean(same[1] == wic.shares, weights))
+        notes.append(
+            f"Counting each {counted} once, accuracy is {accuracy} and the gap {points(gap)} "
+            f"({points(without)} without α)."
+        )
+    intro = "The whole recipe was also refitted on five lemma-grouped folds, to predict WiC train."
+    show("steps", step_table(model.fit.record), " ".join([intro, *notes]))
+
+
+def figure() -> None:
+    """The README's figure."""
+    model = CosDisc.from_pretrained(data.BERT).shared(cache=True)
+    drawn = shares_figure(score_pairs(model, labelled_pairs(data.wic("dev"), targets=True)))
+    drawn.axes[0].set_title("bert-base-uncased on WiC dev, in ten bins of equal size")
+    drawn.savefig(ROOT / "docs" / "shares.png" if PUBLISH else "shares.png", dpi=110)
+
+
+if __name__ == "__main__":
+    chosen({"table": table, "steps": steps, "figure": figure})

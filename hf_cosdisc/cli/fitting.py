@@ -1,0 +1,203 @@
+"""`cosdisc fit`, `audit`, `count` and `push`."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from hf_cosdisc.cli import options as o
+from hf_cosdisc.cli.output import print_json, print_table
+from hf_cosdisc.errors import InputError
+from hf_cosdisc.files import check_writable
+from hf_cosdisc.hub import is_hub_id
+
+logger = logging.getLogger(__name__)
+
+
+def fit(
+    output: Annotated[Path, Option("--output", "-o", help="The folder to save the fit in.")],
+    model: Annotated[str, Option("--model", "-m", help="A Hub id or a folder.")] = o.BERT,
+    train: Annotated[
+        list[str] | None,
+        Option(help="Labelled pairs; may be repeated. By default, WiC from the Hub (CC BY-NC)."),
+    ] = None,
+    evaluate: Annotated[
+        list[str] | None, Option("--eval", help="Labelled pairs to report on; may be repeated.")
+    ] = None,
+    corpus: o.Corpus = None,
+    column: o.Column = None,
+    level: o.Level = None,
+    method: o.Method = None,
+    language: o.Language = None,
+    frequencies: o.Frequencies = None,
+    stop_words: Annotated[str | None, Option(help="nltk, sklearn, none, or a file.")] = None,
+    weight: Annotated[list[float] | None, Option(help="One weight for each --train.")] = None,
+    objective: Annotated[
+        str, Option(help="For --method paper: accuracy, f1 or recall-weighted.")
+    ] = "accuracy",
+    token_type: Annotated[int, Option(min=0, help="The paper's notebooks use 1.")] = 0,
+    seed: o.Seed = 0,
+    cache: Annotated[bool, Option(help="Keep hidden states on disk for the next fit.")] = True,
+    include_weights: o.Weights = False,
+    revision: o.Revision = None,
+    device: o.Device = None,
+    dtype: o.Dtype = None,
+    trust_remote_code: o.Trust = False,
+    json: o.Json = False,
+) -> None:
+    """Fit a model on labelled pairs, or on plain texts with --corpus."""
+    options = o.for_loading(locals())
+    check_writable(output / "cosdisc")
+    from hf_cosdisc.artifact import summary
+    from hf_cosdisc.data.corpora import open_corpus
+    from hf_cosdisc.data.loading import WIC, load_pairs
+    from hf_cosdisc.processes import rank_and_size
+    from hf_cosdisc.training.trainer import DiscountTrainer
+
+    if not train and not corpus:
+        if level not in (None, "word"):
+            raise InputError(f"Level {level} has no default data. Give --train or --corpus.")
+        train, evaluate = [WIC], evaluate or [WIC]
+    held_out = [
+        (s, "validation" if is_hub_id(s) or Path(s).is_dir() else None) for s in evaluate or ()
+    ]
+    fitted = DiscountTrainer(
+        model,
+        train and [load_pairs(source, language=language) for source in train],
+        [load_pairs(source, split, language=language) for source, split in held_out] or None,
+        corpus=corpus and open_corpus(corpus, column),
+        stop_words=stop_words,
+        set_weights=weight,
+        objective=objective,
+        token_type=token_type,
+        seed=seed,
+        cache=cache,
+        **options,
+    ).train()
+    if rank_and_size()[0]:
+        return
+    folder, record = (
+        fitted.save_pretrained(output, include_weights=include_weights),
+        fitted.fit.record,
+    )
+    if json:
+        found = {"folder": str(folder), "signature": fitted.signature}
+        print_json(found | fitted.fit.parameters.model_dump() | record.model_dump())
+        return
+    print_table(summary.step_table(record), "Steps, on the training data")
+    print_table(summary.parameter_rows(fitted.fit), "Parameters", header=False)
+    print_table(summary.result_table(record.results), "Results, with 95% intervals")
+    print(*record.notes, f"Saved in {folder}. Use it with --model {output}", sep="\n")
+
+
+def audit(
+    pairs: Annotated[str | None, Argument(help="Labelled pairs: a file, folder or Hub id.")] = None,
+    model: Annotated[
+        str, Option("--model", "-m", help="A fit, or any model with or without one.")
+    ] = o.BERT,
+    corpus: o.Corpus = None,
+    column: o.Column = None,
+    output: Annotated[
+        list[Path] | None, Option("--output", "-o", help="A .html or .json file; may be repeated.")
+    ] = None,
+    split: Annotated[
+        str | None, Option(help="Of a folder or Hub id; validation by default.")
+    ] = None,
+    level: o.Level = None,
+    method: o.Method = None,
+    language: o.Language = None,
+    frequencies: o.Frequencies = None,
+    seed: o.Seed = 0,
+    revision: o.Revision = None,
+    device: o.Device = None,
+    dtype: o.Dtype = None,
+    trust_remote_code: o.Trust = False,
+    json: o.Json = False,
+) -> None:
+    """Measure a model's frequency bias, and what its fit does about it."""
+    options = o.for_loading(locals())
+    from hf_cosdisc.auditing import audit as auditing
+    from hf_cosdisc.auditing import wording
+    from hf_cosdisc.auditing.report import check_report_name
+    from hf_cosdisc.data.corpora import open_corpus
+    from hf_cosdisc.data.loading import load_pairs
+
+    for path in output or ():
+        check_report_name(path)
+        check_writable(path)
+    loaded = None if pairs is None else load_pairs(pairs, split or "validation", language=language)
+    texts = corpus and open_corpus(corpus, column)
+    report = auditing.audit(model, loaded, corpus=texts, seed=seed, **options)
+    for path in output or ():
+        report.save(path)
+    found = report.to_dict()
+    if json:
+        print_json(found)
+        return
+    print(found["verdict"], end="\n\n")
+    for title, rows in wording.tables(found):
+        print_table(rows, title)
+    print(*wording.notes(found), found["signature"], sep="\n")
+
+
+def count(
+    sources: Annotated[
+        list[str], Argument(help="Text files, folders, tables, or a Hub data set (ID:CONFIG).")
+    ],
+    output: Annotated[Path, Option("--output", "-o", help="The .parquet file to write.")],
+    language: o.Language = None,
+    column: o.Column = None,
+    split: Annotated[str, Option(help="The split of a Hub data set.")] = "train",
+    min_count: Annotated[int, Option(min=1, help="Drop rarer words, for privacy.")] = 5,
+    num_proc: Annotated[int | None, Option(min=1, help="By default, as the size suits.")] = None,
+    json: o.Json = False,
+) -> None:
+    """Count a corpus's words into a frequency table."""
+    from hf_cosdisc.data.corpora import open_corpus
+    from hf_cosdisc.frequency.table import FrequencyTable
+
+    if output.suffix.lower() != ".parquet":
+        raise InputError(f"A table is saved as Parquet. Name it {output.with_suffix('.parquet')}.")
+    check_writable(output)
+    corpus = open_corpus(sources, column, split)
+    table = FrequencyTable.from_corpus(corpus, language or "en", min_count, column, num_proc)
+    table.save(output)
+    if json:
+        print_json({"output": str(output), "words": len(table), "total": int(table.total)})
+    else:
+        print(
+            f"Counted {table.total:,.0f} words, and kept {len(table):,} different ones in {output}."
+        )
+
+
+def push(
+    model: Annotated[str, Argument(help="The fit's folder.", metavar="FIT")],
+    repository: Annotated[str, Argument(help="The Hub repository, such as me/my-fit.")],
+    level: o.Level = None,
+    method: o.Method = None,
+    private: Annotated[bool, Option("--private", help="Create it as private.")] = False,
+    token: Annotated[str | None, Option(help="By default, the one from `hf auth login`.")] = None,
+    branch: Annotated[str | None, Option("--revision", help="The branch to push to.")] = None,
+    create_pr: Annotated[bool, Option("--create-pr", help="Open a pull request.")] = False,
+    include_weights: o.Weights = False,
+    hub_model: Annotated[
+        str | None, Option("--base-model", help="The Hub id of a fit's local model.")
+    ] = None,
+    licence: Annotated[str | None, Option("--license", help="For the card, such as mit.")] = None,
+    trust_remote_code: o.Trust = False,
+    json: o.Json = False,
+) -> None:
+    """Publish a fit, its frequency table and its card on the Hub."""
+    commit = o.load(locals()).push_to_hub(
+        repository,
+        private=private or None,
+        token=token,
+        revision=branch,
+        create_pr=create_pr,
+        include_weights=include_weights,
+        base_model=hub_model,
+        license=licence,
+    )
+    url = commit.pr_url or commit.commit_url
+    print_json({"url": url}) if json else print(url)

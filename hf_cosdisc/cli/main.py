@@ -1,0 +1,67 @@
+"""The entry point: the commands, and what becomes of their errors."""
+
+import logging
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from hf_cosdisc import __version__
+from hf_cosdisc.cli import comparing, fitting, searching
+from hf_cosdisc.errors import InputError
+
+app = typer.Typer(
+    help="Frequency-discounted cosine similarity for Hugging Face models.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    *(comparing.compare, comparing.score),
+    *(fitting.fit, fitting.audit, fitting.count, fitting.push),
+    *(searching.index, searching.similar, searching.analogy),
+):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    if context.invoked_subcommand is None:
+        print(f"hf-cosdisc {__version__}" if version else context.get_help())
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. A user's mistake is a message on standard error, and exit status 2."""
+    logger, handler = logging.getLogger("hf_cosdisc"), logging.StreamHandler()
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    try:
+        status = app(arguments, prog_name="cosdisc", standalone_mode=False)
+    except (InputError, OSError, MemoryError) as error:
+        status = _fail(_message(error))
+    except Exception as error:
+        # Typer keeps the classes of its usage errors private.
+        if not hasattr(error, "format_message"):
+            raise
+        status = _fail(f"{error.format_message()} See --help.")
+    finally:
+        logger.removeHandler(handler)
+    if status:
+        sys.exit(status)
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "Out of memory. Use less data at once, or a smaller model."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    return str(error)
+
+
+def _fail(message: str) -> int:
+    print(f"Error: {message}", file=sys.stderr)
+    return 2

@@ -1,0 +1,47 @@
+"""Rows as CSV, TSV, JSON or JSON Lines."""
+
+import csv
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TextIO
+
+FORMATS = ("csv", "tsv", "json", "jsonl")
+
+
+def write_rows(
+    file: TextIO, columns: Sequence[str], rows: Iterable[Mapping[str, Any]], format_: str
+) -> None:
+    if format_ in ("csv", "tsv"):
+        writer = csv.writer(file, delimiter="," if format_ == "csv" else "\t")
+        writer.writerow(map(_cell, columns))
+        writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
+    elif format_ == "jsonl":
+        file.writelines(_json(row) + "\n" for row in rows)
+    else:
+        file.write("[")
+        file.writelines(("," if n else "") + "\n" + _json(row) for n, row in enumerate(rows))
+        file.write("\n]\n")
+
+
+def _json(value: Any) -> str:
+    return json.dumps(_finite(value), ensure_ascii=False, default=str)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN."""
+    if isinstance(value, Mapping):
+        return {name: _finite(own) for name, own in value.items()}
+    if isinstance(value, list):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _cell(value: Any) -> Any:
+    """A cell that a spreadsheet will not run as a formula."""
+    if isinstance(value, list | dict):
+        return _json(value)
+    runs = isinstance(value, str) and re.match(r"\s*[-=+@]|[\t\r]", value)
+    is_number = runs and re.fullmatch(r"[-+]\d+([.,]\d+)?([eE][-+]?\d+)?", value)
+    return f"'{value}" if runs and not is_number else value

@@ -1,0 +1,135 @@
+from pathlib import Path
+
+import pytest
+from huggingface_hub import ModelCard, constants
+
+from hf_cosdisc import CosDisc, DiscountTrainer
+from tests.support import tiny
+from tests.support.hub_server import TOKEN
+
+PAIRS = tiny.sides(tiny.word_pairs(6))
+
+
+def scores(model):
+    return model.compare(*PAIRS).score.tolist()
+
+
+@pytest.fixture
+def hub(hub, base, other_base):
+    for name, folder in ("base", base), ("other", other_base):
+        files = {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+        hub.add(f"models/me/{name}", files | {"README.md": b"my card"})
+    return hub
+
+
+def test_push_then_load_online_and_offline(hub, table, caplog, monkeypatch, tmp_path):
+    pairs = tiny.word_pairs(60)
+    model = DiscountTrainer("me/base", pairs, pairs, frequencies=table).train()
+    model.push_to_hub("me/fit", token=TOKEN)
+    repository = hub.repositories["models/me/fit"]
+    assert len(repository.commits) == 2
+    for name, content in repository.files().items():
+        assert name in caplog.text
+        assert TOKEN.encode() not in content and str(tmp_path.parent).encode() not in content
+    card = ModelCard(repository.files()["README.md"].decode()).data
+    assert (card.base_model, card.license, card.eval_results[0].metric_type) == (
+        "me/base",
+        "other",
+        "accuracy",
+    )
+    loaded = CosDisc.from_pretrained("me/fit")
+    assert (scores(loaded), loaded.signature) == (scores(model), model.signature)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert scores(CosDisc.from_pretrained("me/fit")) == scores(model)
+    with pytest.raises(FileNotFoundError, match="not cached"):
+        CosDisc.from_pretrained("me/never-seen")
+
+
+def test_a_local_models_fit_needs_a_choice(hub, model, base):
+    with pytest.raises(ValueError, match=r"base_model=.*include_weights=True"):
+        model.push_to_hub("me/fit", token=TOKEN)
+    with pytest.raises(ValueError, match="another model"):
+        model.push_to_hub("me/fit", token=TOKEN, base_model="me/other")
+    assert "models/me/fit" not in hub.repositories
+    for name, options in (
+        ("me/named", {"base_model": "me/base"}),
+        ("me/whole", {"include_weights": True}),
+    ):
+        model.push_to_hub(name, token=TOKEN, **options)
+        files = hub.repositories[f"models/{name}"].files()
+        assert any(file.endswith("model.safetensors") for file in files) == (name == "me/whole")
+        assert not any(base.encode() in content for content in files.values())
+        assert scores(CosDisc.from_pretrained(name)) == scores(model)
+
+
+def test_a_models_own_repository_keeps_its_files(hub, model, saved):
+    repository = hub.repositories["models/me/base"]
+    before = repository.files()
+    newer = CosDisc.from_pretrained(saved, frequencies={"bank": 1})
+    for own in model, newer:
+        own.push_to_hub("me/base", token=TOKEN, base_model="me/base")
+    assert before.items() <= repository.files().items()
+    assert len(repository.files()) == len(before) + 4
+    assert scores(CosDisc.from_pretrained("me/base")) == scores(newer)
+
+
+def test_a_second_push_renews_the_card_that_the_first_made(hub, model):
+    for licence in "mit", "apache-2.0":
+        model.push_to_hub("me/fit", token=TOKEN, base_model="me/base", license=licence)
+    assert b"license: apache-2.0" in hub.repositories["models/me/fit"].files()["README.md"]
+
+
+def test_private_revision_and_pull_request(hub, model):
+    options = {"token": TOKEN, "base_model": "me/base"}
+    model.push_to_hub("me/fit", private=True, revision="trial", **options)
+    assert model.push_to_hub("me/fit", create_pr=True, **options).pr_url.endswith("/discussions/1")
+    assert hub.repositories["models/me/fit"].files() == {}
+    for revision in "trial", "refs/pr/1":
+        assert scores(CosDisc.from_pretrained("me/fit", revision=revision, token=TOKEN)) == scores(
+            model
+        )
+    with pytest.raises(ValueError, match="is public, so nothing was published"):
+        model.push_to_hub("me/base", private=True, **options)
+
+
+def test_a_refused_token_a_failed_upload_and_no_connection(hub, model):
+    options = {"base_model": "me/base"}
+    with pytest.raises(ValueError, match="refused the token") as refusal:
+        model.push_to_hub("me/fit", token="hf_wrong", **options)
+    assert "hf_wrong" not in str(refusal.value)
+    hub.refuse_uploads = True
+    with pytest.raises(ValueError, match=r"othing was published"):
+        model.push_to_hub("me/fit", token=TOKEN, **options)
+    assert hub.repositories["models/me/fit"].files() == {}
+    hub.shutdown()
+    hub.server_close()
+    with pytest.raises(ValueError, match=r"could not be reached.*Nothing was published"):
+        model.push_to_hub("me/fit", token=TOKEN, include_weights=True)
+
+
+def test_a_hub_fit_cannot_name_a_local_folder(hub, saved):
+    files = {str(f.relative_to(saved)): f.read_bytes() for f in Path(saved).rglob("*.*")}
+    hub.add("models/them/fit", files)
+    with pytest.raises(ValueError, match="names no model"):
+        CosDisc.from_pretrained("them/fit")
+
+
+def test_hub_models_without_a_fit(hub):
+    with pytest.raises(ValueError, match="cosdisc fit --model me/base --level word --corpus"):
+        CosDisc.from_pretrained("me/base")
+    with pytest.raises(FileNotFoundError, match="me/typo was not found"):
+        CosDisc.from_pretrained("me/typo")
+
+
+def test_the_command_with_the_endpoint_set_as_users_set_it(hub, saved, python, tmp_path):
+    environment = {
+        "HF_ENDPOINT": hub.url,
+        "HF_TOKEN": TOKEN,
+        "HF_HOME": str(tmp_path),
+        "HF_HUB_OFFLINE": "0",
+    }
+    done = python(
+        "-m", "hf_cosdisc", "push", saved, "me/fit", "--base-model", "me/base", **environment
+    )
+    assert done.stdout.startswith(f"{hub.url}/me/fit/commit/")
+    assert "cosdisc/word-calibrated/config.json" in done.stderr

@@ -1,0 +1,97 @@
+import json
+import re
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from sklearn import metrics
+
+from hf_cosdisc import CosDisc, audit
+from hf_cosdisc.auditing.profile import Siblings
+from tests.support import tiny
+
+PAIRS = tiny.word_pairs(120)
+LABELS = np.array([row["label"] for row in PAIRS])
+
+
+@pytest.fixture(scope="module")
+def report(model):
+    return audit(model, [row | {"sentence1": row["sentence1"] + " <script>"} for row in PAIRS])
+
+
+def test_the_numbers_are_those_of_compare(model, base, report):
+    first, second = tiny.sides(PAIRS)
+    sides, found = ([text + " <script>" for text in first], second), report.to_dict()
+    ours, plain = model.compare(*sides), CosDisc.plain(base).compare(*sides).score
+    verdicts = {"plain": plain > 0.7, "undiscounted": ours.cosine > 0.55, "discounted": ours.same}
+    for (name, same), scores in zip(
+        verdicts.items(), (plain, ours.cosine, ours.score), strict=True
+    ):
+        own = found["systems"][name]
+        line = stats.linregress(ours.log_frequency[LABELS == 1], scores[LABELS == 1])
+        assert own["f1"] == pytest.approx(metrics.f1_score(LABELS, same))
+        assert own["auc"] == pytest.approx(metrics.roc_auc_score(LABELS, scores), abs=1e-3)
+        assert (own["slope_same"], own["r_same"]) == pytest.approx(
+            (line.slope, line.rvalue), abs=1e-4
+        )
+        low, high = own["against_plain"]["accuracy"]["interval"]
+        assert low <= own["accuracy"] - found["systems"]["plain"]["accuracy"] <= high
+    changed = np.flatnonzero(verdicts["plain"] != ours.same).tolist()
+    assert changed and [row["row"] for row in found["changed"]] == changed
+    assert found["coverage"] == 1
+
+
+def test_the_page_is_self_contained_and_keeps_text_as_text(report, tmp_path):
+    report.save(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert re.search("<body>\n<h1>Plain cosine", page)
+    assert re.findall(r"<h2>(\d)\.", page) == list("12345")
+    assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
+    assert "<script" not in page and "&lt;script&gt;" in page
+    report.save(tmp_path / "report.json")
+    assert json.loads((tmp_path / "report.json").read_text()) == report.to_dict()
+    with pytest.raises(ValueError, match=r"\.html or \.json"):
+        report.save(tmp_path / "report.pdf")
+
+
+def test_a_model_with_no_fit_and_the_seed(base):
+    first, again, other = (audit(base, PAIRS, seed=seed).to_dict() for seed in (0, 0, 1))
+    assert list(first["systems"]) == ["plain"] and "has no fit" in first["verdict"]
+    assert first["systems"]["plain"]["accuracy"] > 0.6
+    assert first == again and first["systems"] != other["systems"]
+
+
+@pytest.mark.parametrize("kind", ["sentence", "tokens"])
+def test_ratings_get_spearman(models, kind, tmp_path):
+    rows = tiny.text_pairs(40)
+    report = audit(models[kind], rows)
+    expected = stats.spearmanr(
+        models[kind].compare(*tiny.sides(rows)).score, [r["label"] for r in rows]
+    )
+    assert report.to_dict()["systems"]["discounted"]["spearman"] == pytest.approx(
+        expected[0], abs=1e-3
+    )
+    report.save(tmp_path / "report.html")
+
+
+def test_a_corpus_alone(base, tmp_path):
+    report = audit(base, corpus=tiny.sentences(100))
+    assert report.to_dict()["corpus"]["words"] == len(tiny.WORDS)
+    report.save(tmp_path / "report.html")
+    assert (tmp_path / "report.html").read_text().count("<img") == 3
+    with pytest.raises(ValueError, match="too small"):
+        audit(base, corpus=["a dog"])
+
+
+def test_word_statistics_by_hand():
+    vectors = torch.tensor([[3.0, 4], [4, 3], [1, 0], [0, 1], [1, 0]])
+    siblings = Siblings(["a", "b"], [], np.array([2, 3]), vectors)
+    assert siblings.self_similarity(vectors) == pytest.approx([0.96, 1 / 3])
+    assert siblings.mean_norm(vectors) == pytest.approx([24**0.5, 3**-0.5])
+
+
+@pytest.mark.parametrize("label, message", [(1, "one class"), (-1, "no labels")])
+def test_useless_labels_are_refused(model, label, message):
+    with pytest.raises(ValueError, match=message):
+        audit(model, [row | {"label": label} for row in PAIRS])

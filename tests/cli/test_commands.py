@@ -1,0 +1,152 @@
+import csv
+import io
+import json
+
+import pytest
+
+from hf_cosdisc import CosDisc, FrequencyTable, scoring
+from hf_cosdisc.pipeline.base import Pipeline
+from tests.support import tiny
+
+SHEET = (
+    "\ufeffID;Word;Sentence 1;Sentence 2;score;note\r\n"
+    "007;bank;A bank.;The river bank.;3,5;=1+1\r\n"
+    "008;dog;A dog.;Dogs sat.;-2;@home\r\n"
+)
+
+
+@pytest.fixture
+def pairs(write):
+    return write("pairs.jsonl", "\n".join(map(json.dumps, tiny.word_pairs(60))))
+
+
+def test_help_and_import_load_nothing_heavy(python):
+    code = "import sys, hf_cosdisc.cli.main as m; m.main(['--help']); print({'torch', 'numpy'} & set(sys.modules))"
+    output = python("-c", code).stdout
+    assert "analogy" in output and output.endswith("set()\n")
+
+
+def test_compare(cosdisc, saved, model):
+    arguments = ["compare", "-m", saved, "--word", "bank", "A bank.", "The river bank."]
+    expected = model.compare("A <t>bank</t>.", "The river <t>bank</t>.")
+    done, found = cosdisc(*arguments), json.loads(cosdisc(*arguments, "--json").stdout)
+    assert (found["score"], found["cosine"]) == pytest.approx(
+        (expected.score[0], expected.cosine[0])
+    )
+    for shown in (
+        f"{expected.score[0]:.3f}",
+        "undiscounted",
+        " meaning",
+        "per million",
+        model.signature,
+    ):
+        assert shown in done.stdout
+    assert done.stderr == ""
+
+
+def test_score_keeps_the_users_columns_and_defuses_formulas(cosdisc, saved, model, write):
+    path = write("sheet.csv", SHEET)
+    expected = model.compare(
+        [("A bank.", "bank"), ("A dog.", "dog")],
+        [("The river bank.", "bank"), ("Dogs sat.", "dog")],
+    )
+    rows = list(csv.DictReader(io.StringIO(cosdisc("score", path, "-m", saved).stdout)))
+    assert [(r["ID"], r["input_score"], r["note"]) for r in rows] == [
+        ("007", "3,5", "'=1+1"),
+        ("008", "-2", "'@home"),
+    ]
+    assert [float(row["score"]) for row in rows] == pytest.approx(expected.score)
+    rows = json.loads(cosdisc("score", path, "-m", saved, "--json").stdout)
+    assert (rows[0]["note"], [row["same"] for row in rows]) == ("=1+1", expected.same.tolist())
+    assert (
+        json.loads(
+            cosdisc("score", write("none.csv", SHEET.splitlines()[0]), "-m", saved, "--json").stdout
+        )
+        == []
+    )
+
+
+def test_score_in_parts_and_an_interrupted_run(cosdisc, saved, model, pairs, tmp_path, monkeypatch):
+    monkeypatch.setattr(scoring, "_CHARACTERS_AT_ONCE", 1000)
+    output = tmp_path / "out" / "scores.jsonl"
+    cosdisc("score", pairs, "-m", saved, "-o", output)
+    whole, compare, calls = output.read_text(), Pipeline.compare, []
+    expected = model.compare(*tiny.sides(tiny.word_pairs(60))).score
+    assert [json.loads(line)["score"] for line in whole.splitlines()] == pytest.approx(
+        expected, abs=1e-5
+    )
+
+    def interrupted(*arguments):
+        calls.append(1)
+        if len(calls) % 4 == 0:
+            raise KeyboardInterrupt
+        return compare(*arguments)
+
+    monkeypatch.setattr(Pipeline, "compare", interrupted)
+    for more in (), ("-o", output):
+        done = cosdisc("score", pairs, "-m", saved, *more)
+        assert (done.returncode, done.stdout) == (130, "")
+    assert [file.read_text() for file in output.parent.iterdir()] == [whole]
+
+
+def test_all_bad_rows_are_found_before_the_model_runs(cosdisc, saved, write, monkeypatch):
+    lines = ["sentence1,sentence2", *["<t>a</t>,<t>a</t>"] * 40_000]
+    lines[5], lines[20_000], lines[-1] = "a,<t>a</t>", "<t>\x07</t>,<t>a</t>", "a,b,c"
+    monkeypatch.setattr("hf_cosdisc.encoding.backbone.read_batch", None)
+    done = cosdisc("score", write("pairs.csv", "\n".join(lines)), "-m", saved)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert all(f"line {number}:" in done.stderr for number in (6, 20_001, 40_001))
+
+
+def test_count_fit_and_audit(cosdisc, base, pairs, write, tmp_path):
+    table, fit, page = tmp_path / "table.parquet", tmp_path / "fit", tmp_path / "report.html"
+    texts = tiny.sentences(200)
+    sheet = write("corpus.csv", "Title\nid;Text\n" + "".join(f"1;{text}\n" for text in texts))
+    assert cosdisc("count", sheet, "-o", table).returncode == 0
+    assert FrequencyTable.from_file(table).counts == FrequencyTable.from_corpus(texts).counts
+    done = cosdisc(
+        "fit", "-m", base, "--train", pairs, "--eval", pairs, "--frequencies", table, "-o", fit
+    )
+    assert "plain cosine" in done.stdout and "discounted" in done.stdout
+    assert CosDisc.from_pretrained(fit).frequencies.counts == FrequencyTable.from_file(table).counts
+    assert cosdisc("audit", pairs, "-m", fit, "-o", page).stdout.startswith("Plain cosine")
+    assert page.exists()
+    assert (
+        json.loads(cosdisc("audit", "--corpus", sheet, "-m", base, "--json").stdout)["corpus"][
+            "texts"
+        ]
+        == 200
+    )
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        ("compare only-one", "Missing argument"),
+        ("compare a b --wrod a", "No such option"),
+        ("compare a b -m {saved}", "In the first text: no target"),
+        ("compare a a -w a -m {saved} --level sentence", "--word needs"),
+        ("compare a a -w a -m {saved} --level wrod", "word, sentence, tokens"),
+        ("compare a a -w a -m {saved} --device gpu", "Cannot use the device"),
+        ("compare a a -w a -m {saved} --dtype int8", "bfloat16"),
+        ("compare a a -w a -m {saved} --language english", "such as en"),
+        ("compare a a -w a -m {base}", "cosdisc fit --model"),
+        ("score missing.csv", "No such file"),
+        ("score {pairs} -o {pairs}", "is the input file"),
+        ("score {pairs} -o out.xlsx", "csv, tsv, json"),
+        ("fit -m {base} --train {pairs} -o {pairs}", "Cannot write"),
+        ("fit -m {base} --corpus {pairs} --column sentence1 -o fit", "too small"),
+        ("audit -m {base}", "needs labelled pairs"),
+        ("count missing.txt -o t.parquet", "No such file"),
+        ("count {pairs} -o t.parquet", "no column 'text'"),
+        ("push {saved} me/fit", "local model"),
+        ("similar missing king", "No such file"),
+    ],
+)
+def test_a_mistake_is_two_lines_at_most(
+    cosdisc, saved, base, pairs, arguments, message, monkeypatch, tmp_path
+):
+    monkeypatch.chdir(tmp_path)
+    done = cosdisc(*arguments.format(saved=saved, base=base, pairs=pairs).split())
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr and len(done.stderr.splitlines()) <= 2

@@ -1,0 +1,188 @@
+import functools
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_HUB_DISABLE_XET"] = "1"
+
+import huggingface_hub
+import pytest
+import torch
+from hypothesis import settings
+
+from hf_cosdisc import CosDisc
+from hf_cosdisc.cli.main import main
+from hf_cosdisc.encoding.loading import locate
+from hf_cosdisc.formula.discount import ExponentialDiscount, Line, PaperDiscount
+from hf_cosdisc.formula.pooling import Weighting
+from hf_cosdisc.formula.transform import Transform
+from hf_cosdisc.formula.verdict import Verdict
+from hf_cosdisc.frequency.lexicon import Lexicon
+from hf_cosdisc.frequency.table import FrequencyTable
+from tests.support import tiny
+from tests.support.hub_server import Hub
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("COSDISC_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def base(tmp_path_factory):
+    """The folder of a tiny BERT."""
+    return tiny.build(tmp_path_factory.mktemp("base"))
+
+
+@pytest.fixture(scope="session")
+def other_base(tmp_path_factory):
+    """The same vocabulary and shape, with other weights."""
+    return tiny.build(tmp_path_factory.mktemp("other"), seed=1)
+
+
+@pytest.fixture(scope="session")
+def table():
+    """Each word is a fifth rarer than the one before it."""
+    return FrequencyTable.from_counts({w: round(1e7 * 0.8**n) for n, w in enumerate(tiny.WORDS)})
+
+
+@pytest.fixture(scope="session")
+def models(base, table):
+    """A fit of each kind, with every step on, set by hand."""
+    random = torch.Generator().manual_seed(0)
+
+    def fitted(level, method, **parameters):
+        model = CosDisc.plain(base, level=level)
+        lexicon = Lexicon("en", {"en": table}, {"en": frozenset({"the", "go"})})
+        fit = replace(model.fit, method=method, lexicon=lexicon).with_parameters(**parameters)
+        if method == "calibrated":
+            mean, scale = torch.rand(2, len(fit.parameters.layers), 32, generator=random)
+            axes = torch.linalg.qr(torch.randn(32, 4, generator=random))[0]
+            transform = Transform(mean - 0.5, scale + 0.5).rescaled(
+                axes, torch.tensor([0.5, 1.5, 2, 0.8])
+            )
+            fit = replace(fit, transform=transform)
+        return model.with_fit(fit)
+
+    verdict, weighting = Verdict(0.6, 8, 0.7, 0.55), Weighting(0.01, 0.2, 0.1)
+    lines = PaperDiscount(stop=Line(0.005, 1), other=Line(0.004, 5))
+    curve = ExponentialDiscount(0.02, -12, -24, -3)
+    return {
+        "word": fitted("word", "calibrated", layers=(2, 3), discount=curve, verdict=verdict),
+        "word-paper": fitted("word", "paper", token_type=1, discount=lines, verdict=verdict),
+        "sentence": fitted("sentence", "calibrated", weighting=weighting),
+        "sentence-paper": fitted("sentence", "paper", discount=lines),
+        "tokens": fitted("tokens", "calibrated", layers=(3,), weighting=weighting, discount=curve),
+    }
+
+
+@pytest.fixture(scope="session")
+def model(models):
+    return models["word"]
+
+
+@pytest.fixture(scope="session")
+def saved(models, tmp_path_factory):
+    """A folder with all of `models`. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("saved")
+    for own in models.values():
+        own.save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def pretrained():
+    """Checks that a Hub model can be had, and returns its name."""
+
+    @functools.cache
+    def check(name):
+        try:
+            locate(name)
+        except FileNotFoundError:
+            pytest.skip(f"{name} is not cached and the Hub cannot be reached")
+        return name
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def bert(pretrained):
+    return CosDisc.from_pretrained(pretrained("google-bert/bert-base-uncased"))
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not os.environ.get("COSDISC_DATA"):
+        pytest.skip("COSDISC_DATA does not name a folder of public data")
+    return Path(os.environ["COSDISC_DATA"])
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, content):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def cosdisc(capsys):
+    """Runs the command in this process."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            main(list(map(str, arguments)))
+            status = 0
+        except SystemExit as stop:
+            status = stop.code
+        return subprocess.CompletedProcess(arguments, status, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs Python in a new process, away from the checkout."""
+
+    def run(*arguments, check=True, **environment):
+        command, env = [sys.executable, *map(str, arguments)], os.environ | environment
+        done = subprocess.run(
+            command, capture_output=True, text=True, env=env, cwd=tmp_path, timeout=600
+        )
+        assert done.returncode == 0 or not check, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """A local Hub, with the real clients pointed at it and at an empty cache."""
+    import datasets
+
+    server, constants = Hub(), huggingface_hub.constants
+    template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(constants, "ENDPOINT", server.url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub-cache"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", server.url)
+    monkeypatch.setattr(datasets.config, "HF_ENDPOINT", server.url)
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "datasets-cache")
+    monkeypatch.setattr(datasets.config, "USE_PARQUET_EXPORT", False)
+    assert huggingface_hub.HfApi().endpoint == server.url
+    yield server
+    server.shutdown()
+    server.server_close()

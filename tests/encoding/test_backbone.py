@@ -1,0 +1,102 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from hf_cosdisc import CosDisc
+from hf_cosdisc.encoding.network import Network
+from tests.support import tiny
+
+USES = tiny.sides(tiny.word_pairs(20))[0]
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """The inputs that go through the model."""
+    seen, run = [], Network.__call__
+    monkeypatch.setattr(
+        Network, "__call__", lambda s, batch, *a, **k: seen.extend(batch) or run(s, batch, *a, **k)
+    )
+    return seen
+
+
+def test_each_distinct_text_runs_once(model, runs):
+    text = "The bank by the river bank."
+    vectors = model.encode([(text, (4, 8)), (text, (22, 26)), "a <t>dog</t>", "a <t>dog</t>"])
+    assert len(runs) == 2
+    assert not np.allclose(vectors[0], vectors[1], atol=1e-3)
+
+
+def test_the_callers_model_and_tokenizer_are_not_altered(base):
+    network = transformers.AutoModelForMaskedLM.from_pretrained(base).train()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(
+        base, padding_side="left", pad_token=None
+    )
+    before = repr(network), copy.deepcopy(network.state_dict()), tokenizer("a [SEP]")
+    vectors = CosDisc.plain(network, tokenizer=tokenizer).encode(USES)
+    CosDisc.plain(network, tokenizer=tokenizer, dtype="bfloat16").encode(USES)
+    np.testing.assert_allclose(vectors, CosDisc.plain(base).encode(USES), atol=1e-6)
+    assert network.training and all(p.requires_grad for p in network.parameters())
+    assert (repr(network), tokenizer("a [SEP]")) == (before[0], before[2])
+    torch.testing.assert_close(network.state_dict(), before[1], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "kind", ["llama", "albert", "deberta-v2", "electra", "convbert", "modernbert"]
+)
+def test_other_architectures_match_a_plain_forward_pass(base, kind):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(base, model_max_length=int(1e30))
+    ids = dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"], 0)
+    config = transformers.AutoConfig.for_model(kind, vocab_size=len(tokenizer), **ids, **tiny.SIZE)
+    network = transformers.AutoModel.from_config(config).eval()
+    inputs = tokenizer("the river bank.", return_tensors="pt")["input_ids"]
+    states = network(input_ids=inputs, output_hidden_states=True).hidden_states
+    for layer in (2, 4):
+        vectors = CosDisc.plain(network, tokenizer=tokenizer, layer=layer).encode(
+            ["the river <t>bank</t>.", *USES]
+        )
+        expected = torch.nn.functional.normalize(states[layer][0, 3], dim=0).detach()
+        np.testing.assert_allclose(vectors[0], expected, atol=1e-5)
+
+
+def test_the_cache_is_reused_and_cannot_go_stale(base, tmp_path, runs):
+    network = transformers.AutoModel.from_pretrained(base)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(base)
+
+    def encode():
+        model = CosDisc.plain(network, tokenizer=tokenizer).shared(tmp_path)
+        runs.clear()
+        return model.encode(USES), len(runs)
+
+    (first, ran), (second, ran_again) = encode(), encode()
+    assert (ran, ran_again) == (20, 0)
+    np.testing.assert_array_equal(first, second)
+    network.encoder.layer[0].output.dense.weight.data[3, 5] += 1
+    assert encode()[1] == 20
+
+
+def test_a_damaged_cache_costs_time_only(model, tmp_path):
+    expected = model.shared(tmp_path).encode(USES)
+    for file in tmp_path.iterdir():
+        file.write_bytes(b"damaged" * 100)
+    np.testing.assert_array_equal(model.shared(tmp_path).encode(USES), expected)
+
+
+def test_bfloat16_keeps_the_fit_and_stays_close(saved, model):
+    half = CosDisc.from_pretrained(saved, dtype="bfloat16")
+    assert half.encode(USES).dtype == np.float32
+    np.testing.assert_allclose(half.encode(USES), model.encode(USES), atol=0.05)
+    assert half.signature == model.signature.replace("float32", "bfloat16")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+@pytest.mark.parametrize("level", ["word", "sentence", "tokens"])
+def test_cuda_is_chosen_and_agrees_with_the_cpu(saved, level):
+    sides = tiny.sides(tiny.word_pairs(20) if level == "word" else tiny.text_pairs(20))
+    gpu, cpu = (CosDisc.from_pretrained(saved, level=level, device=d) for d in (None, "cpu"))
+    assert gpu.backbone.device.type == "cuda"
+    np.testing.assert_allclose(gpu.compare(*sides).score, cpu.compare(*sides).score, atol=1e-4)
+    if level != "tokens":
+        assert gpu.encode(sides[0], convert_to_tensor=True).is_cuda

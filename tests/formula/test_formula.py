@@ -1,0 +1,96 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hf_cosdisc import discounted_cos_sim
+from hf_cosdisc.formula import matching
+from hf_cosdisc.formula.discount import PAPER_CORPUS_WORDS, ExponentialDiscount, Line, PaperDiscount
+from hf_cosdisc.formula.matching import Pieces, greedy_match
+from hf_cosdisc.formula.pooling import Weighting
+from hf_cosdisc.formula.transform import Transform, standardiser
+from hf_cosdisc.formula.verdict import Verdict
+
+T = torch.tensor
+
+
+def test_the_papers_alpha_by_hand():
+    discount = PaperDiscount(stop=Line(0.00422, 0.643), other=Line(0.00427, 4.821))
+    log_frequency = torch.log2(T([2**10, 2**20], dtype=torch.float64) / PAPER_CORPUS_WORDS)
+    # 1 + 0.00427 (4.821 − 10), and 1 + 0.00422 (0.643 − 20)
+    assert discount(log_frequency, T([False, True])).tolist() == pytest.approx(
+        [0.977886, 0.918313], abs=1e-6
+    )
+
+
+def test_exponential_alpha_is_level_outside_its_range():
+    alpha = ExponentialDiscount(0.1, -15, -20, -10)(T([-40.0, -20, -15, -10, 0]))
+    assert alpha.tolist() == pytest.approx([math.e**0.5] * 2 + [1] + [math.e**-0.5] * 2)
+
+
+@given(st.floats(-1e3, 1e3), st.floats(-1e3, 1e3), st.floats(-1074, 0))
+def test_alpha_is_positive_and_finite(m, b, log_frequency):
+    for discount in Line(m, b), ExponentialDiscount(m, b, -30, -5):
+        assert 0 < discount(T(log_frequency, dtype=torch.float64)) < math.inf
+
+
+@pytest.mark.parametrize(
+    "kind, result", [(np.array, np.ndarray), (T, torch.Tensor), (list, np.ndarray)]
+)
+def test_discounted_cosine_by_hand(kind, result):
+    scores = discounted_cos_sim(kind([[3, 4], [0, 0]]), kind([[4, 3], [0, 2]]), kind([0.8, 1]), 0.5)
+    assert isinstance(scores, result)
+    np.testing.assert_allclose(scores, [[0.96 / 0.4, 0.8 / 0.4], [0, 0]], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "b, alpha, message",
+    [
+        ([1, 0], 0, "positive"),
+        ([1, 0], math.nan, "finite"),
+        ([1, 0], [1, 1], "2 values"),
+        ([1, 0, 0], 1, r"\(1, 3\)"),
+    ],
+)
+def test_bad_vectors_and_alphas(b, alpha, message):
+    with pytest.raises(ValueError, match=message):
+        discounted_cos_sim([1, 0], b, alpha, 1)
+
+
+def test_transform_by_hand():
+    standard = Transform(T([[1.0, 1], [0, 0]]), T([[2.0, 2], [1, 4]]))
+    states = T([[[5.0, 3], [4, 12]]])
+    assert standard(states).tolist() == [[3, 2]]
+    assert standard.rescaled(T([[0.0], [1]]), T([0.25]))(states).tolist() == [[3, 0.5]]
+
+
+def test_standardiser_weighs_rows_and_survives_a_constant_dimension():
+    transform = standardiser(T([[[0.0, 7]], [[4.0, 7]]]), T([3, 1]))
+    assert transform.mean.tolist() == [[1, 7]]
+    assert transform.scale[0, 0] == pytest.approx(3**0.5)
+    assert transform(T([[[1.0, 8]]])).isfinite().all()
+
+
+def test_weights_by_hand():
+    weights = Weighting(0.25, 0.3, 0.1)(
+        np.array([-2, np.nan, np.nan]), np.array([False, False, True])
+    )
+    assert weights.tolist() == [0.5, 0.3, 0.1]
+
+
+def test_probability_is_logistic():
+    probability = Verdict(0.5, 10, 0, 0).probability(np.array([0.5, 0.6, -1e9]))
+    assert probability == pytest.approx([0.5, 1 / (1 + math.exp(-1)), 0])
+
+
+@pytest.mark.parametrize("cells", [1, 1 << 24])
+def test_greedy_matching_by_hand(monkeypatch, cells):
+    monkeypatch.setattr(matching, "_CELLS_AT_ONCE", cells)
+    prediction = Pieces(T([[1.0, 0], [0, 1]]), T([1, 0.5]), T([3.0, 1]))
+    reference = Pieces(T([[0.6, 0.8]]), T([1.0]), T([1.0]))
+    # Discounted, the matches are 0.6 and 1.6, which is held at 1.
+    expected = [[0.7, 1, 1.4 / 1.7], [0.65, 0.8, 1.04 / 1.45]]
+    np.testing.assert_allclose(greedy_match(prediction, reference), expected, rtol=1e-6)

@@ -1,0 +1,164 @@
+from collections import Counter
+
+import datasets
+import pytest
+import wordfreq
+
+from hf_cosdisc import FrequencyTable
+from hf_cosdisc.frequency import counting, table_files
+from hf_cosdisc.frequency.stop_words import choose_stop_words
+from hf_cosdisc.frequency.word_list import read_word_list
+
+COUNTS = {"the": 900, "café": 60, "bank": 40}
+ODD = ["nan", "null", "NA", "true", "007", '"']
+TEXTS = ["The bank, the BANK; don’t!", "A well-known café in 2023.", ""] * 5 + ["secret"]
+
+
+@pytest.mark.parametrize(
+    "word, language, spelled",
+    [
+        ("don’t", "en", "don't"),
+        ("2023", "en", "2023"),
+        ("BANK", "en", "bank"),
+        ("銀行", "zh", "银行"),
+        ("銀行", "ja", "銀行"),
+        ("كِتَاب", "ar", "كتاب"),
+        ("İstanbul", "tr", "istanbul"),
+    ],
+)
+def test_wordfreq_finds_words_as_people_write_them(word, language, spelled):
+    table = FrequencyTable.from_wordfreq(language)
+    assert word in table
+    assert table.frequency(word) == pytest.approx(
+        wordfreq.word_frequency(spelled, language), rel=0.01
+    )
+
+
+def test_a_phrase_has_the_mean_log_frequency_and_an_unseen_word_the_floor():
+    table = FrequencyTable.from_counts({"well": 90, "known": 10})
+    assert table.frequency("well-known") == table.frequency("Well known") == pytest.approx(0.3)
+    assert "zzz" not in table
+    assert table.frequency("zzz") == pytest.approx(table.floor) == 0.05
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "the 900\ncafé 60\nbank 40\n",
+        "\ufeffWord;Count\r\nthe;900\r\n\r\n;\r\ncafé;60\r\nbank;40\r\n",
+        "My counts\n\n word , Frequency \nthe, 900\ncafé, 60\nbank, 40",
+        "word count\nthe 900\ncafe\u0301 60\nbank 40\n",
+        '"word","count"\n"the","900"\n"café","60"\n"bank","40"\n',
+        "The\t500\nthe\t300\nthe\t100.0\ncafé\t6e1\nbank\t40\n",
+        "    900 the\n     60 café\n     40 bank\n",
+        "rank,count,word\n1,900,the\n2,60,café\n3,40,bank\n",
+    ],
+)
+def test_count_files_as_people_save_them(write, content):
+    table = FrequencyTable.from_file(write("counts.txt", content))
+    assert (table.counts, table.total) == (COUNTS, 1000)
+
+
+@pytest.mark.parametrize("delimiter", [" ", "\t", ","])
+def test_odd_words_stay_words_after_saving(write, tmp_path, delimiter):
+    content = "".join(f"{word}{delimiter}{n}\n" for n, word in enumerate([*ODD, '"'], 1))
+    FrequencyTable.from_file(write("counts.txt", content)).save(tmp_path / "table.parquet")
+    table = FrequencyTable.from_file(tmp_path / "table.parquet")
+    assert [table.frequency(word) * 28 for word in ODD] == pytest.approx([1, 2, 3, 4, 5, 13])
+
+
+@pytest.mark.parametrize(
+    "content, message",
+    [
+        ("the 9\nbank -4\nriver many\n", "(?s)line 2.*line 3"),
+        ("the;1.234\nbank;40\n", "line 1.*thousands"),
+        ("the\t1,234\nbank\t40\n", "line 1"),
+        ("", "no words"),
+        ("café 3".encode("cp1252"), "UTF-8"),
+        ("the 3".encode("utf-16-le"), "UTF-8"),
+    ],
+)
+def test_bad_count_files(write, content, message):
+    with pytest.raises(ValueError, match=message):
+        FrequencyTable.from_file(write("counts.txt", content))
+
+
+def test_a_table_past_the_limit_is_refused(write, monkeypatch, tmp_path):
+    FrequencyTable.from_counts(COUNTS).save(tmp_path / "table.parquet")
+    monkeypatch.setattr(table_files, "MAX_WORDS", 2)
+    for path in write("counts.txt", "a 1\nb 2\nc 3\n"), tmp_path / "table.parquet":
+        with pytest.raises(ValueError, match="limit of 2 words"):
+            FrequencyTable.from_file(path)
+
+
+def test_a_saved_wordfreq_table_keeps_its_licence_and_its_numbers(tmp_path):
+    table = FrequencyTable.from_wordfreq("da")
+    table.save(tmp_path / "da.parquet")
+    loaded = FrequencyTable.from_file(tmp_path / "da.parquet")
+    assert (loaded.origin.licence, loaded.language) == ("CC BY-SA 4.0", "da")
+    assert loaded.look_up("2023") == table.look_up("2023")
+    with pytest.raises(ValueError, match="for 'da', not 'en'"):
+        FrequencyTable.from_file(tmp_path / "da.parquet", "en")
+
+
+@pytest.mark.parametrize("num_proc", [1, 2])
+@pytest.mark.parametrize("form", ["list", "file", "dataset", "stream"])
+def test_every_form_of_corpus_counts_alike(write, monkeypatch, form, num_proc):
+    monkeypatch.setattr(counting, "_BLOCK_BYTES", 7)
+    dataset = datasets.Dataset.from_dict({"id": range(len(TEXTS)), "text": TEXTS})
+    corpus = {
+        "list": iter(TEXTS),
+        "file": write("corpus.txt", "\ufeff" + "\r\n".join(TEXTS)),
+        "dataset": dataset,
+        "stream": dataset.to_iterable_dataset(num_shards=3),
+    }[form]
+    table = FrequencyTable.from_corpus(corpus, num_proc=num_proc)
+    expected = Counter(wordfreq.lossy_tokenize(" ".join(TEXTS), "en"))
+    assert table.total == expected.total() == 56
+    assert expected.pop("secret") == 1
+    assert table.counts == expected
+
+
+def test_chinese_is_counted_as_it_is_looked_up():
+    table = FrequencyTable.from_corpus(["我去銀行。"], "zh", min_count=1)
+    assert table.frequency("银行") == table.frequency("銀行") == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize(
+    "corpus, message",
+    [
+        ("corpus.txt", "one string"),
+        (["a", None], "Row 1"),
+        (["too small"], "5 times"),
+        ([{"a": "x", "b": "y"}], "a, b"),
+    ],
+)
+def test_bad_corpora(corpus, message):
+    with pytest.raises(ValueError, match=message):
+        FrequencyTable.from_corpus(corpus)
+
+
+def test_stop_words(write, monkeypatch, tmp_path):
+    import nltk
+    from nltk.corpus.reader import WordListCorpusReader
+
+    assert len(choose_stop_words(None, ["en"])["en"]) == 318
+    assert choose_stop_words(write("own.txt", "\ufeffThe\r\n\r\nOF\r\n"), ["en"]) == {
+        "en": {"the", "of"}
+    }
+    write("french", "le\nla\n")
+    monkeypatch.setattr(nltk.data, "path", [str(tmp_path)])
+    monkeypatch.setattr(nltk.corpus, "stopwords", WordListCorpusReader(str(tmp_path), ["french"]))
+    assert choose_stop_words(None, ["fr", "ja"]) == {"fr": {"le", "la"}, "ja": set()}
+
+
+def test_nltks_own_lists(data, python):
+    code = "from hf_cosdisc.frequency.stop_words import *; print('und' in choose_stop_words('nltk', ['en'])['de'])"
+    assert python("-c", code, NLTK_DATA=str(data / "nltk_data")).stdout == "True\n"
+
+
+def test_word_lists(write):
+    content = '\ufeffking\r\n\r\n"hot dog"\r\nnull,\r\n"\r\n 007 \r\n'
+    assert read_word_list(write("words.csv", content)) == ["king", "hot dog", "null", '"', "007"]
+    with pytest.raises(ValueError, match=r"line 2.*several columns"):
+        read_word_list(write("words.csv", "king\nqueen,5\n"))

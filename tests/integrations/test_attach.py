@@ -1,0 +1,206 @@
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from sentence_transformers import SentenceTransformer, util
+from sentence_transformers.sentence_transformer import evaluation, modules
+
+from hf_cosdisc import CosDisc, DiscountTrainer, attach, load_sentence_transformer
+from tests.support import tiny
+from tests.support.hub_server import TOKEN
+
+TEXTS = [*tiny.sentences(12), "", "Well-known, don’t  you think?"]
+MARKED = [*tiny.sides(tiny.word_pairs(12))[0], "dog " * 200 + "[SEP] <t>bank</t>"]
+KINDS = ["word", "word-paper", "sentence", "sentence-paper"]
+SCALED = ["word", "word-paper", "sentence-paper"]
+
+
+def inputs(kind):
+    return MARKED if kind.startswith("word") else TEXTS
+
+
+def built(base, *pooling, **options):
+    layers = [
+        modules.Transformer(base),
+        modules.Pooling(32, *pooling, **options),
+        modules.Normalize(),
+    ]
+    return SentenceTransformer(modules=layers, device="cpu")
+
+
+@pytest.fixture(scope="module")
+def original(base):
+    return built(base)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_vectors_and_scores_equal_cosdiscs(original, models, kind):
+    before = original.encode(TEXTS)
+    model, expected = attach(original, models[kind]), models[kind].encode(inputs(kind))
+    for own in model, attach(model), attach(model, models[kind]), pickle.loads(pickle.dumps(model)):
+        vectors = own.encode(inputs(kind), batch_size=5)
+        np.testing.assert_allclose(vectors, expected, atol=1e-5)
+        np.testing.assert_allclose(
+            own.similarity(vectors, vectors), expected @ expected.T, atol=1e-5
+        )
+    assert next(model.parameters()).data_ptr() == next(original.parameters()).data_ptr()
+    model.half()
+    np.testing.assert_array_equal(original.encode(TEXTS), before)
+    assert (original.similarity_fn_name, len(original)) == ("cosine", 3)
+
+
+def test_the_sentence_level_needs_no_change_of_code(original, models, caplog):
+    model = attach(original, models["sentence"])
+    assert "encode any stored texts again" in caplog.text
+    vectors = model.encode(TEXTS, convert_to_tensor=True)
+    assert model.get_embedding_dimension() == 32
+    torch.testing.assert_close(
+        model.encode(TEXTS, convert_to_tensor=True, normalize_embeddings=True), vectors
+    )
+    torch.testing.assert_close(
+        model.encode(TEXTS, convert_to_tensor=True, truncate_dim=8), vectors[:, :8]
+    )
+    hit = util.semantic_search(vectors[:1], vectors[1:], top_k=1)[0][0]
+    assert hit["score"] == pytest.approx(float((vectors[1:] @ vectors[0]).max()), abs=1e-5)
+    assert util.paraphrase_mining(model, [*TEXTS, TEXTS[3]])[0][1:] == [3, 14]
+    assert util.community_detection(vectors[[0, 0, 1]], 0.999, 2) in ([[0, 1]], [[1, 0]])
+    assert model.encode(TEXTS[0]).shape == (32,) and len(model.encode([])) == 0
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_prompt_equals_typing_it(original, models, kind):
+    model, texts = attach(original, models[kind]), inputs(kind)[:4]
+    model.prompts = {"query": "query: ", "document": "the paper: "}
+    for encode, prompt in (model.encode_query, "query: "), (model.encode_document, "the paper: "):
+        np.testing.assert_allclose(
+            encode(texts), models[kind].encode([prompt + t for t in texts]), atol=1e-5
+        )
+    assert "query" not in (original.prompts.get("query") or "")
+
+
+@pytest.mark.parametrize("pooling", ["cls", "lasttoken", "weightedmean", "mean"])
+@pytest.mark.parametrize("include_prompt", [True, False])
+def test_the_models_own_pooling_is_kept(base, models, pooling, include_prompt):
+    own = built(base, pooling, include_prompt=include_prompt)
+    own.tokenizer.padding_side = "left" if pooling == "lasttoken" else "right"
+    model = attach(own, models["sentence-paper"])
+    vectors, expected = (m.encode(TEXTS[:5], prompt="a dog: ") for m in (model, own))
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    np.testing.assert_allclose(vectors / lengths, expected, atol=1e-5)
+    assert (lengths > 1.01).all()
+
+
+def test_a_cls_model_is_fitted_with_its_pooling(base, table, tmp_path):
+    own = built(base, "cls")
+    own.save(str(tmp_path))
+    np.testing.assert_allclose(
+        CosDisc.plain(tmp_path, level="sentence").encode(TEXTS), own.encode(TEXTS), atol=1e-5
+    )
+    fit = DiscountTrainer(
+        own, tiny.text_pairs(50), level="sentence", frequencies=table, steps=1
+    ).train()
+    assert (fit.fit.parameters.pooling, fit.fit.parameters.weighting) == ("cls", None)
+    np.testing.assert_allclose(attach(own, fit).encode(TEXTS), fit.encode(TEXTS), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", SCALED)
+def test_nothing_erases_the_discount_silently(original, models, kind, tmp_path):
+    model = attach(original, models[kind])
+    model.save(str(tmp_path))
+    stock = SentenceTransformer(str(tmp_path), trust_remote_code=True)
+    for own in model, pickle.loads(pickle.dumps(model)), load_sentence_transformer(tmp_path), stock:
+        np.testing.assert_allclose(own.encode(inputs(kind)), model.encode(inputs(kind)), atol=1e-6)
+        for option in {"normalize_embeddings": True}, {"truncate_dim": 8}, {"precision": "int8"}:
+            for encode in own.encode, own.encode_query:
+                with pytest.raises(ValueError, match="would erase the discount"):
+                    encode(inputs(kind), **option)
+        with pytest.raises(ValueError, match="would erase"):
+            own.similarity_fn_name = "cosine"
+        with own.truncate_embeddings(8), pytest.raises(ValueError, match="would erase"):
+            own.encode(inputs(kind))
+    with pytest.raises(ValueError, match="must be the last"):
+        model.append(modules.Normalize()).encode(inputs(kind))
+    with pytest.raises(ValueError, match="trust_remote_code"):
+        SentenceTransformer(str(tmp_path))
+    assert CosDisc.from_pretrained(tmp_path).fit.digest == models[kind].fit.digest
+
+
+def test_evaluators_and_utilities_use_the_discount(original, model):
+    rows, attached = tiny.word_pairs(30), attach(original, model)
+    (first, second), labels = tiny.sides(rows), [row["label"] for row in rows]
+    scores = model.compare(first, second).score
+    result = evaluation.EmbeddingSimilarityEvaluator(first, second, labels)(attached)
+    assert result["pearson_dot"] == pytest.approx(stats.pearsonr(scores, labels)[0], abs=1e-4)
+    vectors = attached.encode([first[0], second[0]])
+    hit = util.semantic_search(vectors[:1], vectors[1:], score_function=attached.similarity)[0][0]
+    assert hit["score"] == pytest.approx(scores[0], abs=1e-5)
+
+
+def test_the_multi_process_pool(original, models):
+    model = attach(original, models["sentence"])
+    pool = model.start_multi_process_pool(["cpu", "cpu"])
+    try:
+        np.testing.assert_allclose(
+            model.encode(TEXTS, pool=pool, chunk_size=4), model.encode(TEXTS), atol=1e-5
+        )
+    finally:
+        model.stop_multi_process_pool(pool)
+
+
+def test_push_and_load_in_a_new_process(original, models, hub, python, base, tmp_path):
+    model = attach(original, models["sentence"])
+    model.prompts, model.default_prompt_name, model.max_seq_length = {"own": "a cat: "}, "own", 12
+    model.push_to_hub("me/attached", token=TOKEN, replace_model_card=True)
+    assert not any(
+        base.encode() in data for data in hub.repositories["models/me/attached"].files().values()
+    )
+    code = f"import hf_cosdisc as c, numpy; numpy.save('v', c.load_sentence_transformer('me/attached').encode({TEXTS}))"
+    python("-c", code, HF_ENDPOINT=hub.url, HF_HOME=str(tmp_path / "home"), HF_HUB_OFFLINE="0")
+    np.testing.assert_allclose(np.load(tmp_path / "v.npy"), model.encode(TEXTS), atol=1e-6)
+
+
+def test_a_damaged_or_plain_folder_never_loads_undiscounted(original, models, tmp_path):
+    attach(original, models["sentence"]).save(str(tmp_path / "attached"))
+    for file in (tmp_path / "attached").rglob("*.*"):
+        if file.suffix != ".md":
+            content = file.read_bytes()
+            file.write_bytes(content[: len(content) // 2])
+            with pytest.raises(ValueError, match=r"damaged|Cannot load"):
+                load_sentence_transformer(tmp_path / "attached")
+            file.write_bytes(content)
+    original.save(str(tmp_path / "plain"), create_model_card=False)
+    with pytest.raises(ValueError, match="not a model saved after attach"):
+        load_sentence_transformer(tmp_path / "plain")
+
+
+def test_refusals(original, base, other_base, models, saved):
+    static = modules.StaticEmbedding(original.tokenizer, embedding_dim=8)
+    dense = SentenceTransformer(modules=[*built(base), modules.Dense(32, 8)])
+    for model, fit, message in [
+        (built(other_base), saved, "for another model"),
+        (original, None, "--level sentence --corpus"),
+        (original, models["tokens"], "no single vector"),
+        (SentenceTransformer(modules=[static]), saved, "Static embeddings"),
+        (dense, saved, "Dense"),
+        (built(base, "max"), saved, "'max' is not supported"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            attach(model, fit)
+    with pytest.raises(ValueError, match="row 1: no target"):
+        attach(original, saved, level="word").encode(["a <t>dog</t>", "a much longer text"])
+
+
+def test_e5_with_a_typed_prompt(pretrained, models):
+    e5 = SentenceTransformer(pretrained("intfloat/e5-small-v2"))
+    plain = CosDisc.plain(e5, level="sentence")
+    fit = plain.with_fit(
+        plain.fit.with_parameters(weighting=models["sentence"].fit.parameters.weighting)
+    )
+    model, typed = attach(e5, fit), ["query: " + text for text in TEXTS]
+    np.testing.assert_allclose(
+        model.encode(TEXTS, prompt="query: "), model.encode(typed), atol=1e-6
+    )
+    np.testing.assert_allclose(model.encode(typed), fit.encode(typed), atol=1e-5)
+    np.testing.assert_allclose(plain.encode(typed), e5.encode(typed), atol=1e-5)

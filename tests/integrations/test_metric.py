@@ -1,0 +1,187 @@
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import evaluate
+import numpy as np
+import pytest
+import transformers
+from huggingface_hub import RepoCard
+from sklearn import metrics
+
+from hf_cosdisc import METRIC_PATH, CosDisc, make_compute_metrics
+from tests.support import tiny
+
+PREDICTIONS, REFERENCES = tiny.sides(tiny.text_pairs(6))
+
+
+@pytest.fixture
+def load(saved, tmp_path):
+    return lambda **options: evaluate.load(
+        METRIC_PATH, **{"model": saved, "cache_dir": tmp_path, **options}
+    )
+
+
+@pytest.mark.parametrize("level", [None, "sentence"])
+def test_results_equal_compare_however_rows_are_added(load, models, level, monkeypatch):
+    metric, model = load(level=level), models[level or "tokens"]
+    monkeypatch.setattr(CosDisc, "from_pretrained", None)
+    expected, result = (
+        model.compare(PREDICTIONS, REFERENCES),
+        metric.compute(predictions=PREDICTIONS, references=REFERENCES),
+    )
+    assert result["scores"] == pytest.approx(expected.score)
+    assert result["undiscounted_mean"] == pytest.approx(expected.cosine.mean())
+    assert (result["mean"], result["signature"]) == (
+        pytest.approx(expected.score.mean()),
+        model.signature,
+    )
+    assert ("recall" in result) == (level is None)
+    metric.add(prediction=PREDICTIONS[0], reference=REFERENCES[0])
+    metric.add_batch(predictions=PREDICTIONS[1:], references=[[text] for text in REFERENCES[1:]])
+    assert metric.compute() == result
+
+
+def test_several_references_an_empty_prediction_and_no_rows(load):
+    metric = load()
+    result = metric.compute(predictions=["a dog", " "], references=[["the cat", "a dog"], "a dog"])
+    assert result["scores"] == result["precision"] == pytest.approx([1, 0])
+    assert metric.compute(predictions="a dog", references="a dog")["scores"] == pytest.approx([1])
+    assert metric.compute(predictions=[], references=[])["scores"] == []
+
+
+def test_labelled_words(load, model):
+    rows = tiny.word_pairs(30)
+    (first, second), labels = tiny.sides(rows), [row["label"] for row in rows]
+    metric, same = load(level="word", labelled=True), model.compare(first, second).same
+    metric.add(prediction=first[0], reference=second[0], label="F")
+    result = metric.compute(predictions=first[1:], references=second[1:], labels=labels[1:])
+    assert result["same"] == same.tolist() and 0 < result["frequency_gap"] < 1
+    for name in "accuracy", "precision", "recall", "f1":
+        assert result[name] == pytest.approx(getattr(metrics, f"{name}_score")(labels, same))
+    with pytest.raises(ValueError, match=r"row 0: the label 0\.7"):
+        metric.compute(predictions=first[:1], references=second[:1], labels=[0.7])
+
+
+@pytest.mark.parametrize(
+    "level, predictions, references, message",
+    [
+        ("tokens", ["a", None, 3], ["a"] * 3, "(?s)row 1.*row 2"),
+        ("tokens", ["a", "b"], ["a"], "2 predictions, 1 references"),
+        ("tokens", ["a"], [[]], "row 0: a reference is empty"),
+        ("tokens", ["<t>a</t>"], ["a"], 'level="word"'),
+        ("word", ["a"], ["<t>a</t>"], 'level="sentence"'),
+    ],
+)
+def test_bad_rows(load, level, predictions, references, message):
+    with pytest.raises(ValueError, match=message):
+        load(level=level).compute(predictions=predictions, references=references)
+
+
+def test_options_never_vanish(load):
+    with pytest.raises(ValueError, match="no option 'levle'"):
+        load(levle="word")
+    with pytest.raises(ValueError, match="needs a fit with a threshold"):
+        load(labelled=True)
+    with pytest.raises(ValueError, match="takes no 'level'"):
+        load().compute(predictions=["a"], references=["a"], level="word")
+
+
+def test_combine(load, models):
+    both = evaluate.combine(
+        {"tokens": load(), "sentence": load(level="sentence", experiment_id="b")}
+    )
+    both.add(PREDICTIONS[0], REFERENCES[0])
+    both.add_batch(PREDICTIONS[1:], REFERENCES[1:])
+    result = both.compute()
+    for level in "tokens", "sentence":
+        assert result[f"{level}_scores"] == pytest.approx(
+            models[level].compare(PREDICTIONS, REFERENCES).score
+        )
+
+
+def test_two_processes_offline_from_any_directory(saved, models, python, tmp_path):
+    def run(rank, rows):
+        options = f"model={saved!r}, num_process=2, process_id={rank}, cache_dir={str(tmp_path)!r}"
+        code = (
+            f"import evaluate, hf_cosdisc; metric = evaluate.load(hf_cosdisc.METRIC_PATH, {options});"
+            f"result = metric.compute(predictions={PREDICTIONS[rows]}, references={REFERENCES[rows]});"
+            "print(*result['scores'] if result else ())"
+        )
+        return python("-c", code, HF_HUB_OFFLINE="1", HF_EVALUATE_OFFLINE="1").stdout.split()
+
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(run, (0, 1), (slice(4), slice(4, 6)))
+    assert second == []
+    assert list(map(float, first)) == pytest.approx(
+        models["tokens"].compare(PREDICTIONS, REFERENCES).score, abs=1e-5
+    )
+
+
+def test_the_folder_works_as_a_space(hub, saved, monkeypatch, tmp_path):
+    card = RepoCard.load(Path(METRIC_PATH, "README.md")).data
+    assert card.sdk == "static" and Path(METRIC_PATH, card.app_file).exists()
+    hub.add("spaces/me/cosdisc", {"cosdisc.py": Path(METRIC_PATH, "cosdisc.py").read_bytes()})
+    monkeypatch.setattr(
+        evaluate.config, "HUB_EVALUATE_URL", hub.url + "/spaces/{path}/resolve/{revision}/{name}"
+    )
+    downloads = evaluate.DownloadConfig(cache_dir=tmp_path)
+    metric = evaluate.load("me/cosdisc", model=saved, download_config=downloads, cache_dir=tmp_path)
+    assert metric.compute(predictions=["a dog"], references=["a dog"])["mean"] == pytest.approx(1)
+
+
+def test_in_a_real_trainer(base, saved, models, tmp_path):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(base)
+    size = {"d_model": 16, "d_ff": 16, "d_kv": 4, "num_layers": 1, "num_heads": 2}
+    transformers.set_seed(0)
+    config = transformers.T5Config(
+        vocab_size=len(tokenizer), decoder_start_token_id=5, eos_token_id=3, **size
+    )
+    network = transformers.T5ForConditionalGeneration(config)
+    rows = [
+        {"input_ids": tokenizer(t)["input_ids"], "labels": tokenizer(t)["input_ids"]}
+        for t in tiny.sentences(5)
+    ]
+    trainer = transformers.Seq2SeqTrainer(
+        network,
+        transformers.Seq2SeqTrainingArguments(
+            tmp_path, predict_with_generate=True, per_device_eval_batch_size=2, use_cpu=True
+        ),
+        transformers.DataCollatorForSeq2Seq(tokenizer),
+        compute_metrics=make_compute_metrics(tokenizer, model=saved),
+    )
+    output = trainer.predict(rows)
+    assert (output.label_ids == -100).any()
+    texts = [
+        tokenizer.decode(ids.clip(0), skip_special_tokens=True)
+        for ids in (*output.predictions, *output.label_ids)
+    ]
+    expected = models["tokens"].compare(texts[:5], texts[5:]).score.mean()
+    assert output.metrics["test_cosdisc"] == pytest.approx(expected) and expected > 0
+
+
+def test_logits_of_a_causal_model(base, saved):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(base)
+    ids = tokenizer.convert_tokens_to_ids(["the", "dog", "sat", "cat"])
+    logits, labels = np.eye(len(tokenizer))[[[*ids[1:], 0]]], [[-100, *ids[1:3], -100]]
+    assert make_compute_metrics(tokenizer, model=saved, causal=True)(((logits,), labels))[
+        "cosdisc"
+    ] == pytest.approx(1)
+
+
+def test_with_every_correction_off_it_is_bert_score(bert, tmp_path):
+    import bert_score
+
+    predictions = ["The cat sat on the mat.", "Rates rose sharply, analysts say!", "No."]
+    references = [
+        "A cat was sitting on a rug.",
+        "Experts report a steep hike in interest.",
+        "It isn't so.",
+    ]
+    result = evaluate.load(
+        METRIC_PATH, model=bert, method="plain", layer=9, cache_dir=tmp_path
+    ).compute(predictions=predictions, references=references)
+    expected = bert_score.score(
+        predictions, references, model_type=bert.fit.hub_model, num_layers=9
+    )
+    for name, values in zip(("precision", "recall", "f1"), expected, strict=True):
+        assert result[name] == pytest.approx(values.tolist(), abs=1e-4)

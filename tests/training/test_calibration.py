@@ -1,0 +1,52 @@
+"""The discount's fit, on scores with a bias that is planted or absent."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import expit
+
+from hf_cosdisc.measures import auc
+from hf_cosdisc.training.calibration import Calibration, sharpness
+from hf_cosdisc.training.directions import contrasts, scatter, whitening
+from hf_cosdisc.training.examples import Examples
+from hf_cosdisc.training.ladder import Ladder
+from hf_cosdisc.training.word_calibrated import _add_discount
+
+N = 6000
+random = np.random.default_rng(0)
+LABELS, FREQUENCY = random.integers(2, size=N).astype(float), random.uniform(-24, -8, N)
+FAIR = 0.35 + 0.2 * LABELS + random.normal(0, 0.1, N)
+EXAMPLES = Examples([], LABELS, np.full(N, 1 / N), np.zeros(N, int), np.arange(N) % 5, False, True)
+
+
+@pytest.mark.parametrize("m", [-0.01, 0.0, 0.015])
+def test_a_planted_bias_is_recovered_and_none_is_invented(m):
+    calibration = Calibration(EXAMPLES, np.stack([FREQUENCY] * 2))
+    ladder = Ladder(EXAMPLES, auc, FAIR * np.exp(-2 * m * (FREQUENCY + 16)), calibration.describe)
+    discount = _add_discount(ladder, calibration)
+    assert ladder.steps[-1].kept == (m > 0)
+    assert (discount.m if discount else 0) == pytest.approx(max(m, 0), abs=0.002)
+
+
+def test_the_best_of_many_useless_candidates_is_not_kept():
+    ladder = Ladder(EXAMPLES, auc, FAIR)
+    noisy = {n: FAIR + random.normal(0, 0.01, N) for n in range(1, 30)}
+    assert ladder.offer("noise", noisy, errors=1) is None
+    assert ladder.offer("signal", noisy | {"better": FAIR + 0.05 * LABELS}) == "better"
+    assert [step.kept for step in ladder.steps] == [True, False, True]
+
+
+def test_sharpness_recovers_a_logistic_slope():
+    labels = random.random(N) < expit(9 * (FAIR - 0.45))
+    assert sharpness(FAIR, 0.45, labels, np.ones(N)) == pytest.approx(9, rel=0.1)
+
+
+def test_directions():
+    rows = torch.randn(5000, 3, generator=torch.Generator().manual_seed(0))
+    ones, stretch = torch.ones(5000), torch.tensor([3.0, 1, 1])
+    axes, factors = whitening(rows * stretch, ones)
+    spread = ((rows * stretch) @ axes * factors).std(0)
+    assert spread.max() / spread.min() < 1.03
+    # Uses of one meaning differ most along the first axis, so it is shrunk.
+    for _, (axes, factors) in contrasts(scatter(rows * stretch, ones), scatter(rows, ones)):
+        assert factors[0] < 0.8 and axes[0, 0].abs() > 0.99
