@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from hf_cosdisc import __version__
-from hf_cosdisc.artifact.config import LEVELS, Parameters
+from hf_cosdisc.artifact.config import LEVELS, Level, Parameters
 from hf_cosdisc.artifact.finding import Found, Wanted, find_fit, shipped_by_name, shipped_fit
 from hf_cosdisc.artifact.fit import Fit, record_of
 from hf_cosdisc.artifact.folder import write_fit
@@ -21,6 +21,7 @@ from hf_cosdisc.encoding.shared import Reader, SharedReader
 from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError, RowErrors, check_choice, check_positive
 from hf_cosdisc.formula.similarity import dot, dot_pairwise
+from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.frequency.lexicon import Lexicon
 from hf_cosdisc.frequency.table import FrequencyTable
 from hf_cosdisc.frequency.words import language_code
@@ -220,6 +221,15 @@ class CosDisc:
         model = CosDisc(self.backbone, fit, allow_mismatch=fit.base_model == self.fit.base_model)
         model.reader = self.reader
         return model
+
+    def uncorrected(self, level: Level | None = None) -> "CosDisc":
+        """Plain cosine on the last layer, with this fit's frequencies and inputs."""
+        own, depth = self.fit.parameters, self.backbone.network.depth
+        raw = Parameters(layers=(depth,), token_type=own.token_type, pooling=own.pooling)
+        fit = replace(
+            self.fit, level=level or self.fit.level, parameters=raw, transform=Transform()
+        )
+        return self.with_fit(fit)
 
     def shared(self, cache: bool | str | Path = False) -> "CosDisc":
         """A copy that deals its batches out among a launcher's processes, and may cache them.

@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hf_cosdisc.artifact.config import Parameters
 from hf_cosdisc.artifact.fit import NoFit
 from hf_cosdisc.auditing.performance import measure, score_pairs, system
 from hf_cosdisc.auditing.profile import Profile
@@ -12,7 +11,6 @@ from hf_cosdisc.auditing.report import Report
 from hf_cosdisc.data.pairs import labelled_pairs
 from hf_cosdisc.data.sampling import sample_passages
 from hf_cosdisc.errors import InputError
-from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.frequency.stop_words import choose_stop_words
 from hf_cosdisc.frequency.words import language_code
 from hf_cosdisc.measures import classification
@@ -89,11 +87,5 @@ def _profile(model: CosDisc, texts: list[str], language: str, seed: int) -> Prof
     """The corpus's words on the model's raw last layer, whatever the fit's level."""
     lexicon = model.fit.lexicon
     stop_words = {**choose_stop_words(None, [language], required=False), **lexicon.stop_words}
-    raw = replace(
-        model.fit,
-        level="word",
-        parameters=Parameters(layers=(model.backbone.network.depth,)),
-        transform=Transform(),
-        lexicon=replace(lexicon, stop_words=stop_words),
-    )
-    return Profile.of(model.with_fit(raw), texts, language, seed)
+    listed = model.with_fit(replace(model.fit, lexicon=replace(lexicon, stop_words=stop_words)))
+    return Profile.of(listed.uncorrected("word"), texts, language, seed)

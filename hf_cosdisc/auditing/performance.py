@@ -1,13 +1,12 @@
 """How well a fit and its baselines agree with people, with intervals."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from hf_cosdisc.artifact.config import Parameters, Result
+from hf_cosdisc.artifact.config import Result
 from hf_cosdisc.data.pairs import LabelledPairs
-from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.measures import (
     Array,
     assign_folds,
@@ -153,9 +152,7 @@ def _measures(scored: Scored, own: System, weights: Array, trends: bool) -> dict
 def _compare(model: CosDisc, pairs: LabelledPairs, rows: slice) -> tuple[Comparison, Comparison]:
     """The fit's comparison and plain cosine's."""
     first, second, own = pairs.first[rows], pairs.second[rows], model.fit.parameters
-    depth, pipeline = model.backbone.network.depth, model.pipeline
-    raw = Parameters(layers=(depth,), token_type=own.token_type, pooling=own.pooling)
-    plain = model.with_fit(replace(model.fit, parameters=raw, transform=Transform())).pipeline
+    pipeline, plain = model.pipeline, model.uncorrected().pipeline
     if not pipeline.has_targets:
         return pipeline.compare(model.reader, first, second), plain.compare(
             model.reader, first, second

@@ -25,9 +25,9 @@ def index(
     corpus: o.Corpus = None,
     column: o.Column = None,
     max_contexts: Annotated[int, Option(min=1, help="The most uses to average a word.")] = 16,
-    discount: Annotated[
-        bool, Option(help="Rank under α too, which favours frequent words.")
-    ] = False,
+    space: Annotated[
+        str | None, Option(help="adapted, fit or plain. By default, the best.")
+    ] = None,
     method: o.Method = None,
     language: o.Language = None,
     frequencies: o.Frequencies = None,
@@ -52,7 +52,7 @@ def index(
         corpus=texts,
         size=size,
         max_contexts=max_contexts,
-        discount=discount,
+        space=space,
         seed=seed,
     )
     built.save(output)

@@ -17,8 +17,7 @@ def pooling_mode(backbone: Backbone) -> PoolingMode:
     if backbone.sentence_model is not None:
         own: PoolingMode = pooling_of(backbone.sentence_model)[0]
         return own
-    modules = (backbone.loaded_here and backbone.source.read_json("modules.json")) or []
-    kinds = {module["type"].rpartition(".")[2]: module["path"] for module in modules}
+    kinds = _saved_modules(backbone)
     folder = kinds.pop("Pooling", None) or kinds.pop("Discount", None)
     if folder is None or Path(folder).name != folder:
         return "mean"
@@ -26,6 +25,11 @@ def pooling_mode(backbone: Backbone) -> PoolingMode:
     flags = [k.removeprefix("pooling_mode_") for k, on in config.items() if on is True]
     old = [_OLD_NAMES.get(flag, flag) for flag in flags if flag != "include_prompt"]
     return _checked(config.get("pooling_mode") or old or "mean", set(kinds))
+
+
+def is_sentence_model(backbone: Backbone) -> bool:
+    """Whether the model was saved by sentence-transformers, and so most likely tuned for it."""
+    return bool(_saved_modules(backbone))
 
 
 def pooling_of(sentence_model: Any, checked: bool = True) -> tuple[Any, bool]:
@@ -36,6 +40,12 @@ def pooling_of(sentence_model: Any, checked: bool = True) -> tuple[Any, bool]:
     )
     others = {type(module).__name__ for module in list(sentence_model)[1:] if module is not pooling}
     return _checked(mode, others) if checked else mode, include_prompt
+
+
+def _saved_modules(backbone: Backbone) -> dict[str, str]:
+    """The folder of each kind of module that the model's own files list."""
+    listed = backbone.source.read_json("modules.json") if backbone.is_stored else None
+    return {module["type"].rpartition(".")[2]: module["path"] for module in listed or []}
 
 
 def _checked(mode: Any, modules: set[str]) -> PoolingMode:

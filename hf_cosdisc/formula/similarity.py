@@ -16,20 +16,20 @@ def discounted_cos_sim(a: Any, b: Any, alpha_a: Any, alpha_b: Any) -> Any:
     Each α is one positive number, or one for each vector. The result is a tensor if `a` or `b`
     is one, and else a NumPy array.
     """
-    left, right = _matrices(a, b)
+    left, right = matrices(a, b)
     scores = discounted(left, _alphas(alpha_a, left)) @ discounted(right, _alphas(alpha_b, right)).T
     return _like(scores, a, b)
 
 
 def dot(a: Any, b: Any) -> Any:
     """The (n, m) matrix of dot products."""
-    left, right = _matrices(a, b)
+    left, right = matrices(a, b)
     return _like(left @ right.T, a, b)
 
 
 def dot_pairwise(a: Any, b: Any) -> Any:
     """The (n,) dot products of corresponding rows."""
-    left, right = _matrices(a, b)
+    left, right = matrices(a, b)
     if len(left) != len(right):
         raise InputError(f"Cannot pair {len(left)} vectors with {len(right)}.")
     return _like((left * right).sum(-1), a, b)
@@ -46,7 +46,8 @@ def _tensor(value: Any) -> Tensor:
         raise InputError(f"Expected an array of numbers: {first_line(error)}") from error
 
 
-def _matrices(a: Any, b: Any) -> tuple[Tensor, Tensor]:
+def matrices(a: Any, b: Any) -> tuple[Tensor, Tensor]:
+    """Two sets of vectors as checked float tensors on one device."""
     left, right = torch.atleast_2d(_tensor(a)), torch.atleast_2d(_tensor(b))
     if left.ndim != 2 or right.ndim != 2 or left.shape[1] != right.shape[1]:
         raise InputError(

@@ -31,7 +31,7 @@ class About(Frozen):
     fit: str
     language: str
     from_corpus: bool
-    discount: bool
+    space: str
 
 
 @dataclass(frozen=True, eq=False)

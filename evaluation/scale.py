@@ -1,0 +1,74 @@
+"""Time and memory as the input grows: python -m evaluation.scale [PART]..."""
+
+import csv
+import random
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from evaluation import public_data as data
+from evaluation.reporting import chosen, show
+from evaluation.timing import COSDISC, medians, run, seconds_and_megabytes
+
+LOOP = r"""
+import collections, re, sys
+counts, word = collections.Counter(), re.compile(r"\w+")
+for line in open(sys.argv[1], encoding="utf-8"):
+    counts.update(word.findall(line.lower()))
+"""
+
+
+def scoring() -> None:
+    """Every text is different: five random words, one of them marked."""
+    words = [word for word in data.wikipedia().read_text("utf-8").split() if word.isalpha()]
+    choose, rows = random.Random(0), [["`cosdisc score`, MiniLM", "seconds", "peak memory, MB"]]
+    with tempfile.TemporaryDirectory() as folder:
+        pairs = Path(folder, "pairs.csv")
+        for size in (10_000, 100_000):
+            with pairs.open("w", encoding="utf-8", newline="") as file:
+                texts = (
+                    "{} {} <t>{}</t> {} {}".format(*choose.choices(words, k=5))
+                    for _ in range(2 * size)
+                )
+                csv.writer(file).writerows(
+                    [("sentence1", "sentence2"), *zip(texts, texts, strict=True)]
+                )
+            cost = seconds_and_megabytes(
+                COSDISC, "score", pairs, "-m", data.MINILM, "-o", f"{folder}/out.csv"
+            )
+            rows.append([f"{size:,} pairs", *(f"{value:.0f}" for value in cost)])
+    show("scale-score", rows)
+
+
+def counting() -> None:
+    """The Wikipedia sample over and over, so the vocabulary stays the same."""
+    text = data.wikipedia().read_bytes()
+    rows = [["`cosdisc count`", "seconds", "`re` and `Counter`", "times faster", "peak memory, MB"]]
+    with tempfile.TemporaryDirectory() as folder:
+        corpus = Path(folder, "corpus.txt")
+        command = (COSDISC, "count", corpus, "-o", f"{folder}/table.parquet")
+        for millions in (10, 100):
+            with corpus.open("wb") as file:
+                words = sum(any(map(str.isalnum, part)) for part in text.decode().split())
+                file.writelines([text] * round(millions * 1e6 / words))
+            runs = {
+                "ours": partial(run, *command),
+                "loop": partial(run, sys.executable, "-c", LOOP, corpus),
+            }
+            own, loop = medians(runs).values()
+            memory = seconds_and_megabytes(*command)[1]
+            rows.append(
+                [
+                    f"{millions} million words",
+                    f"{own:.1f}",
+                    f"{loop:.1f}",
+                    f"{loop / own:.1f}",
+                    f"{memory:.0f}",
+                ]
+            )
+    show("scale-count", rows)
+
+
+if __name__ == "__main__":
+    chosen({"scoring": scoring, "counting": counting})

@@ -1,0 +1,147 @@
+"""Speed against the peers, as medians of interleaved runs: python -m evaluation.speed [PART]..."""
+
+import sys
+import tempfile
+from functools import partial
+
+import bert_score
+import evaluate
+import numpy as np
+import torch
+from sentence_transformers import SentenceTransformer
+
+from evaluation import peers
+from evaluation import public_data as data
+from evaluation.reporting import chosen, show
+from evaluation.timing import COSDISC, hardware, medians, run, seconds_and_megabytes
+from hf_cosdisc import METRIC_PATH, CosDisc, attach
+from hf_cosdisc.artifact.summary import points
+from hf_cosdisc.encoding.network import linear
+
+
+def best_rate(device: torch.device) -> float:
+    """The most float32 FLOP/s that any kernel gives on a large linear layer."""
+    x, weight = torch.randn(2048, 768, device=device), torch.randn(3072, 768, device=device)
+    runs = {
+        "default": lambda: (x @ weight.T)[0, 0].item(),
+        "ours": lambda: linear(x, weight, None)[0, 0].item(),
+    }
+    fastest = min(min(medians(runs, rounds=3).values()) for _ in range(10))
+    return 2 * x.numel() * len(weight) / fastest
+
+
+def layer_flops(model: CosDisc, texts: list[str]) -> float:
+    """What one layer's matrix products cost over the texts, with no padding."""
+    config = model.backbone.model.config
+    lengths = np.array([len(ids) for ids in model.backbone.tokenizer(texts)["input_ids"]])
+    width, inner = config.hidden_size, config.intermediate_size
+    return float((lengths * (8 * width**2 + 4 * width * inner + 4 * width * lengths)).sum())
+
+
+def words() -> None:
+    pairs = data.wic("dev")
+    first, second, labels = data.uses(pairs, 1), data.uses(pairs, 2), np.array(pairs["label"])
+    model, half = (CosDisc.from_pretrained(data.BERT, dtype=d) for d in ("float32", "bfloat16"))
+    layers, uses, found = model.fit.parameters.layers, first + second, {}
+    ways = {
+        "cosdisc": lambda _: model.compare(first, second),
+        "cosdisc, bfloat16": lambda _: half.compare(first, second),
+        "sentence-transformers": peers.sentence_transformers(data.BERT),
+        **peers.optional(data.BERT),
+        "one sentence at a time": peers.one_at_a_time(data.BERT, layers),
+    }
+    seconds = medians(
+        {n: lambda n=n, way=way: found.update({n: way(uses)}) for n, way in ways.items()}
+    )
+    entries = [model.pipeline.entry(use) for use in model.pipeline.parse(uses)]
+    exact = model.pipeline.compare_pooled(found["one sentence at a time"], entries).score
+    rate, depth = best_rate(model.backbone.device), model.backbone.network.depth
+    limit = depth * layer_flops(model, [text for text, _ in uses]) / rate
+    rows = [["WiC dev, 638 pairs", "seconds", "× sentence-transformers", "share of the limit"]]
+    for name, own in seconds.items():
+        share = "" if "bfloat16" in name else f"{limit / own:.0%}"
+        rows.append([name, f"{own:.1f}", f"{seconds['sentence-transformers'] / own:.2f}", share])
+    full, rounded = (points((found[name].same == labels).mean()) for name in list(ways)[:2])
+    note = (
+        f"The limit is {limit:.1f} s: the FLOPs of all {depth} layers at {rate / 1e9:.0f} GFLOP/s, "
+        f"the best float32 rate measured. cosdisc stops at layer {max(layers)}, and runs most of "
+        f"that one at the target only. Its scores are within "
+        f"{np.abs(found['cosdisc'].score - exact).max():.0e} of a plain forward pass. Accuracy is "
+        f"{full}, and {rounded} in bfloat16. Hardware: {hardware()}."
+    )
+    show("speed-words", rows, note)
+
+
+def ratio_row(work: str, peer: str, ours, theirs, rounds: int = 3) -> list[str]:
+    own, other = medians({"ours": ours, "theirs": theirs}, rounds).values()
+    return [work, f"{own:.2f}", peer, f"{other:.2f}", f"{own / other:.2f}"]
+
+
+def others() -> None:
+    rows = [["work", "seconds", "against", "seconds", "time ratio"]]
+    sample = [row for language in data.WMT_LANGUAGES for row in list(data.wmt17(language))[::4]]
+    predictions, references = ([row[f"sentence{n}"] for row in sample] for n in (1, 2))
+    metric = evaluate.load(METRIC_PATH)
+    (layer,) = metric.model.fit.parameters.layers
+    peer = bert_score.BERTScorer(model_type=data.BERT, num_layers=layer)
+    ours = partial(metric.compute, predictions=predictions, references=references)
+    work = f"the metric, {len(sample)} pairs of WMT17"
+    rows.append(
+        ratio_row(
+            work, f"bert-score, layer {layer}", ours, partial(peer.score, predictions, references)
+        )
+    )
+
+    texts, original = list(data.stsb("dev")["sentence1"]), SentenceTransformer(data.MINILM)
+    runs = (partial(model.encode, texts) for model in (attach(original), original))
+    rows.append(ratio_row(f"attached MiniLM, {len(texts):,} sentences", "unmodified", *runs, 5))
+
+    python = partial(partial, run, sys.executable, "-c")
+    rows.append(
+        ratio_row(
+            "`cosdisc --help`",
+            "`import torch`",
+            partial(run, COSDISC, "--help"),
+            python("import torch"),
+            5,
+        )
+    )
+    rows.append(
+        ratio_row(
+            "`import hf_cosdisc`",
+            "`import torch`",
+            python("import hf_cosdisc"),
+            python("import torch"),
+            5,
+        )
+    )
+    compare = partial(run, COSDISC, "compare", "--word", "bank", "By the bank.", "The bank shut.")
+    load = f"import transformers as t; t.AutoTokenizer.from_pretrained({data.BERT!r}); t.AutoModel.from_pretrained({data.BERT!r})"
+    rows.append(
+        ratio_row("`cosdisc compare`", "loading with transformers", compare, python(load), 5)
+    )
+    show("speed-others", rows)
+
+
+def fitting() -> None:
+    """Once each, with no cache, and with starting and loading counted on our side only."""
+    pairs, peer = data.wic("train"), SentenceTransformer(data.BERT)
+    texts = [*pairs["sentence1"], *pairs["sentence2"]]
+    with tempfile.TemporaryDirectory() as folder:
+        train = data.path("wic/train.data.txt")
+        own, memory = seconds_and_megabytes(
+            COSDISC, "fit", "--train", train, "--no-cache", "-o", folder
+        )
+    (other,) = medians({"": partial(peer.encode, texts)}, rounds=1).values()
+    header = ["BERT on WiC train", "`SentenceTransformer.encode`", "time ratio", "peak memory"]
+    row = [
+        f"`cosdisc fit`, {own:.0f} s",
+        f"{other:.0f} s",
+        f"{own / other:.2f}",
+        f"{memory / 1000:.1f} GB",
+    ]
+    show("speed-fit", [header, row])
+
+
+if __name__ == "__main__":
+    chosen({"words": words, "others": others, "fitting": fitting})
