@@ -70,7 +70,7 @@ def summary(name: str, indexes: dict[str, WordIndex]) -> list[list[str]]:
 
 def quality() -> None:
     rows = [["model", "space", "analogies", "− plain", "SimLex-999", "− plain"]]
-    for name in (data.BERT, data.ROBERTA, data.MINILM):
+    for name in (data.BERT, data.MINILM):
         model = CosDisc.from_pretrained(name).shared(cache=True)
         bare = model.with_fit(model.fit.with_parameters(discount=None))
         words = model.frequencies.most_frequent(VOCABULARY) + [
@@ -86,7 +86,7 @@ def quality() -> None:
             sections(indexes["plain"], indexes["adapted"])
             seen = word_uses(passages(data.wikipedia()), "en", 4, 0, set(words))
             options = {"corpus": data.wikipedia(), "max_contexts": 4}
-            often = [word for word in words[:3000] if len(seen.get(word, ())) == 4]
+            often = [word for word in words[:2500] if len(seen.get(word, ())) == 4]
             in_context = {
                 s: WordIndex.build(model, often, space=s, **options) for s in ("plain", "adapted")
             }

@@ -79,7 +79,7 @@ def ratio_row(work: str, peer: str, ours, theirs, rounds: int = 3) -> list[str]:
 
 def others() -> None:
     rows = [["work", "seconds", "against", "seconds", "time ratio"]]
-    sample = [row for language in data.WMT_LANGUAGES for row in list(data.wmt17(language))[::4]]
+    sample = [row for language in data.WMT_LANGUAGES for row in list(data.wmt17(language))[::8]]
     predictions, references = ([row[f"sentence{n}"] for row in sample] for n in (1, 2))
     metric = evaluate.load(METRIC_PATH)
     (layer,) = metric.model.fit.parameters.layers
@@ -132,8 +132,13 @@ def fitting() -> None:
         own, memory = seconds_and_megabytes(
             COSDISC, "fit", "--train", train, "--no-cache", "-o", folder
         )
-    (other,) = medians({"": partial(peer.encode, texts)}, rounds=1).values()
-    header = ["BERT on WiC train", "`SentenceTransformer.encode`", "time ratio", "peak memory"]
+    other = 4 * medians({"": partial(peer.encode, texts[::4])}, rounds=1)[""]
+    header = [
+        "BERT on WiC train",
+        "`SentenceTransformer.encode`, 4 × a quarter",
+        "time ratio",
+        "peak memory",
+    ]
     row = [
         f"`cosdisc fit`, {own:.0f} s",
         f"{other:.0f} s",

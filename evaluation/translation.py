@@ -7,25 +7,29 @@ from evaluation import public_data as data
 from evaluation.reporting import difference, show
 from hf_cosdisc import CosDisc, DiscountTrainer
 from hf_cosdisc.artifact.summary import points
+from hf_cosdisc.encoding.network import use_fast_linear
 from hf_cosdisc.measures import pearson
 
 # bert-score's own choice for this model.
 BERT_SCORE_LAYER = 9
 
 
+def peer_scores(predictions: list[str], references: list[str], idf: bool) -> np.ndarray:
+    options = {"idf": idf, "idf_sents": references if idf else None, "nthreads": 0}
+    peer = bert_score.BERTScorer(data.BERT, BERT_SCORE_LAYER, **options)
+    use_fast_linear(peer._model)  # The same arithmetic, sooner.
+    return peer.score(predictions, references, batch_size=24)[2].numpy()
+
+
 def main() -> None:
     sets = {language: data.wmt17(language) for language in data.WMT_LANGUAGES}
     base, found = CosDisc.plain(data.BERT, level="tokens"), []
-    options = {"model_type": data.BERT, "num_layers": BERT_SCORE_LAYER, "batch_size": 16}
     for language, pairs in sets.items():
         predictions, references = list(pairs["sentence1"]), list(pairs["sentence2"])
         others = [own for other, own in sets.items() if other != language]
         model = DiscountTrainer(base, others, level="tokens").train()
         ours = model.compare(predictions, references)
-        without_idf, with_idf = (
-            bert_score.score(predictions, references, idf=idf, nthreads=0, **options)[2].numpy()
-            for idf in (False, True)
-        )
+        without_idf, with_idf = (peer_scores(predictions, references, idf) for idf in (False, True))
         found.append([without_idf, with_idf, ours.cosine, ours.score, np.array(pairs["label"])])
     *scores, labels = np.concatenate(found, 1)
     owners = np.repeat(list(sets), [len(pairs) for pairs in sets.values()])

@@ -73,7 +73,7 @@ def models(base, table):
             fit = replace(fit, transform=transform)
         return model.with_fit(fit)
 
-    verdict, weighting = Verdict(0.6, 8, 0.7, 0.55), Weighting(0.01, 0.2, 0.1)
+    verdict, weighting = Verdict(1.0, 8, 0.9, 0.85), Weighting(0.01, 0.2, 0.1)
     lines = PaperDiscount(stop=Line(0.005, 1), other=Line(0.004, 5))
     curve = ExponentialDiscount(0.02, -12, -24, -3)
     return {
@@ -179,6 +179,7 @@ def hub(monkeypatch, tmp_path):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
     monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", server.url)
+    monkeypatch.setattr("transformers.utils.hub._hf_api", None)
     monkeypatch.setattr(datasets.config, "HF_ENDPOINT", server.url)
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "datasets-cache")
     monkeypatch.setattr(datasets.config, "USE_PARQUET_EXPORT", False)

@@ -51,7 +51,7 @@ def test_a_group_never_spans_folds():
 def test_bootstrap_is_seeded_and_as_wide_as_theory_says():
     def interval(seed):
         groups = list(map(str, range(300)))
-        return measures.bootstrap(lambda w: {"x": np.average(LABELS, weights=w)}, groups, seed)["x"]
+        return measures.bootstrap(lambda w: {"x": np.average(SCORES, weights=w)}, groups, seed)["x"]
 
     assert interval(0) == interval(0) != interval(1)
-    assert np.ptp(interval(0)) == pytest.approx(2 * 1.96 * 0.5 / 300**0.5, rel=0.1)
+    assert np.ptp(interval(0)) == pytest.approx(2 * 1.96 * SCORES.std() / 300**0.5, rel=0.1)

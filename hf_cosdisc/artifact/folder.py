@@ -250,7 +250,9 @@ def _verified(folder: Path, name: str) -> Path:
 
 def _transform(path: Path, layers: int) -> Transform:
     try:
-        transform = Transform(**safetensors.torch.load(path.read_bytes()))
+        tensors = safetensors.torch.load(path.read_bytes())
+        # Copies are aligned as the fitted tensors were, so that they round alike.
+        transform = Transform(**{name: tensor.clone() for name, tensor in tensors.items()})
     except (SafetensorError, TypeError) as error:
         raise damaged(path, first_line(error)) from error
     shapes = {name: tuple(tensor.shape) for name, tensor in transform.tensors.items()}

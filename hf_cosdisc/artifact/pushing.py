@@ -1,6 +1,7 @@
 """Publishing a saved fit on the Hub, in one commit."""
 
 import logging
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,10 @@ def push_folder(
         listing = "".join(f"\n  {name} ({f.stat().st_size:,} bytes)" for name, f in files.items())
         logger.warning("Publishing to %s:%s", repo_id, listing)
         operations: list[Any] = [CommitOperationAdd(name, file) for name, file in files.items()]
+        # The client takes any Parquet file for a data set that is going to the wrong place.
+        warnings.filterwarnings(
+            "ignore", "It seems that you are about to commit a data file .cosdisc/"
+        )
         try:
             return api.create_commit(
                 repo_id,

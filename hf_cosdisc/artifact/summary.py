@@ -25,7 +25,8 @@ def parameter_rows(fit: Fit) -> Rows:
     if weighting := parameters.weighting:
         a = f"{weighting.smoothing:.3g}"
         others = f"punctuation {weighting.punctuation:.2f}; special tokens {weighting.special:.2f}"
-        rows.append(["weights", f"words {a} / ({a} + frequency); {others}"])
+        power = "" if weighting.power == 1 else f" to the power {weighting.power:.2f}"
+        rows.append(["weights", f"words {a} / ({a} + frequency){power}; {others}"])
     if verdict := parameters.verdict:
         rows.append(["threshold", f"{verdict.threshold:.4f}"])
     return [row for row in rows if row[1]]

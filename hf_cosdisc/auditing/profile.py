@@ -47,6 +47,10 @@ class Siblings:
     def is_stop(self) -> Array:
         return np.array([entry.is_stop for entry in self.entries], dtype=bool)
 
+    @property
+    def seen(self) -> Array:
+        return np.array([entry.seen for entry in self.entries], dtype=bool)
+
     def self_similarity(self, vectors: Tensor) -> Array:
         """Each word's mean cosine between different uses."""
         return self._mean_product(normalize(vectors, dim=-1))
@@ -93,7 +97,7 @@ class Profile:
             len(texts),
             siblings.log_frequency,
             siblings.is_stop,
-            np.array([entry.seen for entry in siblings.entries]),
+            siblings.seen,
             siblings.mean_norm(vectors),
             siblings.self_similarity(vectors),
         )

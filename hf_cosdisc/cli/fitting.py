@@ -161,7 +161,7 @@ def count(
         raise InputError(f"A table is saved as Parquet. Name it {output.with_suffix('.parquet')}.")
     check_writable(output)
     corpus = open_corpus(sources, column, split)
-    table = FrequencyTable.from_corpus(corpus, language or "en", min_count, column, num_proc)
+    table = FrequencyTable.from_corpus(corpus, language or "en", min_count, num_proc=num_proc)
     table.save(output)
     if json:
         print_json({"output": str(output), "words": len(table), "total": int(table.total)})

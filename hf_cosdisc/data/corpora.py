@@ -8,7 +8,7 @@ from hf_cosdisc.data import rows
 from hf_cosdisc.delimited import column_key
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.files import existing_file
-from hf_cosdisc.frequency.corpus import TEXT_COLUMNS
+from hf_cosdisc.frequency.corpus import TEXT_COLUMNS, texts
 from hf_cosdisc.hub import is_hub_id
 
 _TABLES = (".csv", ".tsv", ".jsonl", ".json", ".parquet")
@@ -23,11 +23,11 @@ def open_corpus(sources: Sequence[str], column: str | None = None, split: str = 
     if len(sources) == 1 and "/" in hub_id and is_hub_id(hub_id):
         from hf_cosdisc.data.loading import from_hub
 
-        return from_hub(hub_id, name=name or None, split=split, streaming=True)
+        return _narrowed(from_hub(hub_id, name=name or None, split=split, streaming=True), column)
     if len(sources) == 1 and Path(sources[0], "state.json").exists():
         from datasets import load_from_disk
 
-        return load_from_disk(sources[0])
+        return _narrowed(load_from_disk(sources[0]), column)
     paths = [path for source in sources for path in _files(Path(source))]
     tables = [path.suffix.lower() in _TABLES for path in paths]
     if any(tables) and not all(tables):
@@ -37,9 +37,13 @@ def open_corpus(sources: Sequence[str], column: str | None = None, split: str = 
 
 class _Tables:
     def __init__(self, paths: list[Path], column: str | None) -> None:
-        self._paths, self._names = paths, [column] if column else TEXT_COLUMNS
+        self._paths, self._column = paths, column
+        self._names = [column] if column else TEXT_COLUMNS
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[str]:
+        return texts(self._cells(), self._column)
+
+    def _cells(self) -> Iterator[Any]:
         for row in (row for path in self._paths for row in self._rows(path)):
             if row.problem:
                 raise InputError(f"{row.where}: {row.problem}")
@@ -54,6 +58,13 @@ class _Tables:
         if table is None:
             raise InputError(f"{path} has no column {self._names[0]!r}. Name one with --column.")
         return rows.with_header(table)
+
+
+def _narrowed(dataset: Any, column: str | None) -> Any:
+    if column and column not in (dataset.column_names or [column]):
+        names = ", ".join(dataset.column_names)
+        raise InputError(f"The corpus has no column {column!r}. It has: {names}.")
+    return dataset.select_columns([column]) if column else dataset
 
 
 def _files(path: Path) -> list[Path]:

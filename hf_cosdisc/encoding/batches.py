@@ -4,11 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from hf_cosdisc.encoding.network import Network
 from hf_cosdisc.formula.pooling import pool
+
+# The most pieces in a batch, and what a batch costs beyond its pieces, also in pieces.
+_CPU, _ACCELERATOR = (1536, 128), (32768, 2048)
+_LENGTHS_AT_ONCE = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,24 +32,29 @@ def plan(
     sharing = defaultdict(list)
     for number, reading in enumerate(readings):
         sharing[reading.ids].append(number)
-    # A CPU is fastest while a batch's activations stay in its cache.
-    budget = 1024 if network.device.type == "cpu" else 32768
-    batches: list[list[int]] = []
-    texts = longest = 0
-    for ids in sorted(sharing, key=lambda ids: (-len(ids), ids)):
-        wasteful = len(ids) < 0.93 * longest and texts * longest >= budget // 4
-        if (
-            not batches
-            or (texts + 1) * longest > budget
-            or texts == batch_size
-            or wasteful
-            or (len(ids) < longest and not network.pads)
-        ):
-            batches.append([])
-            texts, longest = 0, len(ids)
-        batches[-1] += sharing[ids]
-        texts += 1
-    return batches
+    inputs = sorted(sharing, key=lambda ids: (-len(ids), ids))
+    budget, overhead = _CPU if network.device.type == "cpu" else _ACCELERATOR
+
+    def batches_for(start: int, end: int) -> int:
+        most = min(batch_size or budget, max(1, budget // len(inputs[start])))
+        return -(-(end - start) // most)
+
+    # Cut where the length changes, so that padding and the batches' overheads add up to least.
+    cuts = [n for n, ids in enumerate(inputs) if not n or len(ids) < len(inputs[n - 1])]
+    best = {0: (0, 0)}
+    for number, end in enumerate([*cuts[1:], len(inputs)] if inputs else [], 1):
+        starts = cuts[max(0, number - (_LENGTHS_AT_ONCE if network.pads else 1)) : number]
+        best[end] = min(
+            (best[s][0] + (end - s) * len(inputs[s]) + overhead * batches_for(s, end), s)
+            for s in starts
+        )
+    batches, end = [], len(inputs)
+    while end:
+        start = best[end][1]
+        for part in reversed(np.array_split(range(start, end), batches_for(start, end))):
+            batches.append([number for n in part for number in sharing[inputs[n]]])
+        end = start
+    return batches[::-1]
 
 
 def read_batch(

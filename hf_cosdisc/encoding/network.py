@@ -122,9 +122,11 @@ class Network:
         self.device, self._pad_id = device, pad_id
         self.token_types = getattr(model.config, "type_vocab_size", 1) or 1
         self._shortcuts = False
-        with torch.inference_mode():
+        with torch.no_grad():
             ids = torch.tensor([probe], device=device)
-            reference = self.module(input_ids=ids, output_hidden_states=True).hidden_states
+            # Asking for hidden states leaves hooks that cannot be pickled, so a spare copy runs.
+            spare = share_weights(self.module)
+            reference = spare(input_ids=ids, output_hidden_states=True).hidden_states
         self.depth, self.width = len(reference) - 1, reference[-1].shape[-1]
         self._rewire()
         # Shortcuts and padding are each kept only if they reproduce the plain pass.

@@ -11,21 +11,25 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Weighting:
-    """A word's pieces weigh a / (a + frequency), where a is `smoothing`. Others weigh a constant."""
+    """A word's pieces weigh (a / (a + frequency)) ** power, where a is `smoothing`.
+
+    Other pieces weigh a constant.
+    """
 
     smoothing: float
     punctuation: float
     special: float
+    power: float = 1.0
 
     def __post_init__(self) -> None:
-        if self.smoothing <= 0 or min(self.punctuation, self.special) < 0:
+        if self.smoothing <= 0 or min(self.punctuation, self.special, self.power) < 0:
             raise ValueError("weights must not be negative")
 
     def __call__(self, log_frequency: np.ndarray, special: np.ndarray) -> np.ndarray:
         """`log_frequency` is NaN for a piece that is part of no word."""
-        weights = self.smoothing / (self.smoothing + np.exp2(log_frequency))
+        weights = (self.smoothing / (self.smoothing + np.exp2(log_frequency))) ** self.power
         return np.where(
-            special, self.special, np.where(np.isnan(weights), self.punctuation, weights)
+            special, self.special, np.where(np.isnan(log_frequency), self.punctuation, weights)
         )
 
 

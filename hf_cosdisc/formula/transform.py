@@ -45,7 +45,7 @@ class Transform:
 
     def rescaled(self, basis: Tensor, factors: Tensor) -> "Transform":
         """This transform, then each direction times its factor. float16 halves a saved fit."""
-        return replace(self, basis=basis.half(), gain=factors.float() - 1)
+        return replace(self, basis=basis.half().contiguous(), gain=factors.float() - 1)
 
 
 def standardiser(states: Tensor, weights: Tensor | None = None) -> Transform:

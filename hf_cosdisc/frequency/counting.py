@@ -120,8 +120,9 @@ def _blocks(path: Path) -> Iterator[_Block]:
         while start < size:
             file.seek(start + _BLOCK_BYTES)
             ahead = file.read(1 << 14)
-            # The end of a line, else a space, else the start of a character.
-            cuts = (re.search(at, ahead) for at in (rb"[\r\n]", rb"\s", rb"[^\x80-\xbf]"))
+            # The end of a line or of the file, else a space, else the start of a character.
+            places = (rb"[\r\n]", rb"\s", rb"[^\x80-\xbf]") if file.tell() < size else (rb"[\r\n]",)
+            cuts = (re.search(place, ahead) for place in places)
             end = start + _BLOCK_BYTES + next((cut.start() for cut in cuts if cut), len(ahead))
             yield _Block(path, start, min(end, size))
             start = end

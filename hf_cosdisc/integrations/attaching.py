@@ -64,6 +64,8 @@ def attach(
         chosen.check_model(transformer.name_or_path, fingerprint_of(model))
     types = getattr(config, "type_vocab_size", 1) or 1
     chosen.check_shape(config.num_hidden_layers, model[0].get_embedding_dimension(), types)
+    if chosen.level == "sentence" and chosen.parameters.layers != (config.num_hidden_layers,):
+        raise InputError("At level sentence, attach takes a fit of the last layer only.")
     pooling, include_prompt = pooling_of(model, checked=chosen.level == "sentence")
     if chosen.level == "sentence" and pooling != chosen.parameters.pooling:
         chosen = _for_pooling(chosen, pooling, transformer.name_or_path)

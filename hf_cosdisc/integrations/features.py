@@ -5,28 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.nn.utils.rnn import pad_sequence
 
-from hf_cosdisc.encoding.pieces import WORD_START, Splitter, Window, own_characters
+from hf_cosdisc.encoding.pieces import WORD_START, Window, own_characters
 from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError
-from hf_cosdisc.pipeline.base import Bag, Pipeline
-
-
-def word_features(
-    pipeline: Pipeline, splitter: Splitter, uses: Sequence[Use], prompt: str
-) -> dict[str, Any]:
-    """The stock tokenising would cut off a late target, so the windows are the pipeline's."""
-    uses = [_prompted(use, prompt) for use in uses]
-    split = pipeline.split(splitter, uses)
-    rows = [torch.tensor(windows[0].ids) for windows in split]
-    ids = pad_sequence(rows, batch_first=True)
-    mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True)
-    features = {"input_ids": ids, "attention_mask": mask, "modality": "text"}
-    if token_type := pipeline.fit.parameters.token_type:
-        features["token_type_ids"] = torch.full_like(ids, token_type)
-    bags = [pipeline.bags(use, windows)[0] for use, windows in zip(uses, split, strict=True)]
-    return features | _extras(pipeline, uses, bags)
 
 
 def sentence_features(
@@ -46,7 +28,7 @@ def sentence_features(
         features.pop(name).tolist() if name in features else [[default] * len(row) for row in ids]
         for name, default in (("offset_mapping", (0, 0)), ("special_tokens_mask", 0))
     )
-    prompted, bags = [_prompted(use, prompt) for use in uses], []
+    prompted, bags = [with_prompt(use, prompt) for use in uses], []
     for row, use in enumerate(prompted):
         first = masks[row].index(1) if any(masks[row]) else 0
         own = slice(first, first + sum(masks[row]))
@@ -59,13 +41,12 @@ def sentence_features(
         bags.append(([first + position for position in positions], weights))
     if token_type := pipeline.fit.parameters.token_type:
         features["token_type_ids"] = torch.full_like(features["input_ids"], token_type)
-    return features | _extras(pipeline, uses if skip else prompted, bags)
+    return features | {
+        "cosdisc_bags": bags,
+        "cosdisc_alpha": pipeline.alpha_of(uses if skip else prompted),
+    }
 
 
-def _prompted(use: Use, prompt: str) -> Use:
+def with_prompt(use: Use, prompt: str) -> Use:
     spans = tuple((start + len(prompt), end + len(prompt)) for start, end in use.spans)
     return replace(use, text=prompt + use.text, spans=spans) if prompt else use
-
-
-def _extras(pipeline: Pipeline, uses: Sequence[Use], bags: list[Bag]) -> dict[str, Any]:
-    return {"cosdisc_bags": bags, "cosdisc_alpha": pipeline.alpha_of(uses)}

@@ -1,6 +1,5 @@
 """The sentence-transformers module, and the model that keeps its discount intact."""
 
-import copy
 import inspect
 import json
 import tempfile
@@ -8,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from sentence_transformers import SentenceTransformer
@@ -17,18 +17,19 @@ from hf_cosdisc import __version__
 from hf_cosdisc.artifact.card import render_card
 from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.artifact.folder import FITS, fits_in, read_fit, write_fit
-from hf_cosdisc.encoding.backbone import encoder_of, transformer_of
+from hf_cosdisc.encoding.backbone import Backbone, encoder_of, transformer_of
 from hf_cosdisc.encoding.fingerprint import Fingerprint, fingerprint
 from hf_cosdisc.encoding.network import use_fast_linear
-from hf_cosdisc.encoding.pieces import Splitter
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.files import writing
 from hf_cosdisc.formula.pooling import pool
-from hf_cosdisc.integrations.features import sentence_features, word_features
+from hf_cosdisc.integrations.features import sentence_features, with_prompt
 from hf_cosdisc.pipeline import pipeline_for
 
 SETTINGS = "config_sentence_transformers.json"
 _ENCODE = inspect.signature(SentenceTransformer.encode)
+# Kept outside the models, which must pickle and save without them.
+_BACKBONES: WeakKeyDictionary[Any, tuple[Any, Backbone]] = WeakKeyDictionary()
 
 
 def fingerprint_of(model: Any) -> Fingerprint:
@@ -52,11 +53,9 @@ class Discount(Module):
         if "cosdisc_bags" not in features:
             raise InputError("This module needs the text. Use hf_cosdisc.attach(model) to add it.")
         last = features["token_embeddings"]
-        every = features.pop("all_layer_embeddings", None)
-        layers = [every[n] for n in self.pipeline.fit.parameters.layers] if every else [last]
         own = features["cosdisc_bags"]
         bags = [[row * last.shape[1] + p for p in bag[0]] for row, bag in enumerate(own)]
-        pooled = pool([layer.flatten(0, 1) for layer in layers], bags, [bag[1] for bag in own])
+        pooled = pool([last.flatten(0, 1)], bags, [bag[1] for bag in own])
         features["sentence_embedding"] = self.pipeline(pooled, features["cosdisc_alpha"])
         return features
 
@@ -71,8 +70,6 @@ class Discount(Module):
         model.__class__ = DiscountedSentenceTransformer
         model[0].unpad_inputs = False
         use_fast_linear(model[0])
-        config = transformer_of(model).config
-        config.output_hidden_states = fit.parameters.layers != (config.num_hidden_layers,)
         if fit.parameters.discount:
             model.similarity_fn_name = "dot"
 
@@ -130,6 +127,8 @@ class DiscountedSentenceTransformer(SentenceTransformer):
             self._refuse_if_scaled(f"precision={given['precision']!r}")
         pipeline = self.discount.pipeline
         uses = pipeline.parse(given["inputs"])
+        if pipeline.has_targets and given.get("output_value") == "token_embeddings":
+            raise InputError("A word-level model gives one vector for each text, and no tokens.")
         if pipeline.has_targets and not all(isinstance(x, str) for x in given["inputs"]):
             raise InputError("Give each use as one text with its word marked: <t>word</t>.")
         if pipeline.fit.parameters.weighting or pipeline.fit.parameters.discount:
@@ -142,13 +141,20 @@ class DiscountedSentenceTransformer(SentenceTransformer):
         pipeline = self.discount.pipeline
         uses = pipeline.parse(inputs)
         if pipeline.has_targets:
-            return word_features(pipeline, self._splitter(), uses, prompt or "")
+            return {"cosdisc_uses": [with_prompt(use, prompt or "") for use in uses]}
         own = kwargs.pop("processing_kwargs", None) or {}
         wanted = {"return_offsets_mapping": True, "return_special_tokens_mask": True}
         options = {**own, "text": {**own.get("text", {}), **wanted}}
         features = super().preprocess(inputs, prompt, processing_kwargs=options, **kwargs)
         skip = 0 if self.discount.include_prompt else features.get("prompt_length", 0)
         return sentence_features(pipeline, self.tokenizer, features, uses, prompt or "", skip)
+
+    def forward(self, input: dict[str, Any], **kwargs: Any) -> Any:
+        """Words take the pipeline's own pass: the stock one cuts off a late target."""
+        if "cosdisc_uses" not in input:
+            return super().forward(input, **kwargs)
+        vectors = self.discount.pipeline.vectors(self._backbone(), input["cosdisc_uses"])
+        return {"sentence_embedding": vectors}
 
     def save(
         self,
@@ -188,11 +194,13 @@ class DiscountedSentenceTransformer(SentenceTransformer):
                 "store, see hf_cosdisc.SearchForms."
             )
 
-    def _splitter(self) -> Splitter:
-        length, splitter = self.__dict__.get("_own_splitter", (None, None))
-        if length != self.max_seq_length:
-            backend = copy.deepcopy(self.tokenizer.backend_tokenizer)
-            splitter = Splitter(backend, self.tokenizer.unk_token_id, self.max_seq_length)
-            self._own_splitter = self.max_seq_length, splitter
-        own: Splitter = splitter
-        return own
+    def _backbone(self) -> Backbone:
+        """It shares the weights, and is made anew when the model has been moved or cast."""
+        state = (self.device, self.dtype, self.max_seq_length)
+        if _BACKBONES.get(self, (None,))[0] != state:
+            with torch.inference_mode(False):
+                own = Backbone(
+                    transformer_of(self), self.tokenizer, device=self.device, dtype=self.dtype
+                )
+            _BACKBONES[self] = state, own
+        return _BACKBONES[self][1]

@@ -13,12 +13,12 @@ from hf_cosdisc.training.task import Task
 from hf_cosdisc.training.texts import Texts
 
 # log10 of the smoothing, then the weights of punctuation and of special tokens.
-WEIGHT_BOUNDS = [(-4.0, -0.5), (0.0, 1.0), (0.0, 1.0)]
+_WEIGHT_BOUNDS = [(-4.0, -0.5), (0.0, 1.0), (0.0, 1.0)]
 # Whitening ties the vectors to the training texts' domain, so a small gain there is not enough.
 _WHITENING_MARGIN = 0.01
 
 
-def weighting_at(point: Point) -> Weighting:
+def _weighting_at(point: Point) -> Weighting:
     return Weighting(10 ** point[0], point[1], point[2])
 
 
@@ -35,19 +35,19 @@ def fit_calibrated_sentences(task: Task) -> Fit:
     if fit.parameters.pooling in ("cls", "lasttoken"):
         ladder.skip("weight by frequency", "the model pools a single piece")
     else:
-        visited = ladder.explore(task.search, lambda at: cosines(weighting_at(at)), WEIGHT_BOUNDS)
+        visited = ladder.explore(task.search, lambda at: cosines(_weighting_at(at)), _WEIGHT_BOUNDS)
         if point := ladder.offer("weight by frequency", visited, errors=1):
-            weighting = weighting_at(point)
+            weighting = _weighting_at(point)
     # The best weights differ once the vectors are whitened, so they are searched again.
     visited = ladder.explore(
         task.search,
-        lambda at: cosines(weighting and weighting_at(at[1:]), at[0]),
-        [(0.0, 1.0), *(WEIGHT_BOUNDS if weighting else [])],
+        lambda at: cosines(weighting and _weighting_at(at[1:]), at[0]),
+        [(0.0, 1.0), *(_WEIGHT_BOUNDS if weighting else [])],
     )
     point = ladder.offer(
         "whiten", visited, lambda at: f"strength {at[0]:.2f}", _WHITENING_MARGIN, 2
     )
     if point:
-        weighting = weighting and weighting_at(point[1:])
+        weighting = weighting and _weighting_at(point[1:])
         fit = replace(fit, transform=texts.whitener(texts.pooled(weighting), point[0]))
     return fit.with_parameters(weighting=weighting).with_record(steps=tuple(ladder.steps))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.formula.pooling import Weighting, sum_bags
-from hf_cosdisc.formula.transform import Transform
+from hf_cosdisc.formula.transform import Transform, standardiser
 from hf_cosdisc.measures import Array
 from hf_cosdisc.model import CosDisc
 from hf_cosdisc.pipeline.sentence import PieceFacts, SentencePipeline
@@ -40,6 +40,16 @@ class Texts:
         starts = torch.from_numpy(np.searchsorted(self.owners, np.arange(self.count)))
         rows = torch.arange(len(weights))
         return sum_bags(self.states, rows, starts, torch.from_numpy(weights).float())
+
+    def cohesion(self) -> float:
+        """The mean cosine between two standardised pieces of one text."""
+        states, owners = self.states[~self.facts.special, None], self.owners[~self.facts.special]
+        units = torch.nn.functional.normalize(standardiser(states)(states), dim=-1)
+        sums = torch.zeros(self.count, units.shape[1]).index_add_(
+            0, torch.from_numpy(owners), units
+        )
+        sizes = np.bincount(owners)
+        return float(sums.square().sum() - len(owners)) / max(1, int(sizes @ (sizes - 1)))
 
     @cached_property
     def axes(self) -> Directions:

@@ -19,11 +19,12 @@ from hf_cosdisc.pipeline.sentence import PieceFacts
 from hf_cosdisc.pipeline.tokens import TokenPipeline, piece_alpha
 from hf_cosdisc.training.bayesian import Point
 from hf_cosdisc.training.ladder import Ladder
-from hf_cosdisc.training.sentence_calibrated import WEIGHT_BOUNDS, weighting_at
 from hf_cosdisc.training.task import Task
 
 _RARE, _FREQUENT = -20.0, -5.0
-_STEEPEST = 0.02
+_STEEPEST = 0.01
+# log10 of the smoothing, the weight of punctuation, and the power.
+_WEIGHT_BOUNDS = [(-7.0, -3.0), (0.0, 1.0), (0.02, 0.4)]
 
 
 class _Matcher:
@@ -86,10 +87,10 @@ def fit_calibrated_tokens(task: Task) -> Fit:
     cosines = matcher.cosines(states, choice[0], transform)
 
     def weights_at(point: Point) -> Weighting:
-        return weighting_at((*point, 0.0))
+        return Weighting(10 ** point[0], point[1], 0.0, point[2])
 
     visited = ladder.explore(
-        task.search, lambda at: matcher.f1(cosines, weights_at(at)), WEIGHT_BOUNDS[:2]
+        task.search, lambda at: matcher.f1(cosines, weights_at(at)), _WEIGHT_BOUNDS
     )
     point = ladder.offer("weight by frequency", visited)
     weighting = weights_at(point) if point else None

@@ -24,7 +24,7 @@ def test_the_numbers_are_those_of_compare(model, base, report):
     first, second = tiny.sides(PAIRS)
     sides, found = ([text + " <script>" for text in first], second), report.to_dict()
     ours, plain = model.compare(*sides), CosDisc.plain(base).compare(*sides).score
-    verdicts = {"plain": plain > 0.7, "undiscounted": ours.cosine > 0.55, "discounted": ours.same}
+    verdicts = {"plain": plain > 0.9, "undiscounted": ours.cosine > 0.85, "discounted": ours.same}
     for (name, same), scores in zip(
         verdicts.items(), (plain, ours.cosine, ours.score), strict=True
     ):

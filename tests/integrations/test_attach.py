@@ -39,6 +39,7 @@ def original(base):
 def test_vectors_and_scores_equal_cosdiscs(original, models, kind):
     before = original.encode(TEXTS)
     model, expected = attach(original, models[kind]), models[kind].encode(inputs(kind))
+    model.encode(inputs(kind))  # A model that has run must still pickle.
     for own in model, attach(model), attach(model, models[kind]), pickle.loads(pickle.dumps(model)):
         vectors = own.encode(inputs(kind), batch_size=5)
         np.testing.assert_allclose(vectors, expected, atol=1e-5)

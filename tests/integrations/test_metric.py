@@ -1,6 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import datasets
 import evaluate
 import numpy as np
 import pytest
@@ -124,7 +125,7 @@ def test_the_folder_works_as_a_space(hub, saved, monkeypatch, tmp_path):
     monkeypatch.setattr(
         evaluate.config, "HUB_EVALUATE_URL", hub.url + "/spaces/{path}/resolve/{revision}/{name}"
     )
-    downloads = evaluate.DownloadConfig(cache_dir=tmp_path)
+    downloads = datasets.DownloadConfig(cache_dir=tmp_path)
     metric = evaluate.load("me/cosdisc", model=saved, download_config=downloads, cache_dir=tmp_path)
     assert metric.compute(predictions=["a dog"], references=["a dog"])["mean"] == pytest.approx(1)
 

@@ -1,0 +1,52 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from huggingface_hub import ModelCard, constants
+
+from hf_cosdisc import CosDisc, load_pairs
+from hf_cosdisc.artifact.card import render_card
+from hf_cosdisc.artifact.finding import SHIPPED, Wanted, find_fit
+
+FOLDERS = sorted(SHIPPED.glob("*/cosdisc/*"))
+
+
+def test_all_are_there():
+    assert len(FOLDERS) == 9 + 1 + 6 + 1
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda f: f"{f.parents[1].name}.{f.name}")
+def test_each_resolves_by_its_short_name_and_has_a_current_card(folder):
+    owner, name = folder.parents[1].name.split("--")
+    fit = find_fit(name, Wanted(*folder.name.split("-"))).fit
+    card = (Path(__file__).parents[2] / "model_cards" / f"{name}.{folder.name}.md").read_text(
+        "utf-8"
+    )
+    assert card == render_card(fit, f"{owner}/{name}")
+    assert ModelCard(card).data.base_model == f"{owner}/{name}"
+
+
+def test_a_missing_kind_is_never_borrowed():
+    for options in {"method": "paper"}, {"level": "tokens"}:
+        with pytest.raises(ValueError, match="cosdisc fit --model FacebookAI/roberta-base"):
+            CosDisc.from_pretrained("roberta-base", **options)
+
+
+def test_a_local_copy_is_recognised_and_a_cached_model_needs_no_hub(
+    pretrained, tmp_path, monkeypatch
+):
+    model = CosDisc.from_pretrained(pretrained("sentence-transformers/all-MiniLM-L6-v2"))
+    model.backbone.save(tmp_path)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    for name in tmp_path, "all-MiniLM-L6-v2":
+        assert CosDisc.from_pretrained(name).signature == model.signature
+
+
+def test_the_published_parameters_on_the_first_wic_pairs(bert, data):
+    model = bert.with_fit(find_fit("bert-base-uncased", Wanted(method="paper")).fit)
+    rows = load_pairs(data / "wic" / "train.data.txt").select(range(5))
+    sides = ([(r[f"sentence{n}"], (r[f"start{n}"], r[f"end{n}"])) for r in rows] for n in "12")
+    np.testing.assert_allclose(
+        model.compare(*sides).cosine, [0.3571, 0.5584, 0.4976, 0.5294, 0.6738], atol=1e-4
+    )
+    assert model.threshold == 0.545
