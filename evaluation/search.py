@@ -13,7 +13,6 @@ from hf_cosdisc import CosDisc, SearchForms, WordIndex
 from hf_cosdisc.artifact.summary import points
 from hf_cosdisc.data.sampling import passages, word_uses
 from hf_cosdisc.measures import spearman
-from hf_cosdisc.search.exact import top_k
 
 VOCABULARY = 20_000
 RULES = [(rule, exclude) for exclude in (True, False) for rule in ("3cosadd", "3cosmul")]
@@ -138,7 +137,8 @@ def speed() -> None:
     graph.hnsw.efSearch = 256
     found, true = graph.search(forms.queries(vectors), 10)[1], index.search(vectors)[1]
     recall = np.mean([np.isin(a, b).mean() for a, b in zip(found, true, strict=True)])
-    script = f"import torch; from {top_k.__module__} import top_k; top_k(torch.rand(%d, 384), torch.rand(100_000, 384), 10)"
+    script = "import torch; from hf_cosdisc.search.exact import top_k\n"
+    script += "top_k(torch.rand(%d, 384), torch.rand(100_000, 384), 10)"
     few, many = (seconds_and_megabytes(sys.executable, "-c", script % n)[1] for n in (1000, 20_000))
     note = (
         f"Peak memory is {few:.0f} MB for 1,000 queries and {many:.0f} MB for 20,000. "

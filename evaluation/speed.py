@@ -116,7 +116,8 @@ def others() -> None:
         )
     )
     compare = partial(run, COSDISC, "compare", "--word", "bank", "By the bank.", "The bank shut.")
-    load = f"import transformers as t; t.AutoTokenizer.from_pretrained({data.BERT!r}); t.AutoModel.from_pretrained({data.BERT!r})"
+    load = "from transformers import AutoModel, AutoTokenizer\n"
+    load += f"[kind.from_pretrained({data.BERT!r}) for kind in (AutoTokenizer, AutoModel)]"
     rows.append(
         ratio_row("`cosdisc compare`", "loading with transformers", compare, python(load), 5)
     )

@@ -19,7 +19,8 @@ def best_threshold(
     """The threshold with the best accuracy, for labels from 0 to 1.
 
     Accuracy is flat and noisy near its peak, so it is first smoothed over `smoothing` of the pairs.
-    Of the thresholds within `spare` of the peak, it is the one closest to the labels' share of "same".
+    Of the thresholds within `spare` of the peak, it takes the one whose share of "same" is
+    closest to the labels'.
     """
     weights = _ones(weights, scores) / _ones(weights, scores).sum()
     order = np.argsort(scores, kind="stable")
@@ -115,7 +116,8 @@ def group_numbers(groups: Sequence[str], least: int) -> Array:
 def assign_folds(groups: Sequence[str], folds: int, seed: int) -> Array:
     """Each pair's fold. Pairs of one group share a fold, where there are groups enough."""
     numbers = group_numbers(groups, folds)
-    return np.random.default_rng(seed).permutation(numbers.max() + 1)[numbers] % folds
+    assigned: Array = np.random.default_rng(seed).permutation(numbers.max() + 1)[numbers] % folds
+    return assigned
 
 
 def held_out(folds: Array) -> Iterator[tuple[Array, Array]]:

@@ -63,9 +63,9 @@ class Fit:
         if not own.matches(fingerprint):
             part = "weights" if own.vocabulary == fingerprint.vocabulary else "vocabulary"
             raise InputError(
-                f"This fit is for another model: it was made for {self.hub_model or 'a local one'}, "
-                f"and the fingerprint of {name or 'this model'} differs in the {part}. Fit this one "
-                f"({fit_command(name, self.level)}), or pass allow_mismatch=True."
+                f"This fit is for another model: it is for {self.hub_model or 'a local one'}, "
+                f"and the fingerprint of {name or 'this model'} differs in the {part}. "
+                f"Fit this one ({fit_command(name, self.level)}), or pass allow_mismatch=True."
             )
 
     def check_shape(self, depth: int, width: int, token_types: int) -> None:

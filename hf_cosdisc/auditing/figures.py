@@ -41,7 +41,7 @@ def plates(scored: Scored | None, profile: Profile | None) -> Iterator[Plate]:
             "up to eight uses.",
             figure,
         )
-    frequencies = scored.log_frequency if scored else profile.log_frequency if profile else []
+    frequencies: Any = scored.log_frequency if scored else profile.log_frequency if profile else []
     figure, (axes,) = _canvas("pairs" if scored else "words")
     axes.hist(frequencies, 30, color=_BLUE)
     yield Plate("3. Frequencies", "How the data is spread over frequency.", figure)

@@ -72,7 +72,7 @@ def notes(found: Found) -> Iterator[str]:
     yield f"The frequency table covers {coverage:.1%} of the words or texts.{warning}"
     if "systems" not in found:
         return
-    yield f"Brackets are 95% intervals from a paired bootstrap of {found['pairs']:,} pairs, by word."
+    yield f"Brackets are 95% intervals from a paired bootstrap of {found['pairs']:,} pairs."
     if found["graded"]:
         yield 'Ratings in the upper half of their range count as "same" for the slopes.'
         return
@@ -89,7 +89,8 @@ def notes(found: Found) -> Iterator[str]:
     )
     if changed := found["changed"]:
         right = sum(row["corrected"] for row in changed)
-        yield f"The fit changes {len(changed)} verdicts: {right} for the better, {len(changed) - right} for the worse."
+        wrong = len(changed) - right
+        yield f"The fit changes {len(changed)} verdicts: {right} for the better, {wrong} for worse."
 
 
 def _agreement(systems: Found) -> Rows:

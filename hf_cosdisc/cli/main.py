@@ -1,5 +1,6 @@
 """The entry point: the commands, and what becomes of their errors."""
 
+import io
 import logging
 import os
 import sys
@@ -36,6 +37,8 @@ def _root(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake is a message on standard error, and exit status 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
     logger, handler = logging.getLogger("hf_cosdisc"), logging.StreamHandler()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)

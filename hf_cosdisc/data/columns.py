@@ -9,6 +9,7 @@ from typing import Any
 
 from hf_cosdisc.data.labels import parse_label
 from hf_cosdisc.delimited import column_key
+from hf_cosdisc.encoding.inflection import find_word
 from hf_cosdisc.encoding.targets import Span, Use, check_text, has_markers, parse_text, parse_use
 from hf_cosdisc.errors import InputError, excerpt
 from hf_cosdisc.frequency.words import language_code
@@ -92,14 +93,37 @@ def parse_pair(
     return Pair(uses[0], uses[1], label, lemma)
 
 
+def misalignment(row: Any) -> str:
+    """What is wrong, if a row's offsets cut through its own word. Editing a text does that."""
+    cells = by_role(row)
+    for n in "12":
+        text, word = cells[f"sentence{n}"], cells.get(f"word{n}", cells.get("word", "")).strip()
+        if not word or f"start{n}" not in cells:
+            continue
+        try:
+            ((start, end),) = parse_use((text, _span(cells, n)), "en").spans
+        except InputError:
+            continue
+        for left, right in find_word(text, word, "") if text[start:end] != word else ():
+            if start < right and left < end and not (start <= left and right <= end):
+                return (
+                    f"sentence{n}: the offsets give {excerpt(text[start:end])}, but "
+                    f"{excerpt(word)} is at ({left}, {right}). Count from 0, end exclusive."
+                )
+    return ""
+
+
 def _use(text: str, cells: Mapping[str, Any], n: str, language: str) -> Use:
     word = cells.get(f"word{n}", cells.get("word"))
     if f"ranges{n}" in cells:
         return parse_use((text, _ranges(cells[f"ranges{n}"])), language)
     if f"start{n}" in cells or f"end{n}" in cells:
-        span = _offset(cells.get(f"start{n}")), _offset(cells.get(f"end{n}"))
-        return parse_use((text, span), language)
+        return parse_use((text, _span(cells, n)), language)
     return parse_use(text if word is None else (text, check_text(word)), language)
+
+
+def _span(cells: Mapping[str, Any], n: str) -> Span:
+    return _offset(cells.get(f"start{n}")), _offset(cells.get(f"end{n}"))
 
 
 def _ranges(value: Any) -> list[Span]:

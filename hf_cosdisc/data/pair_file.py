@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hf_cosdisc.data import rows
-from hf_cosdisc.data.columns import has_sentences
+from hf_cosdisc.data.columns import has_sentences, misalignment
 from hf_cosdisc.data.published import FORMATS
 from hf_cosdisc.errors import InputError, excerpt
 from hf_cosdisc.files import existing_file, not_utf8
@@ -29,7 +29,7 @@ def open_pairs(source: str | Path) -> PairFile:
     start = _start(path)
     is_json = re.match(r"\{|\[\s*[\[\]{]", start)
     if not is_json and (table := rows.find_header(path, has_sentences)):
-        return PairFile(lambda: rows.with_header(table))
+        return PairFile(lambda: map(_aligned, rows.with_header(table)))
     if known := next((format_ for format_ in FORMATS if re.match(format_.start, start)), None):
         licence = known.licence and f"{known.licence}, if this is {known.name}, whose format it has"
         return PairFile(lambda: known.read(path), licence)
@@ -39,6 +39,11 @@ def open_pairs(source: str | Path) -> PairFile:
         f"{path} has no header with the columns sentence1 and sentence2, and is in no known "
         f"format. It starts with {excerpt(start.splitlines()[0])}."
     )
+
+
+def _aligned(row: rows.Row) -> rows.Row:
+    problem = row.problem or misalignment(row.cells)
+    return replace(row, problem=problem) if problem else row
 
 
 def _start(path: Path) -> str:

@@ -75,4 +75,4 @@ def read_batch(
     few = len(wanted) < len(inputs) * longest // 2
     rows = torch.tensor(wanted, device=network.device) if few else None
     hidden = network(inputs, layers, token_type, rows)
-    return iter(pool(hidden, bags, [r.weights for r in readings]).split(1))
+    return (own[None] for own in pool(hidden, bags, [r.weights for r in readings]))

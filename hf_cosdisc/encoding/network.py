@@ -53,7 +53,7 @@ _ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.g
 class _FastLinear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         if (
-            torch.jit.is_tracing()
+            torch.jit.is_tracing()  # type: ignore[attr-defined]
             or torch.compiler.is_compiling()
             or not self.weight.is_contiguous()
         ):

@@ -41,7 +41,7 @@ def _tensor(value: Any) -> Tensor:
     if isinstance(value, list | tuple) and value and isinstance(value[0], Tensor):
         return torch.stack(list(value))
     try:
-        return torch.from_numpy(np.require(value, requirements="CW"))
+        return torch.from_numpy(np.require(value, requirements=["C", "W"]))
     except (TypeError, ValueError) as error:
         raise InputError(f"Expected an array of numbers: {first_line(error)}") from error
 

@@ -71,7 +71,7 @@ def count_words(
 
 
 def _count(chunks: Iterable[str], language: str) -> Counter[str]:
-    """Splitting at spaces is fast and segmenting is slow, so each distinct run is segmented once."""
+    """Splitting at spaces is fast and segmenting is slow, so each run is segmented once."""
     counts: Counter[str] = Counter()
     pending: Counter[str] = Counter()
 

@@ -29,8 +29,13 @@ def choose_stop_words(choice: Any, languages: Iterable[str], required: bool = Tr
     if choice is None:
         return {code: _sklearn() if code == "en" else _nltk(code, required) for code in languages}
     if isinstance(choice, str | Path):
-        named = {"sklearn": _sklearn, "none": frozenset}.get(str(choice))
-        choice = named() if named else read_word_list(choice)
+        choice = (
+            ()
+            if choice == "none"
+            else _sklearn()
+            if choice == "sklearn"
+            else read_word_list(choice)
+        )
     listed = list(choice)
     if not all(isinstance(word, str) for word in listed):
         raise InputError("Stop words must all be text.")

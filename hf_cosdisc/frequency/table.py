@@ -62,7 +62,7 @@ class FrequencyTable:
     def from_counts(
         cls, counts: Mapping[str, float], language: str = "en", total: float | None = None
     ) -> "FrequencyTable":
-        """A table of the given counts. `total` is the corpus size, if the counts leave words out."""
+        """A table of the given counts. `total` is the corpus size, if words are left out."""
         problems = [
             (excerpt(word), f"expected a word and a count of 0 or more, got {excerpt(count)}.")
             for word, count in counts.items()

@@ -18,6 +18,7 @@ MAX_BYTES = 1_000_000_000
 T = TypeVar("T")
 _NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _WORD_NAMES = {"word", "words", "token", "term", "lemma", "type", "form", "ngram"}
+_TOTAL_NAMES = {"total", "sum", "grandtotal"}
 _COUNT_NAMES = {"count", "counts", "frequency", "freq", "n", "occurrences", "freqcount"}
 
 
@@ -64,7 +65,7 @@ def read_parquet(path: Path, origin: type[T]) -> tuple[Iterable[tuple[str, float
 
 def read_text(path: Path) -> Iterator[tuple[str, float]]:
     """The entries of a file with a word and a count on each line, in either order."""
-    problems, grouped, fractional = [], None, False
+    problems, grouped, fractional, total = [], None, False, 0.0
     for seen, (number, word, count) in enumerate(_cells(check_size(path, MAX_BYTES))):
         if seen == MAX_WORDS:
             raise InputError(f"{path} is over the limit of {MAX_WORDS:,} words.")
@@ -78,7 +79,10 @@ def read_text(path: Path) -> Iterator[tuple[str, float]]:
                 grouped = grouped or (number, count)
             else:
                 fractional = True
-        yield word, float(count)
+        # A spreadsheet's last row may add up the others.
+        if not (seen > 1 and float(count) == total and column_key(word) in _TOTAL_NAMES):
+            total += float(count)
+            yield word, float(count)
     if grouped and not fractional:
         what = f"{grouped[1]} may have a thousands separator. Write counts as plain digits."
         problems.append((f"{path}, line {grouped[0]}", what))
@@ -110,7 +114,7 @@ def _cells(path: Path) -> Iterator[tuple[int, str, str]]:
 
 
 def _header(head: list[str]) -> tuple[int, str, tuple[int, int, int] | None]:
-    """The lines up to and with the header, its delimiter, and (word column, count column, width)."""
+    """The lines up to and with the header, its delimiter, and the columns (word, count, all)."""
     for number, line in enumerate(head[:20], 1):
         for delimiter in DELIMITERS + " ":
             keys = [column_key(cell) for cell in _split(line, delimiter)]

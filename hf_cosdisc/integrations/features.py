@@ -9,6 +9,7 @@ import torch
 from hf_cosdisc.encoding.pieces import WORD_START, Window, own_characters
 from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError
+from hf_cosdisc.pipeline.base import Bag
 
 
 def sentence_features(
@@ -24,11 +25,12 @@ def sentence_features(
         raise InputError("This model wraps texts in a chat template, so words cannot be weighted.")
     features, blank = dict(features), tokenizer.backend_tokenizer.token_to_id(WORD_START)
     ids, masks = features["input_ids"].tolist(), features["attention_mask"].tolist()
-    offsets, special = (
-        features.pop(name).tolist() if name in features else [[default] * len(row) for row in ids]
-        for name, default in (("offset_mapping", (0, 0)), ("special_tokens_mask", 0))
-    )
-    prompted, bags = [with_prompt(use, prompt) for use in uses], []
+    # A chat template's input may come without these, and needs them for weights only.
+    blanks = torch.zeros(*features["input_ids"].shape, 2, dtype=torch.long)
+    offsets = features.pop("offset_mapping", blanks).tolist()
+    special = features.pop("special_tokens_mask", blanks[..., 0]).tolist()
+    prompted = [with_prompt(use, prompt) for use in uses]
+    bags: list[Bag] = []
     for row, use in enumerate(prompted):
         first = masks[row].index(1) if any(masks[row]) else 0
         own = slice(first, first + sum(masks[row]))

@@ -45,9 +45,9 @@ class TokenPipeline(SentencePipeline):
         parameters = self.fit.parameters
         alpha = piece_alpha(facts, parameters.discount)
         weights = facts.weights(parameters.weighting)
-        weights = torch.from_numpy(weights if weights.any() else facts.share)
+        shares = torch.from_numpy(weights if weights.any() else facts.share)
         units = self.forward(states, torch.ones(len(states)))
-        return Pieces(units, alpha.to(units), weights.to(units))
+        return Pieces(units, alpha.to(units), shares.to(units))
 
     def compare(
         self,

@@ -99,7 +99,7 @@ class WordIndex:
         return cls(Contents(about, listed, own.embed(groups), dict(own.tensors)), model)
 
     def save(self, path: str | Path) -> None:
-        """Write one safetensors file: `path` if that has an ending, else `path`/index.safetensors."""
+        """Write one file: `path` if that has an ending, else `path`/index.safetensors."""
         write_index(self._contents, path)
 
     @classmethod

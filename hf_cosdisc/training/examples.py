@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from torch import Tensor
+from torch.nn.functional import cosine_similarity
 
 from hf_cosdisc.data.pairs import LabelledPairs
 from hf_cosdisc.encoding.targets import Use
@@ -72,3 +74,9 @@ def _weights(pairs: LabelledPairs) -> Array:
     weights = np.array([1 / sizes[group] for group in pairs.groups])
     shares: Array = weights / weights.sum()
     return shares
+
+
+def cosines_of(vectors: Tensor) -> Array:
+    """The cosines of the first half of the rows with the second."""
+    first, second = vectors.chunk(2)
+    return cosine_similarity(first, second, dim=-1).double().numpy()

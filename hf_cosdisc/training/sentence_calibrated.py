@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-from torch.nn.functional import cosine_similarity
-
 from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.formula.pooling import Weighting
 from hf_cosdisc.measures import Array, spearman
 from hf_cosdisc.training.bayesian import Point
+from hf_cosdisc.training.examples import cosines_of
 from hf_cosdisc.training.ladder import Ladder
 from hf_cosdisc.training.task import Task
 from hf_cosdisc.training.texts import Texts
@@ -29,7 +28,7 @@ def fit_calibrated_sentences(task: Task) -> Fit:
         vectors = texts.pooled(weighting)
         if strength is not None:
             vectors = texts.whitener(vectors, strength)(vectors[:, None])
-        return cosine_similarity(*vectors.chunk(2), dim=-1).double().numpy()
+        return cosines_of(vectors)
 
     ladder, weighting = Ladder(task.examples, spearman, cosines(None)), None
     if fit.parameters.pooling in ("cls", "lasttoken"):

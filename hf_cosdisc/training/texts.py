@@ -31,7 +31,7 @@ class Texts:
         read = SentencePipeline(model.fit).pieces(model.reader, uses, model.fit.parameters.layers)
         facts = PieceFacts.joined([own for _, own in read])
         owners = np.repeat(np.arange(len(uses)), [len(states) for states, _ in read])
-        states = torch.cat([states[own.share > 0, 0] for states, own in read])
+        states = torch.cat([states[own.share > 0][:, 0] for states, own in read])
         return cls(states, facts[facts.share > 0], owners[facts.share > 0], len(uses))
 
     def pooled(self, weighting: Weighting | None) -> Tensor:
@@ -43,7 +43,7 @@ class Texts:
 
     def cohesion(self) -> float:
         """The mean cosine between two standardised pieces of one text."""
-        states, owners = self.states[~self.facts.special, None], self.owners[~self.facts.special]
+        states, owners = self.states[~self.facts.special][:, None], self.owners[~self.facts.special]
         units = torch.nn.functional.normalize(standardiser(states)(states), dim=-1)
         sums = torch.zeros(self.count, units.shape[1]).index_add_(
             0, torch.from_numpy(owners), units

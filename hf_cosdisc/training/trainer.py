@@ -95,12 +95,13 @@ class DiscountTrainer:
 
         Under `accelerate launch` or `torchrun`, every process calls this and gets the same fit.
         """
-        loading = self._loading | {"device": join(self._loading.get("device"))}
+        loading: dict[str, Any] = self._loading | {"device": join(self._loading.get("device"))}
         plain = CosDisc.plain(self._model, level=self._level, **loading)
         start = replace(plain.fit, lexicon=self._lexicon).with_parameters(
             token_type=self._token_type
         )
         shared, seed = plain.with_fit(start).shared(self._cache), self._search.seed
+        data: tuple[TrainingSet, ...]
         if self._examples is None:
             fit = unlabelled.fit_unlabelled(shared, self._texts, seed)
             data = (TrainingSet(name="a sample of unlabelled texts", rows=len(self._texts)),)

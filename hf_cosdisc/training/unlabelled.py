@@ -33,8 +33,7 @@ _REPEATED_WORDS, _REPEATED_FOR_DISCOUNT = 20, 300
 RULE_SHARE, RULE_POLYSEMY = 0.45, 0.013
 
 _RAW_WEIGHTS = Weighting(3e-4, punctuation=0.01, special=0.01)
-_TUNED_WEIGHTS = Weighting(0.1, punctuation=0.5, special=1.0)
-_TOKEN_WEIGHTS = Weighting(1e-5, punctuation=0.5, special=0.0, power=0.1)
+_TUNED_WEIGHTS = Weighting(0.1, punctuation=0.1, special=1.0)
 _NO_VERDICT = "It was made without labels, so it gives scores but no verdict or probability."
 
 
@@ -45,7 +44,7 @@ def sample(corpus: Any, language: str, seed: int) -> list[str]:
     if words < MIN_WORDS:
         raise InputError(
             f"The corpus is too small: stable statistics need {MIN_WORDS:,} words in distinct "
-            f"texts (about 200 sentences), and {'a sample of ' * (len(texts) == PASSAGES)}it has {words:,}."
+            f"texts (about 200 sentences), and its sample has {words:,}."
         )
     return texts
 
@@ -131,12 +130,11 @@ def _sentences(model: CosDisc, texts: Sequence[str], _: int) -> Fit:
 def _tokens(model: CosDisc, texts: Sequence[str], _: int) -> Fit:
     uses = model.pipeline.parse(texts)
     model.pipeline.check_coverage(uses)
-    fit = model.fit.with_parameters(layers=_layers(model, 10), weighting=_TOKEN_WEIGHTS)
+    fit = model.fit.with_parameters(layers=_layers(model, 10))
     read = Texts.read(model.with_fit(fit), uses[: PASSAGES // 2])
     steps = (
         Step(name="standardise", kept=True),
-        Step(name="weight by frequency", kept=True),
-        Step(name="discount", kept=False, detail="no rule is known for this level"),
+        Step(name="weights and discount", kept=False, detail="they did little in labelled fits"),
     )
     transform = standardiser(read.states[~read.facts.special][:, None])
     return replace(fit, transform=transform).with_record(steps=steps)

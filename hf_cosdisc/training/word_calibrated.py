@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cosine_similarity, normalize
+from torch.nn.functional import normalize
 
 from hf_cosdisc.artifact.config import Step
 from hf_cosdisc.artifact.fit import Fit
@@ -17,7 +17,7 @@ from hf_cosdisc.measures import Array, auc, spearman
 from hf_cosdisc.progress import progress
 from hf_cosdisc.training.calibration import ACCURACY_TO_SPARE, Calibration, sharpness
 from hf_cosdisc.training.directions import contrasts, scatter
-from hf_cosdisc.training.examples import Examples
+from hf_cosdisc.training.examples import Examples, cosines_of
 from hf_cosdisc.training.ladder import Ladder
 from hf_cosdisc.training.task import Task
 
@@ -33,7 +33,7 @@ def fit_calibrated_words(task: Task) -> Fit:
     states = model.every_layer(examples.uses)
     frequencies = [model.pipeline.entry(use).log_frequency for use in examples.uses]
     calibration = Calibration(examples, np.reshape(frequencies, (2, -1)))
-    plain = _cosines(states[:, -1])
+    plain = cosines_of(states[:, -1])
     ladder = Ladder(examples, spearman if examples.graded else auc, plain, calibration.describe)
     transform, layers, discount = Transform(), last, None
     if len(examples) < _PAIRS_FOR_STEPS:
@@ -60,10 +60,6 @@ def fit_calibrated_words(task: Task) -> Fit:
     )
     fit = replace(model.fit, transform=transform).with_record(steps=tuple(ladder.steps))
     return fit.with_parameters(layers=layers, discount=discount, verdict=verdict)
-
-
-def _cosines(vectors: Tensor) -> Array:
-    return cosine_similarity(*vectors.chunk(2), dim=-1).double().numpy()
 
 
 def _named(layers: Layers) -> str:
@@ -101,7 +97,7 @@ def _add_directions(
     for test, own in progress("Validating", list(zip(tests, scatters, strict=True)), unit="fold"):
         held_out = vectors[np.tile(test, 2), None]
         for key, directions in contrasts(*(total - own)):
-            candidates[key][test] = _cosines(Transform().rescaled(*directions)(held_out))
+            candidates[key][test] = cosines_of(Transform().rescaled(*directions)(held_out))
     chosen = ladder.offer(name, candidates, margin=0.002, errors=1)
     return transform.rescaled(*dict(contrasts(*total))[chosen]) if chosen else transform
 

@@ -122,6 +122,7 @@ def test_no_rows_and_hidden_labels(write):
         ),
         (CLEAN + 'dog,"A dog.,A dog.,1\n', "line 4: broken quoting"),
         (CLEAN.replace("label", "Word"), "twice"),
+        ("word,sentence1,sentence2,start1,end1\nbank, A bank,bank,2,6\n", "line 2.*give 'ban'"),
         (CLEAN.replace("sentence1", "first"), "sentence1 and sentence2"),
         (CLEAN.encode("cp1252"), "UTF-8"),
         (CLEAN.encode("utf-16"), "UTF-8"),
@@ -130,7 +131,7 @@ def test_no_rows_and_hidden_labels(write):
         (CLEAN + "a," + "a" * 1_000_001 + ",a,1\n", "line 4.*1,000,000"),
         (CLEAN + "a" * 5_000_000, "line 4.*limit"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_bad_files_name_the_cause(write, content, message):
     with pytest.raises(ValueError, match=message):

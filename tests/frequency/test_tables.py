@@ -51,6 +51,7 @@ def test_a_phrase_has_the_mean_log_frequency_and_an_unseen_word_the_floor():
         '"word","count"\n"the","900"\n"café","60"\n"bank","40"\n',
         "The\t500\nthe\t300\nthe\t100.0\ncafé\t6e1\nbank\t40\n",
         "    900 the\n     60 café\n     40 bank\n",
+        "word,count\nthe,900\ncafé,60\nbank,40\nTotal,1000\n",
         "rank,count,word\n1,900,the\n2,60,café\n3,40,bank\n",
     ],
 )
