@@ -31,7 +31,7 @@ def words() -> None:
         labelled = CosDisc.from_pretrained(name).shared(cache=True)
         model = fitted(labelled).shared(cache=True)
         siblings = Siblings.read(model, uses, model.fit.parameters.layers)
-        falls.append(unlabelled.fall(siblings, model.fit.transform(siblings.states)))
+        falls.append(unlabelled.fall(siblings, siblings.standardised()))
         slopes.append(getattr(labelled.fit.parameters.discount, "m", 0.0))
         scored = score_pairs(model, dev)
         plain, *_, own = (system.scores for system in scored.systems.values())

@@ -41,3 +41,14 @@ def test_snippets_run(page, bert, request, monkeypatch, tmp_path):
 def test_links_lead_somewhere(page):
     for link in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text("utf-8")):
         assert (page.parent / link).exists(), link
+
+
+def test_the_readmes_example_has_todays_scores(bert):
+    rows = re.findall(
+        r"\| (.*\*\*.*) / (.*) \| \w+ \| (\S+) \| (\S+) \|", PAGES[0].read_text("utf-8")
+    )
+    assert len(rows) == 2
+    for *texts, plain, ours in rows:
+        uses = [re.sub(r"\*\*(\w+)\*\*", r"<t>\1</t>", text) for text in texts]
+        scores = [model.compare(*uses).score[0] for model in (bert.uncorrected(), bert)]
+        assert scores == pytest.approx([float(plain), float(ours)], abs=0.0051)

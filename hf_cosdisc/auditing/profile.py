@@ -11,6 +11,7 @@ from torch.nn.functional import normalize
 
 from hf_cosdisc.data.sampling import word_uses
 from hf_cosdisc.encoding.targets import Use
+from hf_cosdisc.formula.transform import standardiser
 from hf_cosdisc.frequency.lexicon import Entry
 from hf_cosdisc.measures import Array, bootstrap, trend
 from hf_cosdisc.model import CosDisc
@@ -50,6 +51,14 @@ class Siblings:
     @property
     def seen(self) -> Array:
         return np.array([entry.seen for entry in self.entries], dtype=bool)
+
+    @property
+    def weights(self) -> Tensor:
+        """Each use's share, with every word counting once."""
+        return torch.from_numpy(np.repeat(1 / self.counts, self.counts) / len(self.counts))
+
+    def standardised(self) -> Tensor:
+        return standardiser(self.states, self.weights)(self.states)
 
     def self_similarity(self, vectors: Tensor) -> Array:
         """Each word's mean cosine between different uses."""

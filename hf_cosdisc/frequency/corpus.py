@@ -1,6 +1,7 @@
 """The forms that a corpus may take: texts, text files, or a `datasets` dataset."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -13,12 +14,10 @@ TEXT_COLUMNS = ("text", "sentence", "content")
 
 
 def text_files(corpus: Any) -> list[Path] | None:
-    """The corpus's files, if it is one or more `Path`s."""
+    """The corpus's files, if it is one or more `Path`s, or a string that is plainly a path."""
     if isinstance(corpus, str):
-        raise InputError(
-            f"The corpus is one string, {excerpt(corpus)}. Give a list of texts, "
-            "or pathlib.Path(...) for a file."
-        )
+        looks_like_text = re.search(r"\s", corpus) and not re.search(r"\.\w{2,7}$", corpus)
+        return None if looks_like_text and not os.path.exists(corpus) else [existing_file(corpus)]  # noqa: PTH110
     paths = [corpus] if isinstance(corpus, os.PathLike) else corpus
     if isinstance(paths, list | tuple) and paths and isinstance(paths[0], os.PathLike):
         return [existing_file(path) for path in paths]
@@ -37,7 +36,7 @@ def is_dataset(corpus: Any) -> bool:
 
 def texts(corpus: Any, column: str | None = None) -> Iterator[str]:
     """Each text of a corpus, streamed. A file has one on each line. Blank ones are left out."""
-    items: Iterable[Any] = corpus
+    items: Iterable[Any] = [corpus] if isinstance(corpus, str) else corpus
     if paths := text_files(corpus):
         items = (line.strip() for path in paths for line in lines(path))
     elif is_dataset(corpus):

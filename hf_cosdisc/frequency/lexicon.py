@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hf_cosdisc.errors import InputError, excerpt
+from hf_cosdisc.files import existing_file
 from hf_cosdisc.frequency.stop_words import StopWords
 from hf_cosdisc.frequency.table import FrequencyTable
+from hf_cosdisc.frequency.table_files import is_parquet
 from hf_cosdisc.frequency.words import spelling
 
 logger = logging.getLogger(__name__)
@@ -90,4 +92,5 @@ def _as_table(source: Any, language: str | None, default: str) -> FrequencyTable
         raise InputError(f"Expected a FrequencyTable, a file or counts, got {excerpt(source)}.")
     if source == "wordfreq":
         return FrequencyTable.from_wordfreq(language or default)
-    return FrequencyTable.from_file(source, language)
+    knows_its_own = is_parquet(existing_file(source))
+    return FrequencyTable.from_file(source, language if knows_its_own else language or default)

@@ -31,7 +31,7 @@ class Texts:
         read = SentencePipeline(model.fit).pieces(model.reader, uses, model.fit.parameters.layers)
         facts = PieceFacts.joined([own for _, own in read])
         owners = np.repeat(np.arange(len(uses)), [len(states) for states, _ in read])
-        states = torch.cat([states[own.share > 0][:, 0] for states, own in read])
+        states = torch.cat([states[torch.from_numpy(own.share > 0), 0] for states, own in read])
         return cls(states, facts[facts.share > 0], owners[facts.share > 0], len(uses))
 
     def pooled(self, weighting: Weighting | None) -> Tensor:

@@ -24,13 +24,14 @@ from hf_cosdisc.frequency.lexicon import LOW_COVERAGE
 from hf_cosdisc.frequency.words import word_spans
 from hf_cosdisc.measures import trend
 from hf_cosdisc.model import CosDisc
+from hf_cosdisc.training.crops import transform_from_crops
 from hf_cosdisc.training.texts import Texts
 
 PASSAGES, MIN_WORDS = 2000, 3000
 _PROBE_PASSAGES = 100
-_REPEATED_WORDS, _REPEATED_FOR_DISCOUNT = 20, 300
+_REPEATED_WORDS, _REPEATED_FOR_ALL = 20, 300
 # m = share × (the m that would flatten self-similarity − the part of it that is polysemy).
-RULE_SHARE, RULE_POLYSEMY = 0.45, 0.013
+RULE_SHARE, RULE_POLYSEMY = 0.45, 0.0125
 
 _RAW_WEIGHTS = Weighting(3e-4, punctuation=0.01, special=0.01)
 _TUNED_WEIGHTS = Weighting(0.1, punctuation=0.1, special=1.0)
@@ -87,21 +88,29 @@ def _words(model: CosDisc, texts: Sequence[str], seed: int) -> Fit:
     tuned, kind = _kind(model, texts)
     layers = _layers(model, 6) if tuned else _layers(model, 10, 11)
     siblings = Siblings.read(model, uses, layers)
-    each_word_once = torch.from_numpy(np.repeat(1 / siblings.counts, siblings.counts))
-    transform = standardiser(siblings.states, each_word_once)
-    flattening, discount = fall(siblings, transform(siblings.states)), None
+    enough = len(uses) >= _REPEATED_FOR_ALL
+    if enough:
+        transform = transform_from_crops(model, uses, siblings, layers, seed)
+    else:
+        transform = standardiser(siblings.states, siblings.weights)
+    flattening, discount = fall(siblings, siblings.standardised()), None
     m, detail = (
         RULE_SHARE * (flattening - RULE_POLYSEMY),
         f"self-similarity would be level at m = {flattening:.4f}",
     )
-    if len(uses) < _REPEATED_FOR_DISCOUNT or siblings.seen.mean() < LOW_COVERAGE:
-        detail = f"it needs {_REPEATED_FOR_DISCOUNT} repeated words, mostly in the table"
+    if not enough or siblings.seen.mean() < LOW_COVERAGE:
+        detail = f"it needs {_REPEATED_FOR_ALL} repeated words, mostly in the table"
     elif m > 0:
         low, pivot, high = np.quantile(siblings.log_frequency, [0.005, 0.5, 0.995]).tolist()
         discount = ExponentialDiscount(m, pivot, low, high)
     steps = (
         Step(name="choose layers", kept=True, detail=kind),
         Step(name="standardise", kept=True),
+        Step(
+            name="rescale directions",
+            kept=enough,
+            detail=f"it needs {_REPEATED_FOR_ALL} repeated words" * (not enough),
+        ),
         Step(name="discount", kept=discount is not None, detail=detail),
     )
     fit = replace(model.fit, transform=transform).with_record(steps=steps)

@@ -120,6 +120,13 @@ def test_every_form_of_corpus_counts_alike(write, monkeypatch, form, num_proc):
     assert table.counts == expected
 
 
+def test_one_string_is_one_text_or_one_file(write):
+    for corpus in "the dog, the cat", str(write("my corpus.txt", "the dog, the cat")):
+        assert FrequencyTable.from_corpus(corpus, min_count=2).counts == {"the": 2}
+    with pytest.raises(FileNotFoundError):
+        FrequencyTable.from_corpus("my missing corpus.txt")
+
+
 def test_chinese_is_counted_as_it_is_looked_up():
     table = FrequencyTable.from_corpus(["我去銀行。"], "zh", min_count=1)
     assert table.frequency("银行") == table.frequency("銀行") == pytest.approx(1 / 3)
@@ -128,7 +135,6 @@ def test_chinese_is_counted_as_it_is_looked_up():
 @pytest.mark.parametrize(
     "corpus, message",
     [
-        ("corpus.txt", "one string"),
         (["a", None], "Row 1"),
         (["too small"], "5 times"),
         ([{"a": "x", "b": "y"}], "a, b"),

@@ -8,7 +8,9 @@ from sentence_transformers import SentenceTransformer
 from hf_cosdisc import METRIC_PATH, CosDisc, DiscountTrainer, attach
 from hf_cosdisc.auditing.profile import Siblings
 from hf_cosdisc.data.sampling import passages, sample_passages
+from hf_cosdisc.encoding.targets import parse_use
 from hf_cosdisc.frequency.lexicon import Entry
+from hf_cosdisc.training.crops import crop
 from hf_cosdisc.training.unlabelled import fall
 from tests.support import tiny
 
@@ -57,6 +59,26 @@ def test_the_sample_is_seeded_and_the_same_for_every_form(write):
 def test_a_long_text_is_cut_into_passages_and_loses_nothing():
     cut = list(passages([" ".join(CORPUS)]))
     assert " ".join(cut) == " ".join(CORPUS) and max(map(len, cut)) <= 402
+
+
+def test_a_crop_is_a_sentence_around_the_target():
+    use = parse_use("So, down by the <t>bank</t> of the river we sat.", "en")
+    assert crop(use, 0, 2).marked == "<t>Bank</t> of the."
+    assert crop(use, 9, 0).marked == "So, down by the <t>bank</t>."
+
+
+def test_crops_bring_a_use_and_its_crop_closer(base, table, monkeypatch):
+    def likeness():
+        model = DiscountTrainer(base, corpus=CORPUS, frequencies=table).train()
+        uses = [
+            parse_use((text, (text.rindex(" ") + 1, len(text) - 1)), "en")
+            for text in tiny.sentences(80, 1)
+        ]
+        return model.compare(uses, [crop(use, 2, 0) for use in uses]).cosine.mean()
+
+    before = likeness()
+    monkeypatch.setattr("hf_cosdisc.training.unlabelled._REPEATED_FOR_ALL", 20)
+    assert likeness() > before
 
 
 def test_the_fall_in_self_similarity_by_hand():
