@@ -1,5 +1,6 @@
 """Telling a Hub id from a path, and the Hub's failures in a user's terms."""
 
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,6 +30,24 @@ def hub_errors(what: str, outcome: str = "") -> Iterator[None]:
         if translated := _translated(error, what, outcome):
             raise translated from error
         raise
+
+
+@contextmanager
+def quiet_downloads() -> Iterator[None]:
+    """Hide the client's bars and notices, while looking for small files that may not be there."""
+    from huggingface_hub import utils
+
+    logger = logging.getLogger("huggingface_hub")
+    level, had_bars = logger.level, not utils.are_progress_bars_disabled()
+    logger.setLevel(logging.ERROR)
+    if had_bars:
+        utils.disable_progress_bars()
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+        if had_bars:
+            utils.enable_progress_bars()
 
 
 def _translated(error: Exception, what: str, outcome: str) -> Exception | None:

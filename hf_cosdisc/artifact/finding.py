@@ -11,7 +11,7 @@ from hf_cosdisc.artifact.fit import Fit, NoFit
 from hf_cosdisc.artifact.folder import CONFIG, FITS, fits_in, read_config, read_fit
 from hf_cosdisc.encoding.fingerprint import Fingerprint
 from hf_cosdisc.errors import InputError, check_choice
-from hf_cosdisc.hub import hub_errors, is_hub_id
+from hf_cosdisc.hub import hub_errors, is_hub_id, quiet_downloads
 
 SHIPPED = Path(__file__).with_name("shipped")
 
@@ -121,7 +121,8 @@ def _from_hub(repo: str, wanted: Wanted, revision: str | None, token: str | bool
             path = snapshot_download(repo, revision=revision, token=token, allow_patterns=pattern)
         return Path(path)
 
-    root = download(f"{FITS}/*/{CONFIG}", revision)
+    with quiet_downloads():
+        root = download(f"{FITS}/*/{CONFIG}", revision)
     name = _choose(fits_in(root), wanted, repo)
     download(f"{FITS}/{name}/*", root.name)
     fit, weights = read_fit(root / FITS / name)

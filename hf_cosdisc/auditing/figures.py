@@ -101,6 +101,7 @@ def _canvas(label: str, panels: int = 1) -> tuple[Figure, list[Any]]:
     row = list(figure.subplots(1, panels, sharey=True, squeeze=False)[0])
     for axes in row:
         axes.set_xlabel(f"{_AXIS} (rare → frequent)")
+        axes.locator_params("x", nbins=6, integer=True)
         axes.spines[["top", "right"]].set_visible(False)
     row[0].set_ylabel(label)
     return figure, row

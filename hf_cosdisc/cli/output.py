@@ -28,13 +28,14 @@ def print_table(rows: Sequence[Sequence[str]], title: str = "", header: bool = T
     table = Table(*shown[0] if header else (), show_header=header, box=None, pad_edge=False)
     for row in shown[header:]:
         table.add_row(*row)
+    for column in table.columns:
+        column.overflow = "fold"  # A signature must not be cut short.
     width = None if sys.stdout.isatty() else 1000
     console = Console(markup=False, emoji=False, highlight=False, width=width)
-    if title:
-        console.print(title, style="bold")
-    console.print(table)
-    if title:
-        console.print()
+    with console.capture() as drawn:
+        console.print(table)
+    lines = [line.rstrip() for line in drawn.get().splitlines()]
+    print(*([title, *lines, ""] if title else lines), sep="\n")
 
 
 @contextmanager

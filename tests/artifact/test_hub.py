@@ -114,11 +114,12 @@ def test_a_hub_fit_cannot_name_a_local_folder(hub, saved):
         CosDisc.from_pretrained("them/fit")
 
 
-def test_hub_models_without_a_fit(hub):
+def test_hub_models_without_a_fit(hub, capfd):
     with pytest.raises(ValueError, match="cosdisc fit --model me/base --level word --corpus"):
         CosDisc.from_pretrained("me/base")
     with pytest.raises(FileNotFoundError, match="me/typo was not found"):
         CosDisc.from_pretrained("me/typo")
+    assert capfd.readouterr().err == ""
 
 
 def test_the_command_with_the_endpoint_set_as_users_set_it(hub, saved, python, tmp_path):
