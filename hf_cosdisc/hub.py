@@ -4,7 +4,9 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from hf_cosdisc.errors import InputError, first_line
 
@@ -35,7 +37,7 @@ def hub_errors(what: str, outcome: str = "") -> Iterator[None]:
 @contextmanager
 def quiet_downloads() -> Iterator[None]:
     """Hide the client's bars and notices, while looking for small files that may not be there."""
-    from huggingface_hub import utils
+    utils: Any = import_module("huggingface_hub.utils")
 
     logger = logging.getLogger("huggingface_hub")
     level, had_bars = logger.level, not utils.are_progress_bars_disabled()
