@@ -48,13 +48,16 @@ def words() -> None:
         "cosdisc, bfloat16": lambda _: half.compare(first, second),
         "sentence-transformers": peers.sentence_transformers(data.BERT),
         **peers.optional(data.BERT),
-        "one sentence at a time": peers.one_at_a_time(data.BERT, layers),
     }
     seconds = medians(
         {n: lambda n=n, way=way: found.update({n: way(uses)}) for n, way in ways.items()}
     )
+    slow = peers.one_at_a_time(data.BERT, layers)
+    seconds |= medians(
+        {"one sentence at a time (one run)": lambda: found.update(exact=slow(uses))}, 1
+    )
     entries = [model.pipeline.entry(use) for use in model.pipeline.parse(uses)]
-    exact = model.pipeline.compare_pooled(found["one sentence at a time"], entries).score
+    exact = model.pipeline.compare_pooled(found["exact"], entries).score
     rate, depth = best_rate(model.backbone.device), model.backbone.network.depth
     limit = depth * layer_flops(model, [text for text, _ in uses]) / rate
     rows = [["WiC dev, 638 pairs", "seconds", "× sentence-transformers", "share of the limit"]]

@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from hf_cosdisc.artifact.config import BaseModelRecord, Level, Method, Parameters, Record
@@ -14,6 +13,7 @@ from hf_cosdisc.encoding.fingerprint import Fingerprint
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.frequency.lexicon import Lexicon
+from hf_cosdisc.hub import HUB_ID
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class Fit:
     def hub_model(self) -> str | None:
         """The base model's Hub id. A local path is never shown to others."""
         name = self.base_model.name
-        return name if name and not Path(name).is_absolute() else None
+        return name if HUB_ID.fullmatch(name) else None
 
     @cached_property
     def digest(self) -> str:

@@ -44,7 +44,7 @@ class WordIndex:
     @classmethod
     def build(
         cls,
-        model: CosDisc,
+        model: CosDisc | str | Path,
         words: Iterable[str] | Path | None = None,
         *,
         corpus: Any = None,
@@ -60,8 +60,9 @@ class WordIndex:
         corrected for words out of context), "fit" (as `encode` gives them) or "plain". By
         default it is "plain" for a tuned sentence model, and else "adapted".
         """
-        if not isinstance(model, CosDisc) or not model.pipeline.has_targets:
-            raise InputError('An index needs a CosDisc at level "word".')
+        model = model if isinstance(model, CosDisc) else CosDisc.from_pretrained(model)
+        if not model.pipeline.has_targets:
+            raise InputError('An index needs a model at level "word".')
         is_plain = model.method == "plain"
         space = space or (
             "fit" if is_plain else "plain" if is_sentence_model(model.backbone) else "adapted"

@@ -3,8 +3,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from huggingface_hub import ModelCard, constants
+from sentence_transformers import SentenceTransformer
 
-from hf_cosdisc import CosDisc, load_pairs
+from hf_cosdisc import CosDisc, attach, load_pairs
 from hf_cosdisc.artifact.card import render_card
 from hf_cosdisc.artifact.finding import SHIPPED, Wanted, find_fit
 
@@ -40,6 +41,12 @@ def test_a_local_copy_is_recognised_and_a_cached_model_needs_no_hub(
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     for name in tmp_path, "all-MiniLM-L6-v2":
         assert CosDisc.from_pretrained(name).signature == model.signature
+
+
+def test_attach_finds_the_fit_of_a_raw_encoder(bert):
+    texts, name = ["A man is cooking.", "Well, don’t!"], bert.fit.hub_model
+    expected = bert.with_fit(find_fit(name, Wanted("sentence")).fit).encode(texts)
+    np.testing.assert_allclose(attach(SentenceTransformer(name)).encode(texts), expected, atol=1e-5)
 
 
 def test_the_published_parameters_on_the_first_wic_pairs(bert, data):
