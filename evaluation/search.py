@@ -85,7 +85,7 @@ def quality() -> None:
             sections(indexes["plain"], indexes["adapted"])
             seen = word_uses(passages(data.wikipedia()), "en", 4, 0, set(words))
             options = {"corpus": data.wikipedia(), "max_contexts": 4}
-            often = [word for word in words[:2500] if len(seen.get(word, ())) == 4]
+            often = [word for word in words[:1200] if len(seen.get(word, ())) == 4]
             in_context = {
                 s: WordIndex.build(model, often, space=s, **options) for s in ("plain", "adapted")
             }
