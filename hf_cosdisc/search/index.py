@@ -58,15 +58,12 @@ class WordIndex:
         With a `corpus`, a word's vector is the mean of up to `max_contexts` uses; otherwise, and
         where the corpus lacks it, the word stands alone. `space` is "adapted" (the fit's vectors,
         corrected for words out of context), "fit" (as `encode` gives them) or "plain". By
-        default it is "plain" for a tuned sentence model, and else "adapted".
+        default it is "plain" with a corpus or a tuned sentence model, and else "adapted".
         """
         model = model if isinstance(model, CosDisc) else CosDisc.from_pretrained(model)
         if not model.pipeline.has_targets:
             raise InputError('An index needs a model at level "word".')
-        is_plain = model.method == "plain"
-        space = space or (
-            "fit" if is_plain else "plain" if is_sentence_model(model.backbone) else "adapted"
-        )
+        space = space or _default_space(model, corpus is not None)
         check_choice("space", space, SPACES)
         check_positive("size", size)
         check_positive("max_contexts", max_contexts)
@@ -247,6 +244,12 @@ class WordIndex:
                 f"This index was built with another model or fit, so it cannot answer this one's "
                 f"queries. Its signature is {self.signature}, and the model's {model.signature}"
             )
+
+
+def _default_space(model: CosDisc, from_corpus: bool) -> str:
+    if model.method == "plain":
+        return "fit"
+    return "plain" if from_corpus or is_sentence_model(model.backbone) else "adapted"
 
 
 def _three_cos_mul(questions: Tensor, documents: Tensor) -> Tensor:

@@ -70,6 +70,13 @@ def test_a_corpus_gives_the_mean_of_a_words_uses(base, caplog):
     ).max() == pytest.approx(1, abs=1e-5)
 
 
+def test_with_a_corpus_the_default_is_plain_cosine(model, base):
+    ours, plain = (
+        WordIndex.build(m, ["bank"], corpus=["river bank"]) for m in (model, CosDisc.plain(base))
+    )
+    np.testing.assert_allclose(ours.vectors, plain.vectors, atol=1e-6)
+
+
 def test_a_score_does_not_depend_on_the_rest_of_the_index(model):
     whole, few = WordIndex.build(model), WordIndex.build(model, ["cat", "cat", "dog"])
     assert (whole.words[:2], few.words) == (["the", "a"], ["cat", "dog"])
