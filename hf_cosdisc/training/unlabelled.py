@@ -35,6 +35,8 @@ RULE_SHARE, RULE_POLYSEMY = 0.45, 0.0125
 
 _RAW_WEIGHTS = Weighting(3e-4, punctuation=0.01, special=0.01)
 _TUNED_WEIGHTS = Weighting(0.1, punctuation=0.1, special=1.0)
+# Half strength carries over to other kinds of text better than full strength.
+_WHITENING = 0.5
 _NO_VERDICT = "It was made without labels, so it gives scores but no verdict or probability."
 
 
@@ -127,7 +129,7 @@ def _sentences(model: CosDisc, texts: Sequence[str], _: int) -> Fit:
     whiten = not (tuned or single)
     if whiten:
         read = Texts.read(model, uses)
-        fit = replace(fit, transform=read.whitener(read.pooled(weighting), 1.0))
+        fit = replace(fit, transform=read.whitener(read.pooled(weighting), _WHITENING))
     own = "the model pools a single piece" if single else kind
     steps = (
         Step(name="weight by frequency", kept=not single, detail=own),
