@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -14,10 +15,14 @@ from hf_cosdisc.frequency.corpus import is_dataset, text_files, texts
 from hf_cosdisc.frequency.words import SEGMENTED, words
 from hf_cosdisc.progress import progress
 
-_BLOCK_BYTES = 1 << 20
+_BLOCK_BYTES = 1 << 22
 _PENDING_LIMIT = 500_000
 # Below these sizes, starting a process costs more than it saves.
-_BLOCKS_PER_PROCESS, _ROWS_PER_PROCESS = 64, 200_000
+_BLOCKS_PER_PROCESS, _ROWS_PER_PROCESS = 128, 200_000
+# More threads than this only wait for the one that adds up their counts.
+_THREADS = 4
+
+Tally = Iterable[tuple[str, int]]
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,8 @@ def count_words(
     paths = text_files(corpus)
     if paths:
         corpus = [block for path in paths for block in _blocks(path)]
-        most, worthwhile = len(corpus), len(corpus) // _BLOCKS_PER_PROCESS
+        most = len(corpus)
+        worthwhile = most // (2 if language in SEGMENTED else _BLOCKS_PER_PROCESS)
     elif not is_dataset(corpus):
         most = worthwhile = 1
     elif hasattr(corpus, "num_shards"):
@@ -56,6 +62,7 @@ def count_words(
     else:
         most, worthwhile = len(corpus), len(corpus) // _ROWS_PER_PROCESS
     shards = max(1, min(most, num_proc or min(worthwhile, _cores())))
+    threads = 1 if num_proc else min(_THREADS, _cores() // shards)
 
     def count_shard(shard: int) -> Counter[str]:
         if paths:
@@ -65,12 +72,34 @@ def count_words(
             stream = texts(part, column)
             chunks = iter(lambda: "\n".join(islice(stream, 1000)), "")
         total = -(-most // shards) if paths else None
-        return _count(chunks if shard else progress("Counting", chunks, total, "block"), language)
+        chunks = chunks if shard else progress("Counting", chunks, total, "block")
+        if language in SEGMENTED:
+            return _count((Counter(chunk.splitlines()).items() for chunk in chunks), language)
+        return _count(_tallies(chunks, threads), language)
 
     return count_shard(0) if shards == 1 else _in_processes(count_shard, shards)
 
 
-def _count(chunks: Iterable[str], language: str) -> Counter[str]:
+def _tallies(chunks: Iterable[str], threads: int) -> Iterator[Tally]:
+    """How often each run between spaces occurs in each chunk. Arrow works without the GIL."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    def tally(chunk: str) -> Tally:
+        text = pa.array([chunk.encode(errors="replace")], pa.large_string())
+        runs, times = pc.value_counts(pc.ascii_split_whitespace(text).flatten()).flatten()
+        return zip(runs.to_pylist(), times.to_pylist(), strict=True)
+
+    with ThreadPoolExecutor(threads) as pool:
+        started: deque[Future[Tally]] = deque()
+        for chunk in chunks:
+            started.append(pool.submit(tally, chunk))
+            if len(started) > threads:
+                yield started.popleft().result()
+        yield from (future.result() for future in started)
+
+
+def _count(tallies: Iterable[Tally], language: str) -> Counter[str]:
     """Splitting at spaces is fast and segmenting is slow, so each run is segmented once."""
     counts: Counter[str] = Counter()
     pending: Counter[str] = Counter()
@@ -81,8 +110,9 @@ def _count(chunks: Iterable[str], language: str) -> Counter[str]:
                 counts[word] += times
         pending.clear()
 
-    for chunk in chunks:
-        pending.update(chunk.splitlines() if language in SEGMENTED else chunk.split())
+    for tally in tallies:
+        for run, times in tally:
+            pending[run] = pending.get(run, 0) + times
         if len(pending) > _PENDING_LIMIT or language in SEGMENTED:
             settle()
     settle()
