@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +15,7 @@ from hf_cosdisc import __version__
 from hf_cosdisc.artifact.config import LEVELS, Level, Parameters
 from hf_cosdisc.artifact.finding import Found, Wanted, find_fit, shipped_by_name, shipped_fit
 from hf_cosdisc.artifact.fit import Fit, record_of
-from hf_cosdisc.artifact.folder import write_fit
+from hf_cosdisc.artifact.folder import is_bundle, write_fit
 from hf_cosdisc.encoding.backbone import Backbone
 from hf_cosdisc.encoding.pooling_mode import pooling_mode
 from hf_cosdisc.encoding.shared import Reader, SharedReader
@@ -24,7 +25,7 @@ from hf_cosdisc.formula.similarity import dot, dot_pairwise
 from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.frequency.lexicon import Lexicon
 from hf_cosdisc.frequency.table import FrequencyTable
-from hf_cosdisc.frequency.words import language_code
+from hf_cosdisc.frequency.words import Languages, side_languages
 from hf_cosdisc.hub import is_hub_id
 from hf_cosdisc.pipeline import pipeline_for
 from hf_cosdisc.pipeline.comparison import Comparison
@@ -55,7 +56,7 @@ class CosDisc:
         method: str | None = None,
         revision: str | None = None,
         frequencies: Any = None,
-        language: str | None = None,
+        language: Languages = None,
         base_model: Any = None,
         allow_mismatch: bool = False,
         token: str | bool | None = None,
@@ -87,10 +88,10 @@ class CosDisc:
         else:
             exact = revision is not None
             backbone, fit = _base_model_of(found, exact, token=token, **loading), found.fit
-        lexicon = fit.lexicon.with_frequencies(frequencies, language and language_code(language))
+        lexicon = fit.lexicon.with_frequencies(frequencies, language)
         if not fit.hub_model:  # The weights may have moved since the fit was saved.
-            here = {"name": backbone.source.name, "revision": backbone.source.revision}
-            fit = replace(fit, base_model=fit.base_model.model_copy(update=here))
+            source = backbone.source
+            fit = fit.named(source.name, source.revision) if backbone.is_stored else fit.named("")
         return cls(backbone, replace(fit, lexicon=lexicon), allow_mismatch)
 
     @classmethod
@@ -101,12 +102,12 @@ class CosDisc:
         level: str = "word",
         layer: int | None = None,
         frequencies: Any = None,
-        language: str | None = None,
+        language: Languages = None,
         **loading: Any,
     ) -> "CosDisc":
         """Any model with every correction off: cosine on one raw layer, the last by default."""
         check_choice("level", level, LEVELS)
-        lexicon = Lexicon().with_frequencies(frequencies, language and language_code(language))
+        lexicon = Lexicon().with_frequencies(frequencies, language)
         backbone = load_backbone(model, **loading)
         depth = backbone.network.depth
         check_choice("layer", depth if layer is None else layer, range(depth + 1))
@@ -150,11 +151,11 @@ class CosDisc:
         uses_b: Any,
         *,
         batch_size: int | None = None,
-        language: str | tuple[str, str] | None = None,
+        language: Languages = None,
     ) -> Comparison:
         """Score corresponding uses. `language` may be a pair, one for each side."""
         check_positive("batch_size", batch_size)
-        languages = language if isinstance(language, tuple | list) else (language, language)
+        languages = side_languages(language)
         sides, problems = [], []
         for name, uses, tag in zip(("uses_a", "uses_b"), (uses_a, uses_b), languages, strict=True):
             try:
@@ -243,10 +244,11 @@ class CosDisc:
     def save_pretrained(self, folder: str | Path, *, include_weights: bool = False) -> Path:
         """Save into `folder`/cosdisc/<level>-<method>/, which is returned.
 
-        `include_weights` bundles the base model. A model that exists only in memory is always
-        bundled, since the fit could not be loaded otherwise.
+        `include_weights` bundles the base model. A model that exists only in memory, or that came
+        in a bundle, is always bundled, since there may be no other copy.
         """
-        bundle = include_weights or not self._loads_by_name
+        bundled = is_bundle(self.backbone.source.name)
+        bundle = include_weights or bundled or not self.fit.base_model.name
         return self._write(self.fit, Path(folder), None, None, bundle)
 
     def push_to_hub(
@@ -272,7 +274,7 @@ class CosDisc:
         fit = self.fit
         if base_model is not None:
             fit = _based_on(fit, base_model, token)
-        elif not include_weights and not (fit.hub_model and self._loads_by_name):
+        elif not include_weights and not fit.hub_model:
             raise InputError(
                 "This fit is for a local model, which others cannot load. Pass base_model= with "
                 "its Hub id, or include_weights=True to publish its weights too."
@@ -288,11 +290,6 @@ class CosDisc:
                 commit_message=commit_message,
             )
 
-    @property
-    def _loads_by_name(self) -> bool:
-        """Whether the model that the fit names can be loaded again."""
-        return self.fit.base_model.name != self.backbone.source.name or self.backbone.is_stored
-
     def _write(
         self, fit: Fit, root: Path, name: str | None, licence: str | None, bundle: bool
     ) -> Path:
@@ -300,8 +297,15 @@ class CosDisc:
 
         if fit.method == "plain":
             raise InputError('There is no fit to save. Load the model with method="plain" instead.')
-        weights = self.backbone.save if bundle else None
+        weights = self._write_weights if bundle else None
         return write_fit(fit, root, render_card(fit, name, licence), weights)
+
+    def _write_weights(self, folder: Path) -> None:
+        source = self.backbone.source.name
+        if is_bundle(source) and self.backbone.is_stored:
+            shutil.copytree(source, folder)  # As they were saved, whatever dtype they run in.
+        else:
+            self.backbone.save(folder)
 
 
 def load_backbone(model: Any, **loading: Any) -> Backbone:
@@ -339,5 +343,4 @@ def _based_on(fit: Fit, hub_id: str, token: str | bool | None) -> Fit:
     else:
         fit.check_model(hub_id, remote.fingerprint)
         hub_id, revision = remote.source.name, remote.source.revision
-    record = fit.base_model.model_copy(update={"name": hub_id, "revision": revision})
-    return replace(fit, base_model=record)
+    return fit.named(hub_id, revision)

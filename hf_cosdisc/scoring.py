@@ -5,13 +5,14 @@ from typing import Any
 
 from hf_cosdisc.data.columns import Pair, parse_pair
 from hf_cosdisc.data.pair_file import PairFile
-from hf_cosdisc.data.rows import Row
 from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError, RowErrors
+from hf_cosdisc.frequency.words import Languages
 from hf_cosdisc.model import CosDisc
 from hf_cosdisc.parts import parts
 from hf_cosdisc.pipeline.comparison import result_columns
 from hf_cosdisc.progress import progress
+from hf_cosdisc.rows import Row
 
 _CHARACTERS_AT_ONCE = 500_000
 
@@ -22,7 +23,7 @@ class ScoredFile:
     A column of the user's that has a result's name is kept as `input_<name>`.
     """
 
-    def __init__(self, model: CosDisc, file: PairFile, language: str | None = None) -> None:
+    def __init__(self, model: CosDisc, file: PairFile, language: Languages = None) -> None:
         self._model, self._file, self._language = model, file, language
         results = result_columns(model.pipeline.compare(model.reader, [], []))
         self._count, own = self._check()
@@ -52,6 +53,7 @@ class ScoredFile:
         count, problems = 0, []
         columns: dict[str, None] = {}
         sample: list[Use] = []
+        languages: set[str] = set()
         for rows in progress("Checking", _parts(self._file.rows()), unit="part"):
             good, found = [], {}
             for n, row in enumerate(rows):
@@ -68,13 +70,15 @@ class ScoredFile:
                     pipeline.windows(splitter, use, ids, offsets)
                 except InputError as error:
                     found[n] = str(error)
-            for language in {use.language for _, use in good}:
-                pipeline.fit.lexicon.table(language)
+            languages |= {use.language for _, use in good}
             problems += [(rows[n].where, what) for n, what in sorted(found.items())]
             sample += [use for _, use in good[:: 100 if count else 1]][: 5000 - len(sample)]
             count += len(rows)
         if problems:
             raise RowErrors(problems)
+        for language in languages:
+            pipeline.fit.lexicon.table(language)
+        pipeline.fit.lexicon.check_used(languages)
         pipeline.check_coverage(sample)
         return count, list(columns)
 

@@ -17,6 +17,7 @@ ROOMS = [
     "encoding",
     "frequency",
     "formula measures",
+    "rows",
     "delimited",
     "files hub parts processes progress",
     "errors",

@@ -31,7 +31,7 @@ def render_card(
     inherited = "cc-by-nc-sa-4.0" if "NC-SA" in terms else "cc-by-nc-4.0" if "NC" in terms else None
     metadata = ModelCardData(
         base_model=fit.hub_model,
-        datasets=[d.name.partition(":")[0] for d in record.data if "/" in d.name] or None,
+        datasets=[re.split("[: ]", d.name)[0] for d in record.data if "/" in d.name] or None,
         eval_results=results or None,
         language=[table.language for table in tables],
         library_name="hf-cosdisc",

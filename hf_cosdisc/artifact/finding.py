@@ -71,7 +71,7 @@ def find_fit(
         try:
             return _read(fits, wanted, str(name))
         except NoFit:
-            if (root / CONFIG).is_file() and root.parent.name != FITS:
+            if (root / CONFIG).is_file() and root not in fits.values():
                 return None
             if fits:
                 raise

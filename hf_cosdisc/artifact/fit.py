@@ -57,6 +57,11 @@ class Fit:
     def with_record(self, **changes: Any) -> "Fit":
         return replace(self, record=self.record.model_copy(update=changes))
 
+    def named(self, name: str, revision: str | None = None) -> "Fit":
+        """This fit, with its model to be found under another name, or under none."""
+        record = self.base_model.model_copy(update={"name": name, "revision": revision})
+        return replace(self, base_model=record)
+
     def check_model(self, name: str, fingerprint: Fingerprint) -> None:
         """Raise InputError unless the model is the one that this fit was made for."""
         own = self.base_model.fingerprint

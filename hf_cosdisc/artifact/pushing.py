@@ -55,10 +55,7 @@ def push_folder(
         listing = "".join(f"\n  {name} ({f.stat().st_size:,} bytes)" for name, f in files.items())
         logger.warning("Publishing to %s:%s", repo_id, listing)
         operations: list[Any] = [CommitOperationAdd(name, file) for name, file in files.items()]
-        # The client takes any Parquet file for a data set that is going to the wrong place.
-        warnings.filterwarnings(
-            "ignore", "It seems that you are about to commit a data file .cosdisc/"
-        )
+        expect_tables()
         try:
             return api.create_commit(
                 repo_id,
@@ -70,6 +67,11 @@ def push_folder(
         except RuntimeError as error:
             reason = first_line(error.__cause__ or error)
             raise InputError(f"The upload failed, and nothing was published: {reason}") from error
+
+
+def expect_tables() -> None:
+    """The Hub's client takes any Parquet file for a data set that is going to the wrong place."""
+    warnings.filterwarnings("ignore", "It seems that you are about to commit a data file .cosdisc/")
 
 
 def _card_is_this_fits(

@@ -12,7 +12,7 @@ from hf_cosdisc.data.pairs import labelled_pairs
 from hf_cosdisc.data.sampling import sample_passages
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.frequency.stop_words import choose_stop_words
-from hf_cosdisc.frequency.words import language_code
+from hf_cosdisc.frequency.words import Languages, side_languages
 from hf_cosdisc.measures import classification
 from hf_cosdisc.model import CosDisc
 
@@ -25,7 +25,7 @@ def audit(
     pairs: Any = None,
     *,
     corpus: Any = None,
-    language: str | None = None,
+    language: Languages = None,
     seed: int = 0,
     cache: bool | str | Path = False,
     **options: Any,
@@ -33,12 +33,13 @@ def audit(
     """Measure frequency bias on labelled `pairs`, on a `corpus` of plain texts, or on both.
 
     `model` is a CosDisc, or any model with or without a fit; `options` then go to
-    `CosDisc.from_pretrained`. Without a corpus, the pairs' own sentences serve as one.
+    `CosDisc.from_pretrained`. Without a corpus, the pairs' own sentences serve as one. Of a
+    folder or Hub id, `pairs` are the validation split.
     """
     if pairs is None and corpus is None:
         raise InputError("An audit needs labelled pairs, or a corpus of plain texts.")
     model = fitted_or_plain(model, language=language, **options).shared(cache)
-    code = language_code(language) if language else model.fit.lexicon.language
+    code = side_languages(language)[0] or model.fit.lexicon.language
     if pairs is None:
         profile = _profile(model, sample_passages(corpus, _CORPUS_PASSAGES, seed), code, seed)
         if profile is None:
@@ -47,7 +48,8 @@ def audit(
                 "occur in two texts, which takes about a hundred sentences."
             )
         return Report(model.signature, seed, None, {}, {}, profile)
-    checked = labelled_pairs(pairs, model.pipeline.has_targets, language, code)
+    checked = labelled_pairs(pairs, model.pipeline.has_targets, language, code, "validation")
+    model.fit.lexicon.check_used({use.language for use in checked.uses})
     if len(checked) < MIN_PAIRS:
         raise InputError(f"An audit needs at least {MIN_PAIRS} pairs; there are {len(checked)}.")
     size = _CORPUS_PASSAGES
@@ -80,7 +82,7 @@ def fitted_or_plain(model: Any, **options: Any) -> CosDisc:
         except NoFit:
             if method:
                 raise
-    return CosDisc.plain(model, level=level or "word", **options)
+    return CosDisc.plain(options.pop("base_model", model), level=level or "word", **options)
 
 
 def _profile(model: CosDisc, texts: list[str], language: str, seed: int) -> Profile | None:

@@ -9,7 +9,8 @@ from typer import Argument, Option
 
 from hf_cosdisc.cli import options as o
 from hf_cosdisc.cli.output import print_json, print_table, whole_output
-from hf_cosdisc.errors import InputError, RowErrors, check_choice
+from hf_cosdisc.errors import InputError, RowErrors, check_choice, check_rows
+from hf_cosdisc.frequency.words import side_languages
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +39,9 @@ def compare(
         raise InputError(f"--word needs a fit at level word; this one is at level {loaded.level}.")
     try:
         items = [text if word is None else (text, word) for text in (first, second)]
-        uses = loaded.pipeline.parse(items)
+        parsed = loaded.pipeline.parse_item
+        sides = zip(items, side_languages(language), strict=True)
+        uses = check_rows(lambda s: parsed(s[0], s[1] or loaded.frequencies.language), sides)
     except RowErrors as error:
         names = {"row 0": "the first text", "row 1": "the second text"}
         raise InputError(

@@ -10,7 +10,6 @@ from hf_cosdisc.cli import options as o
 from hf_cosdisc.cli.output import print_json, print_table
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.files import check_writable
-from hf_cosdisc.hub import is_hub_id
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +50,7 @@ def fit(
     check_writable(output / "cosdisc")
     from hf_cosdisc.artifact import summary
     from hf_cosdisc.data.corpora import open_corpus
-    from hf_cosdisc.data.loading import WIC, load_pairs
+    from hf_cosdisc.data.loading import WIC
     from hf_cosdisc.processes import rank_and_size
     from hf_cosdisc.training.trainer import DiscountTrainer
 
@@ -59,13 +58,10 @@ def fit(
         if level not in (None, "word"):
             raise InputError(f"Level {level} has no default data. Give --train or --corpus.")
         train, evaluate = [WIC], evaluate or [WIC]
-    held_out = [
-        (s, "validation" if is_hub_id(s) or Path(s).is_dir() else None) for s in evaluate or ()
-    ]
     fitted = DiscountTrainer(
         model,
-        train and [load_pairs(source, language=language) for source in train],
-        [load_pairs(source, split, language=language) for source, split in held_out] or None,
+        train or None,
+        evaluate or None,
         corpus=corpus and open_corpus(corpus, column),
         stop_words=stop_words,
         set_weights=weight,
@@ -110,6 +106,7 @@ def audit(
     frequencies: o.Frequencies = None,
     seed: o.Seed = 0,
     revision: o.Revision = None,
+    base_model: o.BaseModel = None,
     device: o.Device = None,
     dtype: o.Dtype = None,
     trust_remote_code: o.Trust = False,
@@ -121,12 +118,12 @@ def audit(
     from hf_cosdisc.auditing import wording
     from hf_cosdisc.auditing.report import check_report_name
     from hf_cosdisc.data.corpora import open_corpus
-    from hf_cosdisc.data.loading import load_pairs
+    from hf_cosdisc.data.loading import find_pairs
 
     for path in output or ():
         check_report_name(path)
         check_writable(path)
-    loaded = None if pairs is None else load_pairs(pairs, split or "validation", language=language)
+    loaded = None if pairs is None else find_pairs(pairs, split or "validation", language)
     texts = corpus and open_corpus(corpus, column)
     report = auditing.audit(model, loaded, corpus=texts, seed=seed, **options)
     for path in output or ():
@@ -189,7 +186,14 @@ def push(
     json: o.Json = False,
 ) -> None:
     """Publish a fit, its frequency table and its card on the Hub."""
-    commit = o.load(locals()).push_to_hub(
+    given = dict(locals())
+    try:
+        loaded = o.load(given)
+    except FileNotFoundError:  # The local model may have moved since the fit was made.
+        if hub_model is None:
+            raise
+        loaded = o.load(given | {"base_model": hub_model})
+    commit = loaded.push_to_hub(
         repository,
         private=private or None,
         token=token,

@@ -14,7 +14,9 @@ Level = Annotated[str | None, Option(help="word, sentence or tokens.", show_defa
 Method = Annotated[
     str | None, Option(help="calibrated, unlabelled, paper or plain.", show_default=False)
 ]
-Language = Annotated[str | None, Option(help="The texts' language, as a code such as fr.")]
+Language = Annotated[
+    str | None, Option(help="The texts' language, such as fr; for pairs, also en,fr.")
+]
 Frequencies = Annotated[
     str | None, Option(help="A table from `cosdisc count`, or a file of words and counts.")
 ]

@@ -33,6 +33,7 @@ def index(
     frequencies: o.Frequencies = None,
     seed: o.Seed = 0,
     revision: o.Revision = None,
+    base_model: o.BaseModel = None,
     device: o.Device = None,
     dtype: o.Dtype = None,
     trust_remote_code: o.Trust = False,

@@ -12,7 +12,7 @@ from hf_cosdisc.delimited import column_key
 from hf_cosdisc.encoding.inflection import find_word
 from hf_cosdisc.encoding.targets import Span, Use, check_text, has_markers, parse_text, parse_use
 from hf_cosdisc.errors import InputError, excerpt
-from hf_cosdisc.frequency.words import language_code
+from hf_cosdisc.frequency.words import Languages, language_code, side_languages
 
 # Each role's names, best first.
 _NAMES = {
@@ -75,12 +75,16 @@ def has_target(row: Any) -> bool:
 
 
 def parse_pair(
-    row: Any, targets: bool, language: str | None, default_language: str, labelled: bool = True
+    row: Any, targets: bool, language: Languages, default_language: str, labelled: bool = True
 ) -> Pair:
     """One row as a Pair. The language is `language`, else the row's, else the default."""
     cells, uses, problems = by_role(row), [], []
-    for n in "12":
-        tag = language or cells.get(f"language{n}") or cells.get("language") or default_language
+    given = side_languages(language)
+    own = [cells.get(f"language{n}") or cells.get("language") for n in "12"]
+    if all(own) and own[0] != own[1] and given[0] == given[1]:
+        given = None, None  # One language cannot be meant for both sides of a cross-lingual row.
+    for n, chosen, stated in zip("12", given, own, strict=True):
+        tag = chosen or stated or default_language
         try:
             code, text = language_code(str(tag).strip()), check_text(cells[f"sentence{n}"])
             uses.append(_use(text, cells, n, code) if targets else parse_text(text, code))

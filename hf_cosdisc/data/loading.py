@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,11 @@ import pyarrow as pa
 
 from hf_cosdisc.data.columns import Pair, by_role, has_target, parse_pair, roles
 from hf_cosdisc.data.labels import settle_labels
-from hf_cosdisc.data.pair_file import open_pairs
-from hf_cosdisc.data.rows import Row
+from hf_cosdisc.data.pair_file import PairFile, open_pairs
 from hf_cosdisc.errors import InputError, check_rows, first_line
+from hf_cosdisc.frequency.words import Languages, side_languages
 from hf_cosdisc.hub import hub_errors, is_hub_id
+from hf_cosdisc.rows import Row
 
 WIC = "aps/super_glue"
 _SPLITS = (("train", "training"), ("validation", "valid", "val", "dev"))
@@ -25,7 +27,7 @@ def load_pairs(
     source: str | Path,
     split: str | None = None,
     *,
-    language: str | None = None,
+    language: Languages = None,
     name: str | None = None,
     revision: str | None = None,
     token: str | bool | None = None,
@@ -37,23 +39,35 @@ def load_pairs(
     `language2` where they are known; and the source's other columns. `split` picks from a
     folder or a Hub data set, "train" by default, and `name` is the Hub configuration.
     """
+    found = find_pairs(source, split, language, name, revision=revision, token=token)
+    return _dataset(found, language)
+
+
+def find_pairs(
+    source: str | Path,
+    split: str | None = None,
+    language: Languages = None,
+    name: str | None = None,
+    **hub: Any,
+) -> PairFile:
+    """The rows of a file, or of one split of a folder or a Hub data set, not yet checked."""
     hub_id, _, configuration = str(source).partition(":")
     if isinstance(source, str) and is_hub_id(hub_id) and not Path(source).exists():
         hub_id = WIC if hub_id == "super_glue" else hub_id
         name = name or configuration or ("wic" if hub_id == WIC else None)
-        found = from_hub(hub_id, name=name, revision=revision, token=token)
-        rows = dataset_rows(found[_split_name(split, found, hub_id)])
+        found = from_hub(hub_id, name=name, **hub)
+        split = _split_name(split, found, hub_id)
         licence = "CC BY-NC 4.0" if (hub_id, name) == (WIC, "wic") else ""
-        return _dataset(rows, language, f"{hub_id}:{name}" if name else hub_id, licence)
+        title = f"{hub_id}:{name} {split}" if name else f"{hub_id} {split}"
+        return PairFile(partial(dataset_rows, found[split]), licence, title)
     path = Path(source)
     if (path / "dataset_dict.json").exists() or (path / "state.json").exists():
-        saved = datasets.load_from_disk(str(path))
-        saved = saved[_split_name(split, saved, path)] if isinstance(saved, dict) else saved
-        return _dataset(dataset_rows(saved), language, path.name)
-    if path.is_dir():
-        path = _split_file(path, split, language)
-    file = open_pairs(path)
-    return _dataset(file.rows(), language, path.name, file.licence)
+        saved, title = datasets.load_from_disk(str(path)), path.name
+        if isinstance(saved, dict):
+            split = _split_name(split, saved, path)
+            saved, title = saved[split], f"{title} {split}"
+        return PairFile(partial(dataset_rows, saved), name=title)
+    return open_pairs(_split_file(path, split, language) if path.is_dir() else path)
 
 
 def from_hub(hub_id: str, **options: Any) -> Any:
@@ -71,7 +85,7 @@ def from_hub(hub_id: str, **options: Any) -> Any:
         raise InputError(f"Cannot load the data set {hub_id}: {first_line(error)}") from error
 
 
-def dataset_rows(items: Any) -> Iterable[Row]:
+def dataset_rows(items: Any) -> Iterator[Row]:
     items = items.with_format(None) if hasattr(items, "with_format") else items
     return (Row(f"row {number}", item) for number, item in enumerate(items))
 
@@ -89,7 +103,7 @@ def _split_name(split: str | None, available: Iterable[str], source: str | Path)
     return (found or names)[0]
 
 
-def _split_file(folder: Path, split: str | None, language: str | None) -> Path:
+def _split_file(folder: Path, split: str | None, language: Languages) -> Path:
     parts = {
         path: set(re.split(r"[\W_]+", path.name.lower()))
         for path in sorted([*folder.glob("*"), *folder.glob("*/*")])
@@ -98,7 +112,7 @@ def _split_file(folder: Path, split: str | None, language: str | None) -> Path:
     files = [path for path in parts if not parts[path] & {"gold", "readme", "license"}]
     found = [path for path in files if parts[path] & set(_synonyms(split))]
     if len(found) > 1 and language:
-        found = [path for path in found if language in parts[path]] or found
+        found = [path for path in found if parts[path] >= set(side_languages(language))] or found
     if not found and not split and len(files) == 1:
         return files[0]
     if len(found) != 1:
@@ -110,10 +124,8 @@ def _split_file(folder: Path, split: str | None, language: str | None) -> Path:
     return found[0]
 
 
-def _dataset(
-    source: Iterable[Row], language: str | None, name: str, licence: str = ""
-) -> datasets.Dataset:
-    rows = list(source)
+def _dataset(source: PairFile, language: Languages) -> datasets.Dataset:
+    rows = list(source.rows())
     targets = any(_names_a_word(row) for row in rows)
     pairs = check_rows(
         lambda row: parse_pair(row.checked(), targets, language, "en"),
@@ -127,7 +139,7 @@ def _dataset(
         labels, graded = settle_labels([pair.label for pair in pairs])
         values = [None if math.isnan(v) else v if graded else int(v) for v in labels.tolist()]
         columns["label"] = pa.array(values, pa.float64() if graded else pa.int64())
-    info = datasets.DatasetInfo(dataset_name=name, license=licence)
+    info = datasets.DatasetInfo(dataset_name=source.name, license=source.licence)
     return datasets.Dataset(pa.table(columns), info=info)
 
 
@@ -138,7 +150,7 @@ def _names_a_word(row: Row) -> bool:
         return False
 
 
-def _record(cells: dict[str, Any], pair: Pair, language: str | None) -> dict[str, Any]:
+def _record(cells: dict[str, Any], pair: Pair, language: Languages) -> dict[str, Any]:
     used, given = roles(tuple(cells)), by_role(cells)
     record: dict[str, Any] = {"word": pair.lemma} if pair.first.spans else {}
     for n, use in ("1", pair.first), ("2", pair.second):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from hf_cosdisc.data import rows
+from hf_cosdisc import rows
 from hf_cosdisc.data.columns import has_sentences, misalignment
 from hf_cosdisc.data.published import FORMATS
 from hf_cosdisc.errors import InputError, excerpt
@@ -18,10 +18,15 @@ class PairFile:
 
     rows: Callable[[], Iterator[rows.Row]]
     licence: str = ""
+    name: str = ""
 
 
 def open_pairs(source: str | Path) -> PairFile:
     path = existing_file(source)
+    return replace(_recognised(path), name=path.name)
+
+
+def _recognised(path: Path) -> PairFile:
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise InputError(f"{path} is a workbook. Save the sheet as 'CSV UTF-8'.")
     if path.suffix.lower() == ".parquet":

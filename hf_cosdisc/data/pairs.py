@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,11 @@ import numpy as np
 
 from hf_cosdisc.data.columns import parse_pair
 from hf_cosdisc.data.labels import settle_labels
-from hf_cosdisc.data.loading import dataset_rows, load_pairs
+from hf_cosdisc.data.loading import dataset_rows, find_pairs
+from hf_cosdisc.data.pair_file import PairFile
 from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError, RowErrors, check_rows
+from hf_cosdisc.frequency.words import Languages
 
 
 @dataclass(frozen=True)
@@ -42,19 +45,22 @@ class LabelledPairs:
 
 
 def labelled_pairs(
-    source: Any, targets: bool, language: str | None = None, default_language: str = "en"
+    source: Any,
+    targets: bool,
+    language: Languages = None,
+    default_language: str = "en",
+    split: str | None = None,
 ) -> LabelledPairs:
-    """Check a Dataset, a list of rows or anything that `load_pairs` takes.
+    """Check a Dataset, a list of rows or anything that `load_pairs` takes, with its `split`.
 
     Raises InputError unless every pair has a label and the labels differ.
     """
-    if isinstance(source, str | Path):
-        source = load_pairs(source, language=language)
-    if isinstance(source, Mapping):
-        raise InputError(f"The pairs have several splits. Pick one: {', '.join(map(str, source))}.")
-    rows = source.to_dict("records") if hasattr(source, "iloc") else source
+    found = find_pairs(source, split, language) if isinstance(source, str | Path) else _held(source)
+    rows = list(found.rows())
     pairs = check_rows(
-        lambda row: parse_pair(row.cells, targets, language, default_language), dataset_rows(rows)
+        lambda row: parse_pair(row.checked(), targets, language, default_language),
+        rows,
+        lambda position: rows[position].where,
     )
     if not pairs:
         raise InputError("There are no pairs to fit or measure.")
@@ -66,19 +72,30 @@ def labelled_pairs(
             "They can be scored, but fitting and auditing need a label column."
         )
     if len(missing):
-        raise RowErrors([(f"row {n}", "the label is missing or -1.") for n in missing])
+        raise RowErrors([(rows[n].where, "the label is missing or -1.") for n in missing])
     if np.ptp(labels) == 0:
         raise InputError(
             f"Every label is {labels[0]:g}: there is one class only. "
             "Fitting and auditing need both same and different pairs."
         )
-    info = source.info if hasattr(source, "features") else None
     return LabelledPairs(
         [pair.first for pair in pairs],
         [pair.second for pair in pairs],
         labels,
         graded,
         [(pair.lemma if targets else pair.first.text).casefold() for pair in pairs],
-        re.sub(r"[^\w./:+ -]", "_", getattr(info, "dataset_name", None) or "pairs"),
-        getattr(info, "license", None) or "",
+        re.sub(r"[^\w./:+ -]", "_", found.name or "pairs"),
+        found.licence,
     )
+
+
+def _held(source: Any) -> PairFile:
+    """Pairs that are already open or in memory."""
+    if isinstance(source, PairFile):
+        return source
+    if isinstance(source, Mapping):
+        raise InputError(f"The pairs have several splits. Pick one: {', '.join(map(str, source))}.")
+    rows = partial(dataset_rows, source.to_dict("records") if hasattr(source, "iloc") else source)
+    if not hasattr(source, "features"):
+        return PairFile(rows)
+    return PairFile(rows, source.info.license or "", source.info.dataset_name or "")

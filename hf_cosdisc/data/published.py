@@ -7,10 +7,10 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from hf_cosdisc.data.rows import Row, json_array, named
 from hf_cosdisc.delimited import Delimited
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.files import lines
+from hf_cosdisc.rows import Row, json_array, named
 
 _XL_WIC_LANGUAGES = "bg|da|de|en|et|fa|fr|hr|it|ja|ko|nl|zh"
 

@@ -8,11 +8,14 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
+import regex
+
 from hf_cosdisc.encoding.targets import CLOSE, OPEN, Use, check_text
-from hf_cosdisc.frequency.corpus import is_dataset, text_files, texts
+from hf_cosdisc.frequency.corpus import CorpusFiles, is_dataset, texts
 from hf_cosdisc.frequency.words import spelling, word_spans
 
 MAX_SCANNED = 1_000_000
+_LETTERS = regex.compile(r"\p{L}[\p{L}\p{M}]*")  # Vowel signs are marks, not letters.
 _PASSAGE_CHARACTERS = 400
 _PASSAGE = re.compile(r"\S.{100,399}[.!?。](?=\s|$)|\S.{0,399}(?=\s|$)|\S{1,400}", re.DOTALL)
 
@@ -31,7 +34,7 @@ def sample_passages(corpus: Any, size: int, seed: int) -> list[str]:
     the first five million passages are read.
     """
     indexed = isinstance(corpus, list | tuple) or (is_dataset(corpus) and hasattr(corpus, "select"))
-    if indexed and len(corpus) > MAX_SCANNED and not text_files(corpus):
+    if indexed and len(corpus) > MAX_SCANNED and not CorpusFiles.of(corpus):
         rows = sorted(random.Random(seed).sample(range(len(corpus)), MAX_SCANNED // 10))
         corpus = corpus.select(rows) if is_dataset(corpus) else [corpus[row] for row in rows]
     kept = Reservoir(size, seed)
@@ -51,7 +54,7 @@ def word_uses(
         for n, (start, _) in enumerate(spans):
             for _, end in spans[n : n + longest]:
                 word = spelling(text[start:end], language)
-                if word in only if only is not None else word.isalpha():
+                if word in only if only is not None else _LETTERS.fullmatch(word):
                     if word not in kept:
                         kept[word] = Reservoir(cap, seed)
                     kept[word].offer(text, (text, start, end))

@@ -14,7 +14,7 @@ from hf_cosdisc.encoding.batches import Reading, plan, read_batch
 from hf_cosdisc.encoding.fingerprint import Fingerprint, fingerprint
 from hf_cosdisc.encoding.network import Network, share_weights
 from hf_cosdisc.encoding.pieces import Splitter
-from hf_cosdisc.errors import InputError
+from hf_cosdisc.errors import InputError, first_line
 from hf_cosdisc.progress import progress
 
 
@@ -84,7 +84,13 @@ class Backbone:
         self.splitter = Splitter(tokenizer.backend_tokenizer, tokenizer.unk_token_id, limit)
         ((ids, offsets),) = self.splitter.split(["a b c"])
         probe = self.splitter.across(ids, offsets)[0].ids
-        self.network = Network(self.encoder, self.device, tokenizer.pad_token_id or 0, probe)
+        try:
+            self.network = Network(self.encoder, self.device, tokenizer.pad_token_id or 0, probe)
+        except (AttributeError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{type(self.encoder).__name__} gives no hidden states for text alone "
+                f"({first_line(error)}). Use a text model, or pass this one's text encoder."
+            ) from error
 
     @cached_property
     def fingerprint(self) -> Fingerprint:

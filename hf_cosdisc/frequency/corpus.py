@@ -1,27 +1,69 @@
-"""The forms that a corpus may take: texts, text files, or a `datasets` dataset."""
+"""The forms that a corpus may take: texts, files of text or tables, or a `datasets` dataset."""
 
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hf_cosdisc import rows
+from hf_cosdisc.delimited import column_key
 from hf_cosdisc.errors import InputError, excerpt
 from hf_cosdisc.files import existing_file, lines
 
 TEXT_COLUMNS = ("text", "sentence", "content")
+_READERS = {".jsonl": rows.json_lines, ".json": rows.json_array, ".parquet": rows.parquet}
+_TABLES = (".csv", ".tsv", *_READERS)
 
 
-def text_files(corpus: Any) -> list[Path] | None:
-    """The corpus's files, if it is one or more `Path`s, or a string that is plainly a path."""
-    if isinstance(corpus, str):
-        looks_like_text = re.search(r"\s", corpus) and not re.search(r"\.\w{2,7}$", corpus)
-        return None if looks_like_text and not os.path.exists(corpus) else [existing_file(corpus)]  # noqa: PTH110
-    paths = [corpus] if isinstance(corpus, os.PathLike) else corpus
-    if isinstance(paths, list | tuple) and paths and isinstance(paths[0], os.PathLike):
-        return [existing_file(path) for path in paths]
-    return None
+@dataclass(frozen=True)
+class CorpusFiles:
+    """Files with a text on each line, or tables with one in `column`."""
+
+    paths: list[Path]
+    column: str | None = None
+
+    @classmethod
+    def of(cls, corpus: Any, column: str | None = None) -> "CorpusFiles | None":
+        """The files, if the corpus is one or more `Path`s, or a string that is plainly a path."""
+        if isinstance(corpus, cls):
+            return corpus
+        named = [corpus] if isinstance(corpus, os.PathLike) or _is_path(corpus) else corpus
+        if not (isinstance(named, list | tuple) and named):
+            return None
+        if named is corpus and not isinstance(named[0], os.PathLike):
+            return None
+        files = cls([file for name in named for file in _files(Path(name))], column)
+        if column and files.are_plain:
+            raise InputError(f"The corpus is plain text, and has no column {column!r}.")
+        return files
+
+    @property
+    def are_plain(self) -> bool:
+        return not any(path.suffix.lower() in _TABLES for path in self.paths)
+
+    def __iter__(self) -> Iterator[str]:
+        for path in self.paths:
+            if path.suffix.lower() not in _TABLES:
+                yield from map(str.strip, lines(path))
+                continue
+            for row in self._rows(path):
+                try:
+                    yield _text_of(row.checked(), self.column)
+                except InputError as error:
+                    raise InputError(f"{row.where}: {error}") from None
+
+    def _rows(self, path: Path) -> Iterator[rows.Row]:
+        if path.suffix.lower() in _READERS:
+            return _READERS[path.suffix.lower()](path)
+        names = [self.column] if self.column else TEXT_COLUMNS
+        keys = set(map(column_key, names))
+        table = rows.find_header(path, lambda header: not keys.isdisjoint(map(column_key, header)))
+        if table is None:
+            raise InputError(f"{path} has no column {names[0]!r}. Name the column to read.")
+        return rows.with_header(table)
 
 
 def rereadable(corpus: Any) -> Any:
@@ -35,29 +77,53 @@ def is_dataset(corpus: Any) -> bool:
 
 
 def texts(corpus: Any, column: str | None = None) -> Iterator[str]:
-    """Each text of a corpus, streamed. A file has one on each line. Blank ones are left out."""
+    """Each text of a corpus, streamed. Blank ones are left out."""
     items: Iterable[Any] = [corpus] if isinstance(corpus, str) else corpus
-    if paths := text_files(corpus):
-        items = (line.strip() for path in paths for line in lines(path))
+    if files := CorpusFiles.of(corpus, column):
+        items = files
     elif is_dataset(corpus):
         batches = corpus.with_format(None).iter(batch_size=1000)
         items = (text for batch in batches for text in batch[_text_column(batch, column)] if text)
     elif isinstance(corpus, Mapping) or hasattr(corpus, "columns"):
         raise InputError("The corpus has several splits or columns. Pick the one with the texts.")
     for number, item in enumerate(items):
-        if isinstance(item, Mapping):
-            item = item[_text_column(item, column)]
-        if not isinstance(item, str):
-            raise InputError(f"Row {number} of the corpus: expected text, got {excerpt(item)}.")
-        if item.strip():
-            yield item
+        try:
+            text = _text_of(item, column)
+        except InputError as error:
+            raise InputError(f"Row {number} of the corpus: {error}") from None
+        if text.strip():
+            yield text
+
+
+def _text_of(item: Any, column: str | None) -> str:
+    """A text, or a row's text. An empty cell is blank."""
+    if isinstance(item, Mapping):
+        item = item[_text_column(item, column)] or ""
+    if not isinstance(item, str):
+        raise InputError(f"expected text, got {excerpt(item)}.")
+    return item
 
 
 def _text_column(row: Mapping[str, Any], column: str | None) -> str:
     wanted = [column] if column else TEXT_COLUMNS
-    found = [name for key in wanted for name in row if name.strip().lower() == key.lower()]
+    found = [name for key in wanted for name in row if column_key(name) == column_key(key)]
     if not found and (column or len(row) != 1):
         raise InputError(
-            f"The corpus has no column {wanted[0]!r}. Name the column to read: {', '.join(row)}."
+            f"there is no column {wanted[0]!r}. Name the column to read: {', '.join(row)}."
         )
     return found[0] if found else next(iter(row))
+
+
+def _is_path(corpus: Any) -> bool:
+    if not isinstance(corpus, str):
+        return False
+    looks_like_text = re.search(r"\s", corpus) and not re.search(r"\.\w{2,7}$", corpus)
+    return not looks_like_text or os.path.exists(corpus)  # noqa: PTH110 (a text may be too long)
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [existing_file(path)]
+    if found := sorted(file for file in path.rglob("*.txt") if not file.name.startswith(".")):
+        return found
+    raise FileNotFoundError(f"There are no .txt files in {path}.")

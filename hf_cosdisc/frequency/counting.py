@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from hf_cosdisc.files import not_utf8
-from hf_cosdisc.frequency.corpus import is_dataset, text_files, texts
+from hf_cosdisc.frequency.corpus import CorpusFiles, is_dataset, texts
 from hf_cosdisc.frequency.words import SEGMENTED, words
 from hf_cosdisc.progress import progress
 
@@ -50,7 +50,8 @@ def count_words(
     corpus: Any, language: str, column: str | None = None, num_proc: int | None = None
 ) -> Counter[str]:
     """Count in `num_proc` processes; by default, as many as the corpus's size is worth."""
-    paths = text_files(corpus)
+    files = CorpusFiles.of(corpus, column)
+    paths = files.paths if files and files.are_plain else []
     if paths:
         corpus = [block for path in paths for block in _blocks(path)]
         most = len(corpus)

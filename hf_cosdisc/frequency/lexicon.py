@@ -1,7 +1,7 @@
 """What a fit knows about words: a frequency table and stop words for each language."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from hf_cosdisc.files import existing_file
 from hf_cosdisc.frequency.stop_words import StopWords
 from hf_cosdisc.frequency.table import FrequencyTable
 from hf_cosdisc.frequency.table_files import is_parquet
-from hf_cosdisc.frequency.words import spelling
+from hf_cosdisc.frequency.words import Languages, side_languages, spelling
 
 logger = logging.getLogger(__name__)
 
@@ -29,11 +29,15 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Lexicon:
-    """`language` is the default one. A language with no table of its own reads wordfreq's."""
+    """`language` is the default one. A language with no table of its own reads wordfreq's.
+
+    `given` are the languages of the tables that the user gave for this run.
+    """
 
     language: str = "en"
     tables: Mapping[str, FrequencyTable] = field(default_factory=dict)
     stop_words: StopWords = field(default_factory=dict)
+    given: tuple[str, ...] = ()
     _entries: dict[tuple[str, str], Entry] = field(default_factory=dict, init=False, repr=False)
 
     def table(self, language: str | None = None) -> FrequencyTable:
@@ -52,23 +56,34 @@ class Lexicon:
             self._entries[text, language] = entry
         return entry
 
-    def with_frequencies(self, frequencies: Any, language: str | None = None) -> "Lexicon":
+    def with_frequencies(self, frequencies: Any, languages: Languages = None) -> "Lexicon":
         """This lexicon with other tables: a table, a file, counts, "wordfreq", or a list of them.
 
-        The default language becomes `language`, or else the first table's.
+        The default language becomes the first of `languages`, or else the first table's.
         """
+        language, other = side_languages(languages)
         if frequencies is None:
             return replace(self, language=language or self.language)
         sources = frequencies if isinstance(frequencies, list | tuple) else [frequencies]
         tables = [_as_table(source, language, self.language) for source in sources]
-        if language and language not in [table.language for table in tables]:
+        if language and {language, other}.isdisjoint(table.language for table in tables):
             raise InputError(
                 f"The language is {language!r}, but no frequency table given is for it. "
                 f"Make the table with language={language!r}."
             )
         given = {table.language: table for table in tables}
         default = language or next(iter(given), self.language)
-        return replace(self, language=default, tables={**self.tables, **given})
+        own = tuple(table.language for n, table in enumerate(tables) if sources[n] != "wordfreq")
+        return replace(self, language=default, tables={**self.tables, **given}, given=own)
+
+    def check_used(self, languages: Collection[str]) -> None:
+        """Raise InputError if data in `languages` would read none of the tables given."""
+        if self.given and languages and set(self.given).isdisjoint(languages):
+            raise InputError(
+                f"The frequency table is for {self.given[0]!r}, and the rows are in "
+                f"{', '.join(map(repr, sorted(languages)))}, so it would go unused. "
+                "Give the table's language when you count or load it."
+            )
 
 
 def warn_of_low_coverage(seen: Sequence[bool]) -> None:

@@ -96,7 +96,7 @@ class FrequencyTable:
         column: str | None = None,
         num_proc: int | None = None,
     ) -> "FrequencyTable":
-        """Count texts, `Path`s of text files, or a `datasets` dataset, streaming them.
+        """Count texts, a `datasets` dataset, or `Path`s of text files, tables or folders.
 
         Words seen fewer than `min_count` times are dropped, so that a shared table does not
         give away a private corpus's rare strings.

@@ -16,8 +16,8 @@ MAX_WORDS = 20_000_000
 MAX_BYTES = 1_000_000_000
 
 T = TypeVar("T")
-_NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_WORD_NAMES = {"word", "words", "token", "term", "lemma", "type", "form", "ngram"}
+_NUMBER = re.compile(r"\+?(\d+\.?\d*|\d*[.,]\d+)([eE][-+]?\d+)?")
+WORD_NAMES = {"word", "words", "token", "term", "lemma", "type", "form", "ngram"}
 _TOTAL_NAMES = {"total", "sum", "grandtotal"}
 _COUNT_NAMES = {"count", "counts", "frequency", "freq", "n", "occurrences", "freqcount"}
 
@@ -65,27 +65,31 @@ def read_parquet(path: Path, origin: type[T]) -> tuple[Iterable[tuple[str, float
 
 def read_text(path: Path) -> Iterator[tuple[str, float]]:
     """The entries of a file with a word and a count on each line, in either order."""
-    problems, grouped, fractional, total = [], None, False, 0.0
+    problems, total = [], 0.0
+    # For each mark, a count in which it may group thousands, and whether any shows that it cannot.
+    grouped: dict[str, tuple[int, str]] = {}
+    fractional = set()
     for seen, (number, word, count) in enumerate(_cells(check_size(path, MAX_BYTES))):
         if seen == MAX_WORDS:
             raise InputError(f"{path} is over the limit of {MAX_WORDS:,} words.")
-        if not word.strip() or not _NUMBER.fullmatch(count) or float(count) == math.inf:
+        value = float(count.replace(",", ".")) if _NUMBER.fullmatch(count) else math.inf
+        if not word.strip() or value == math.inf:
             found = excerpt(f"{word} {count}".strip())
             what = f"expected a word and a count of 0 or more, such as bank 1234, got {found}."
             problems.append((f"{path}, line {number}", what))
             continue
-        if "." in count:
-            if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", count):
-                grouped = grouped or (number, count)
+        if mark := "".join(filter(count.__contains__, ".,")):
+            if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", count):
+                grouped.setdefault(mark, (number, count))
             else:
-                fractional = True
+                fractional.add(mark)
         # A spreadsheet's last row may add up the others.
-        if not (seen > 1 and float(count) == total and column_key(word) in _TOTAL_NAMES):
-            total += float(count)
-            yield word, float(count)
-    if grouped and not fractional:
-        what = f"{grouped[1]} may have a thousands separator. Write counts as plain digits."
-        problems.append((f"{path}, line {grouped[0]}", what))
+        if not (seen > 1 and value == total and column_key(word) in _TOTAL_NAMES):
+            total += value
+            yield word, value
+    for number, count in (found for mark, found in grouped.items() if mark not in fractional):
+        what = f"{count} may have a thousands separator. Write counts as plain digits."
+        problems.append((f"{path}, line {number}", what))
     if problems:
         raise RowErrors(problems)
 
@@ -94,7 +98,8 @@ def _cells(path: Path) -> Iterator[tuple[int, str, str]]:
     head = list(islice(lines(path), 200))
     skip, delimiter, columns = _header(head)
     body = [line for line in head[skip:] if line.strip(" \r\n" + DELIMITERS)]
-    delimiter = delimiter or max(" " + DELIMITERS, key=lambda d: (_fit(body, d), d == "\t"))
+    # The comma comes last, as it may be a decimal mark.
+    delimiter = delimiter or max("\t ;|,", key=lambda d: _fit(body, d))
     sample = [cells for line in body if len(cells := _split(line, delimiter)) > 1]
     if columns is None:
         first, last = (sum(_is_number(cells[i]) for cells in sample) for i in (0, -1))
@@ -120,7 +125,7 @@ def _header(head: list[str]) -> tuple[int, str, tuple[int, int, int] | None]:
             keys = [column_key(cell) for cell in _split(line, delimiter)]
             if len(keys) == 2 and _is_number(_split(line, delimiter)[-1]) and delimiter != " ":
                 return 0, "", None
-            word = [i for i, key in enumerate(keys) if key in _WORD_NAMES]
+            word = [i for i, key in enumerate(keys) if key in WORD_NAMES]
             count = [i for i, key in enumerate(keys) if key in _COUNT_NAMES]
             if word and count and (delimiter != " " or (len(keys) == 2 and _is_bare(head, number))):
                 return number, delimiter, (word[0], count[0], len(keys))

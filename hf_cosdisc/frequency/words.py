@@ -1,9 +1,11 @@
 """What counts as a word. Counting and look-up both go through here, so they always agree."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 from hf_cosdisc.errors import InputError, excerpt
+
+Languages = str | Sequence[str | None] | None
 
 _NAMES = {
     "ar": "arabic", "az": "azerbaijani", "bn": "bengali", "ca": "catalan", "da": "danish",
@@ -26,6 +28,17 @@ def language_code(tag: str) -> str:
         raise InputError(f"Unknown language {excerpt(tag)}. Give a code such as en, fr or zh.")
     code = langcodes.Language.get(langcodes.standardize_tag(tag, macro=True)).language or "und"
     return {"no": "nb", "hr": "sh", "bs": "sh", "sr": "sh"}.get(code, code)
+
+
+def side_languages(tags: Languages) -> tuple[str | None, str | None]:
+    """A code or None for each side of a pair, from one tag, two, or "en,fr"."""
+    listed = tags.split(",") if isinstance(tags, str) and tags else tags or [None]
+    if not isinstance(listed, list | tuple) or len(listed) > 2:
+        raise InputError(f"Give one language, or one for each side, not {excerpt(tags)}.")
+    first, last = (
+        None if listed[n] is None else language_code(str(listed[n]).strip()) for n in (0, -1)
+    )
+    return first, last
 
 
 def languages_with_names() -> list[str]:

@@ -19,7 +19,6 @@ from hf_cosdisc.encoding.network import share_weights
 from hf_cosdisc.encoding.pooling_mode import pooling_of
 from hf_cosdisc.errors import InputError, first_line
 from hf_cosdisc.formula.transform import Transform
-from hf_cosdisc.frequency.words import language_code
 from hf_cosdisc.hub import hub_errors, is_hub_id
 from hf_cosdisc.integrations.sentence_model import SETTINGS, Discount, fingerprint_of
 from hf_cosdisc.model import CosDisc
@@ -69,7 +68,7 @@ def attach(
     pooling, include_prompt = pooling_of(model, checked=chosen.level == "sentence")
     if chosen.level == "sentence" and pooling != chosen.parameters.pooling:
         chosen = _for_pooling(chosen, pooling, transformer.name_or_path)
-    lexicon = chosen.lexicon.with_frequencies(frequencies, language and language_code(language))
+    lexicon = chosen.lexicon.with_frequencies(frequencies, language)
     width = model[0].get_embedding_dimension()
     discount = Discount(
         replace(chosen, lexicon=lexicon), width, pooling, include_prompt, allow_mismatch
@@ -112,12 +111,22 @@ def load_sentence_transformer(
     try:
         with quiet():
             discount = Discount.load(str(root), "1_Discount")
+            _check_options(root)
             transformer = Transformer.load(str(root), trust_remote_code=trust_remote_code)
     except InputError:
         raise
     except Exception as error:  # Each file's library has its own error for a damaged file.
         raise InputError(f"Cannot load the model {name}: {first_line(error)}") from error
     return SentenceTransformer(modules=[transformer, discount], device=device, **settings)
+
+
+def _check_options(root: Path) -> None:
+    """The module's config may hold loading options, some of which unpickle or read other paths."""
+    if others := set(Transformer.load_config(str(root))) - set(Transformer.config_keys):
+        raise InputError(
+            f"The model's sentence_bert_config.json sets {min(others)}, which saving an attached "
+            "model never does. It is refused, as it could run code or read other folders."
+        )
 
 
 def _is_wanted(fit: Fit, level: str | None, method: str | None) -> bool:

@@ -4,7 +4,6 @@ import inspect
 import json
 import tempfile
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -17,6 +16,7 @@ from hf_cosdisc import __version__
 from hf_cosdisc.artifact.card import render_card
 from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.artifact.folder import FITS, fits_in, read_fit, write_fit
+from hf_cosdisc.artifact.pushing import expect_tables
 from hf_cosdisc.encoding.backbone import Backbone, encoder_of, transformer_of
 from hf_cosdisc.encoding.fingerprint import Fingerprint, fingerprint
 from hf_cosdisc.encoding.network import use_fast_linear
@@ -77,8 +77,7 @@ class Discount(Module):
         """The fit goes beside the weights, where `CosDisc.from_pretrained` finds it too."""
         fit, root = self.pipeline.fit, Path(output_path).resolve().parent
         card = render_card(fit)
-        here = fit.base_model.model_copy(update={"name": str(root), "revision": None})
-        write_fit(replace(fit, base_model=here), root, card)
+        write_fit(fit.named(str(root)), root, card)
         self.save_config(output_path)
 
     @classmethod
@@ -144,6 +143,8 @@ class DiscountedSentenceTransformer(SentenceTransformer):
             return {"cosdisc_uses": [with_prompt(use, prompt or "") for use in uses]}
         own = kwargs.pop("processing_kwargs", None) or {}
         wanted = {"return_offsets_mapping": True, "return_special_tokens_mask": True}
+        if self._needs_no_special_tokens(prompt or ""):
+            wanted["split_special_tokens"] = True
         options = {**own, "text": {**own.get("text", {}), **wanted}}
         features = super().preprocess(inputs, prompt, processing_kwargs=options, **kwargs)
         skip = 0 if self.discount.include_prompt else features.get("prompt_length", 0)
@@ -185,6 +186,16 @@ class DiscountedSentenceTransformer(SentenceTransformer):
                     target = root / file.relative_to(draft)
                     target.parent.mkdir(parents=True, exist_ok=True)
                     file.replace(target)
+
+    def push_to_hub(self, *args: Any, **kwargs: Any) -> Any:
+        """As `SentenceTransformer.push_to_hub`. `load_sentence_transformer` loads the result."""
+        expect_tables()
+        return super().push_to_hub(*args, **kwargs)
+
+    def _needs_no_special_tokens(self, prompt: str) -> bool:
+        """Whether all that looks like one is the user's text, and not a prompt's or template's."""
+        in_prompt = prompt and any(token in prompt for token in self.tokenizer.all_special_tokens)
+        return not in_prompt and "message" not in self[0].modality_config
 
     def _refuse_if_scaled(self, option: str) -> None:
         if self.discount.pipeline.fit.parameters.discount is not None:

@@ -13,7 +13,7 @@ from hf_cosdisc.data.pairs import LabelledPairs, labelled_pairs
 from hf_cosdisc.errors import InputError, check_choice, check_positive
 from hf_cosdisc.frequency.lexicon import Lexicon
 from hf_cosdisc.frequency.stop_words import choose_stop_words
-from hf_cosdisc.frequency.words import language_code
+from hf_cosdisc.frequency.words import Languages
 from hf_cosdisc.model import CosDisc
 from hf_cosdisc.pipeline import PIPELINES
 from hf_cosdisc.processes import gather, join
@@ -41,7 +41,8 @@ class DiscountTrainer:
     `model` is a Hub id, a folder, a SentenceTransformer, a CosDisc, or a `transformers` model
     with `tokenizer=`. Give `train_dataset` (a Dataset, a file or Hub id, or a list of them,
     weighted by `set_weights`), or else `corpus` for a fit with no labels. `eval_dataset` is only
-    reported on. `cache` is a folder for hidden states, True for the default one, or False.
+    reported on; of a folder or Hub id, it is the validation split.
+    `cache` is a folder for hidden states, True for the default one, or False.
     `objective` and `runs` are for method "paper"; `steps` is the length of each Bayesian search.
     `loading` may hold `device`, `dtype`, `revision`, `token` and `trust_remote_code`.
     """
@@ -56,7 +57,7 @@ class DiscountTrainer:
         level: str = "word",
         method: str | None = None,
         frequencies: Any = None,
-        language: str | None = None,
+        language: Languages = None,
         stop_words: Any = None,
         set_weights: Sequence[float] | None = None,
         objective: str = "accuracy",
@@ -73,15 +74,16 @@ class DiscountTrainer:
         check_positive("steps", steps)
         if min(seed, token_type) < 0:
             raise InputError("The seed and the token type must not be negative.")
-        lexicon = Lexicon().with_frequencies(frequencies, language and language_code(language))
+        lexicon = Lexicon().with_frequencies(frequencies, language)
         targets = PIPELINES[level].has_targets
         self._train, self._eval = (
-            [labelled_pairs(s, targets, language, lexicon.language) for s in _several(sets)]
-            for sets in (train_dataset, eval_dataset)
+            [labelled_pairs(s, targets, language, lexicon.language, split) for s in _several(sets)]
+            for sets, split in ((train_dataset, None), (eval_dataset, "validation"))
         )
         self._texts = [] if corpus is None else unlabelled.sample(corpus, lexicon.language, seed)
         self._examples = _examples(self._train, set_weights, seed) if self._train else None
         languages = [use.language for pairs in self._train for use in pairs.uses]
+        lexicon.check_used(set(languages))
         self._lexicon = _completed(
             lexicon, languages, stop_words, (level, method) == ("word", "paper")
         )
@@ -100,6 +102,8 @@ class DiscountTrainer:
         start = replace(plain.fit, lexicon=self._lexicon).with_parameters(
             token_type=self._token_type
         )
+        if not plain.backbone.is_stored:  # Tuned in memory, so no longer the model of that name.
+            start = start.named("")
         shared, seed = plain.with_fit(start).shared(self._cache), self._search.seed
         data: tuple[TrainingSet, ...]
         if self._examples is None:

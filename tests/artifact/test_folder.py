@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -75,15 +74,10 @@ def test_a_fit_in_its_models_folder_leaves_it_alone_and_moves_with_it(saved, bas
     assert scores(CosDisc.from_pretrained(own.rename(tmp_path / "moved"))) == scores(model)
 
 
-def test_a_model_changed_in_memory_is_bundled(base, model, tmp_path):
-    network = transformers.AutoModel.from_pretrained(base)
-    network.encoder.layer[1].output.dense.weight.data *= 1.5
-    tokenizer = transformers.AutoTokenizer.from_pretrained(base)
-    tuned = CosDisc.plain(network, tokenizer=tokenizer)
-    tuned = tuned.with_fit(
-        type(model.fit)("word", "paper", tuned.fit.base_model, model.fit.parameters)
-    )
-    assert scores(CosDisc.from_pretrained(tuned.save_pretrained(tmp_path))) == scores(tuned)
+def test_a_model_in_a_folder_named_like_the_fits_is_found(base, tmp_path):
+    own = shutil.copytree(base, tmp_path / "cosdisc" / "my-bert")
+    with pytest.raises(ValueError, match="has no word-level fit"):
+        CosDisc.from_pretrained(own)
 
 
 def test_another_model_is_refused_unless_overridden(saved, other_base):

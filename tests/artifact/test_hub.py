@@ -1,6 +1,8 @@
+import shutil
 from pathlib import Path
 
 import pytest
+import transformers
 from huggingface_hub import ModelCard, constants
 
 from hf_cosdisc import CosDisc, DiscountTrainer
@@ -134,3 +136,31 @@ def test_the_command_with_the_endpoint_set_as_users_set_it(hub, saved, python, t
     )
     assert done.stdout.startswith(f"{hub.url}/me/fit/commit/")
     assert "cosdisc/word-calibrated/config.json" in done.stderr
+
+
+@pytest.mark.parametrize("from_hub", [True, False])
+def test_weights_tuned_in_memory_stay_with_their_fit(hub, base, table, tmp_path, from_hub):
+    name = "me/base" if from_hub else base
+    network = transformers.AutoModel.from_pretrained(name)
+    network.encoder.layer[1].output.dense.weight.data *= 1.5
+    options = {"tokenizer": transformers.AutoTokenizer.from_pretrained(name), "frequencies": table}
+    tuned = DiscountTrainer(network, tiny.word_pairs(20), **options).train()
+    tuned.save_pretrained(tmp_path / "fit")
+    loaded = CosDisc.from_pretrained(tmp_path / "fit", dtype="bfloat16")
+    for own in tuned, loaded:
+        with pytest.raises(ValueError, match="local model"):
+            own.push_to_hub("me/fit", token=TOKEN)
+    for folder in "fit", "copy":
+        loaded.save_pretrained(tmp_path / folder)
+    for folder in "fit", "copy":
+        moved = CosDisc.from_pretrained((tmp_path / folder).rename(tmp_path / "moved"))
+        assert (scores(moved), moved.signature) == (scores(tuned), tuned.signature)
+        shutil.rmtree(tmp_path / "moved")
+
+
+def test_a_fit_is_pushed_after_its_local_model_is_gone(hub, saved, base, model, cosdisc, tmp_path):
+    copy = shutil.copytree(base, tmp_path / "model")
+    CosDisc.from_pretrained(saved, base_model=copy).save_pretrained(tmp_path / "fit")
+    shutil.rmtree(copy)
+    cosdisc("push", tmp_path / "fit", "me/fit", "--base-model", "me/base", "--token", TOKEN)
+    assert scores(CosDisc.from_pretrained("me/fit")) == scores(model)

@@ -161,7 +161,9 @@ def test_superglue_from_the_hub(hub, base, cosdisc, tmp_path):
         ("go", "went", "Go", n) for n in (0, 1)
     ]
     fit = json.loads(cosdisc("fit", "--model", base, "--output", tmp_path / "fit", "--json").stdout)
-    assert fit["data"] == [{"name": "aps/super_glue:wic", "rows": 12, "licence": "CC BY-NC 4.0"}]
+    assert fit["data"] == [
+        {"name": "aps/super_glue:wic train", "rows": 12, "licence": "CC BY-NC 4.0"}
+    ]
     assert fit["results"][0]["rows"] == 10
     counted = cosdisc(
         "count", "aps/super_glue:wic", "--column", "sentence1", "-o", tmp_path / "t.parquet"
@@ -188,3 +190,17 @@ def test_published_data_loads_whole(data, file, rows):
     pairs = load_pairs(data / file)
     assert len(pairs) == (rows or len((data / file).read_bytes().splitlines()))
     assert None not in list(pairs["label"])
+
+
+@pytest.mark.parametrize(
+    "stated, given, expected",
+    [
+        ({}, ("en", "fr"), ("en", "fr")),
+        ({}, "en,fr", ("en", "fr")),
+        ({"language": "de"}, "fr", ("fr", "fr")),
+        ({"language1": "en", "language2": "fr"}, "fr", ("en", "fr")),
+    ],
+)
+def test_a_language_for_each_side(write, stated, given, expected):
+    (row,) = load_pairs(write("a.jsonl", json.dumps(SUPERGLUE | stated)), language=given)
+    assert (row["language1"], row["language2"]) == expected

@@ -100,3 +100,10 @@ def test_cuda_is_chosen_and_agrees_with_the_cpu(saved, level):
     np.testing.assert_allclose(gpu.compare(*sides).score, cpu.compare(*sides).score, atol=1e-4)
     if level != "tokens":
         assert gpu.encode(sides[0], convert_to_tensor=True).is_cuda
+
+
+def test_a_model_that_needs_more_than_text_is_refused(base):
+    sides = {f"{side}_config": tiny.SIZE for side in ("text", "vision")}
+    clip = transformers.CLIPModel(transformers.CLIPConfig(**sides))
+    with pytest.raises(ValueError, match="no hidden states for text alone"):
+        CosDisc.plain(clip, tokenizer=transformers.AutoTokenizer.from_pretrained(base))

@@ -52,6 +52,8 @@ def test_a_phrase_has_the_mean_log_frequency_and_an_unseen_word_the_floor():
         "The\t500\nthe\t300\nthe\t100.0\ncafé\t6e1\nbank\t40\n",
         "    900 the\n     60 café\n     40 bank\n",
         "word,count\nthe,900\ncafé,60\nbank,40\nTotal,1000\n",
+        "the;900,0\ncafé;60,0\nbank;40,0\n",
+        "word;count\nthe;899,5\nThe;0,5\ncafé;60\nbank;40\n",
         "rank,count,word\n1,900,the\n2,60,café\n3,40,bank\n",
     ],
 )
@@ -73,7 +75,8 @@ def test_odd_words_stay_words_after_saving(write, tmp_path, delimiter):
     [
         ("the 9\nbank -4\nriver many\n", "(?s)line 2.*line 3"),
         ("the;1.234\nbank;40\n", "line 1.*thousands"),
-        ("the\t1,234\nbank\t40\n", "line 1"),
+        ("the\t1,234\nbank\t40\n", "line 1.*thousands"),
+        ("the;1.234\nbank;40,5\n", "line 1.*thousands"),
         ("", "no words"),
         ("café 3".encode("cp1252"), "UTF-8"),
         ("the 3".encode("utf-16-le"), "UTF-8"),
@@ -120,6 +123,24 @@ def test_every_form_of_corpus_counts_alike(write, monkeypatch, form, num_proc):
     assert table.counts == expected
 
 
+@pytest.mark.parametrize(
+    "name, content",
+    [
+        ("pandas.csv", ',text\n0,"The dog, the\ncat"\n1,\n'),
+        ("sheet.csv", "Text;;\r\nThe dog, the cat;;\r\n"),
+        ("one.csv", 'text\n"The dog, the cat"\n'),
+        ("rows.jsonl", '{"author": "me", "text": "The dog, the cat"}\n{"text": null}\n'),
+        ("plain.txt", "The dog, the cat"),
+    ],
+)
+def test_only_the_text_of_a_table_is_counted(write, name, content):
+    path = write(name, content)
+    corpus = path.parent if name == "plain.txt" else path
+    assert FrequencyTable.from_corpus(corpus, min_count=1).counts == {"the": 2, "dog": 1, "cat": 1}
+    with pytest.raises(ValueError, match="no column 'body'"):
+        FrequencyTable.from_corpus(corpus, column="body")
+
+
 def test_one_string_is_one_text_or_one_file(write):
     for corpus in "the dog, the cat", str(write("my corpus.txt", "the dog, the cat")):
         assert FrequencyTable.from_corpus(corpus, min_count=2).counts == {"the": 2}
@@ -164,7 +185,9 @@ def test_nltks_own_lists(data, python):
     assert python("-c", code, NLTK_DATA=str(data / "nltk_data")).stdout == "True\n"
 
 
-def test_word_lists(write):
+def test_word_lists(write, caplog):
+    assert read_word_list(write("words.csv", "Word\nking\n")) == ["Word", "king"]
+    assert "'Word' is read as an entry" in caplog.text
     content = '\ufeffking\r\n\r\n"hot dog"\r\nnull,\r\n"\r\n 007 \r\n'
     assert read_word_list(write("words.csv", content)) == ["king", "hot dog", "null", '"', "007"]
     with pytest.raises(ValueError, match=r"line 2.*several columns"):

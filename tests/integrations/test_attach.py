@@ -1,3 +1,4 @@
+import json
 import pickle
 
 import numpy as np
@@ -18,7 +19,7 @@ SCALED = ["word", "word-paper", "sentence-paper"]
 
 
 def inputs(kind):
-    return MARKED if kind.startswith("word") else TEXTS
+    return MARKED if kind.startswith("word") else [*TEXTS, "a [SEP] dog [MASK]"]
 
 
 def built(base, *pooling, **options):
@@ -73,7 +74,7 @@ def test_the_sentence_level_needs_no_change_of_code(original, models, caplog):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_prompt_equals_typing_it(original, models, kind):
     model, texts = attach(original, models[kind]), inputs(kind)[:4]
-    model.prompts = {"query": "query: ", "document": "the paper: "}
+    model.prompts.update(query="query: ", document="the paper: ")
     for encode, prompt in (model.encode_query, "query: "), (model.encode_document, "the paper: "):
         np.testing.assert_allclose(
             encode(texts), models[kind].encode([prompt + t for t in texts]), atol=1e-5
@@ -174,6 +175,17 @@ def test_a_damaged_or_plain_folder_never_loads_undiscounted(original, models, tm
     original.save(str(tmp_path / "plain"), create_model_card=False)
     with pytest.raises(ValueError, match="not a model saved after attach"):
         load_sentence_transformer(tmp_path / "plain")
+
+
+@pytest.mark.parametrize(
+    "option", [{"model_kwargs": {"weights_only": False}}, {"tokenizer_name_or_path": ".."}]
+)
+def test_a_saved_model_cannot_choose_how_it_is_loaded(original, models, tmp_path, option):
+    attach(original, models["sentence"]).save(str(tmp_path))
+    config = tmp_path / "sentence_bert_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | option))
+    with pytest.raises(ValueError, match=f"sets {min(option)}"):
+        load_sentence_transformer(tmp_path)
 
 
 def test_refusals(original, base, other_base, models, saved):

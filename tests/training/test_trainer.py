@@ -4,7 +4,7 @@ import datasets
 import numpy as np
 import pytest
 
-from hf_cosdisc import CosDisc, DiscountTrainer
+from hf_cosdisc import CosDisc, DiscountTrainer, FrequencyTable
 from hf_cosdisc.encoding.network import Network
 from hf_cosdisc.measures import pearson, spearman
 from hf_cosdisc.training.bayesian import Search
@@ -190,3 +190,30 @@ def test_two_processes_fit_and_score_as_one_does(base, python, write, cosdisc, t
         assert [row["score"] for row in one] == pytest.approx(
             [row["score"] for row in two], abs=1e-5
         )
+
+
+def test_a_folder_gives_its_validation_split_to_report_on(train, write, tmp_path):
+    write("train.jsonl", "\n".join(map(json.dumps, PAIRS[:30])))
+    write("dev.jsonl", "\n".join(map(json.dumps, HELD_OUT[:20])))
+    record = train(tmp_path, tmp_path).fit.record
+    assert (record.data[0].rows, record.results[0].rows) == (30, 20)
+
+
+def test_a_file_is_read_for_the_level_and_language_of_the_fit(train, write):
+    rows = [row | {"target": "news"} for row in tiny.text_pairs(20)]
+    path = write("texts.jsonl", "\n".join(map(json.dumps, rows)))
+    assert train(path, level="sentence").fit.record.data[0].rows == 20
+    french = FrequencyTable.from_counts({"chevaux": 5, "les": 9}, "fr")
+    lines = [f"cheval,Les chevaux {n}.,Un cheval.,{n % 2}\n" for n in range(12)]
+    path = write("fr.csv", "word,sentence1,sentence2,label\n" + "".join(lines))
+    assert train(path, frequencies=french).frequencies.language == "fr"
+    with pytest.raises(ValueError, match=r"fr\.csv, line 14: the label is missing"):
+        train(write("fr.csv", path.read_text() + "a,a,a,\n"), frequencies=french)
+
+
+def test_a_table_that_no_row_would_read_is_refused(train, saved, cosdisc, write):
+    rows = [row | {"language": "fr"} for row in PAIRS[:20]]
+    with pytest.raises(ValueError, match="is for 'en', and the rows are in 'fr'"):
+        train(rows, frequencies={"banque": 5})
+    pairs, counts = write("fr.jsonl", json.dumps(rows[0])), write("counts.txt", "banque 5")
+    assert "go unused" in cosdisc("score", pairs, "-m", saved, "--frequencies", counts).stderr

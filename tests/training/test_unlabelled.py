@@ -7,7 +7,7 @@ from sentence_transformers import SentenceTransformer
 
 from hf_cosdisc import METRIC_PATH, CosDisc, DiscountTrainer, attach
 from hf_cosdisc.auditing.profile import Siblings
-from hf_cosdisc.data.sampling import passages, sample_passages
+from hf_cosdisc.data.sampling import passages, sample_passages, word_uses
 from hf_cosdisc.encoding.targets import parse_use
 from hf_cosdisc.frequency.lexicon import Entry
 from hf_cosdisc.training.crops import crop
@@ -98,3 +98,7 @@ def test_only_raw_encoders_are_whitened(pretrained, data, name, whitened):
     corpus = (data / "text" / "en_wiki.txt").read_text("utf-8").splitlines()[:160]
     model = DiscountTrainer(pretrained(name), corpus=corpus, level="sentence").train()
     assert (model.fit.transform.basis is not None) == whitened
+
+
+def test_words_with_vowel_signs_are_sampled():
+    assert set(word_uses(["यह किताब 2023"], "hi", 2, 0)) == {"यह", "किताब"}

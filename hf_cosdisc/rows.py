@@ -70,7 +70,8 @@ def parquet(path: Path) -> Iterator[Row]:
 def find_header(path: Path, is_header: Callable[[tuple[str, ...]], bool]) -> Delimited | None:
     """How to read a file from its header on, if one of its first lines is a header."""
     for skip, line in enumerate(islice(lines(path), _TITLE_LINES)):
-        for delimiter in DELIMITERS:
+        # Those that split the line come first, or ",text" would pass for one column.
+        for delimiter in sorted(DELIMITERS, key=lambda d: d not in line):
             if is_header(tuple(cells_of(line, delimiter))):
                 if skip:
                     logger.info(
