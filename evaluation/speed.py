@@ -136,13 +136,8 @@ def fitting() -> None:
         own, memory = seconds_and_megabytes(
             COSDISC, "fit", "--train", train, "--no-cache", "-o", folder
         )
-    other = 4 * medians({"": partial(peer.encode, texts[::4])}, rounds=1)[""]
-    header = [
-        "BERT on WiC train",
-        "`SentenceTransformer.encode`, 4 × a quarter",
-        "time ratio",
-        "peak memory",
-    ]
+    (other,) = medians({"peer": partial(peer.encode, texts)}, rounds=1).values()
+    header = ["BERT on WiC train", "`SentenceTransformer.encode`", "time ratio", "peak memory"]
     row = [
         f"`cosdisc fit`, {own:.0f} s",
         f"{other:.0f} s",
