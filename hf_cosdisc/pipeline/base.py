@@ -154,7 +154,7 @@ class Pipeline(nn.Module):
             **more,
         )
 
-    def check_coverage(self, uses: Sequence[Use]) -> None:
-        """Warn if the frequency table lacks many of the words."""
+    def check_coverage(self, uses: Sequence[Use], least: int = 0) -> None:
+        """Warn if the frequency table lacks many of the words, given `least` to judge by."""
         sample = uses[:: max(1, len(uses) // _COVERAGE_SAMPLE)]
-        warn_of_low_coverage([entry.seen for use in sample for entry in self.words(use)])
+        warn_of_low_coverage([entry.seen for use in sample for entry in self.words(use)], least)

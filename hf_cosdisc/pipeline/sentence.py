@@ -22,9 +22,13 @@ from hf_cosdisc.pipeline.base import Bag, Pipeline
 
 @dataclass(frozen=True, eq=False)
 class PieceFacts:
-    """For each piece: its word's log2 frequency or NaN, whether it is special, its plain weight."""
+    """Arrays with a value for each piece.
+
+    `log_frequency` (NaN outside words) and `pieces` are its word's. `share` is its plain weight.
+    """
 
     log_frequency: np.ndarray
+    pieces: np.ndarray
     special: np.ndarray
     share: np.ndarray
 
@@ -38,7 +42,7 @@ class PieceFacts:
     def weights(self, weighting: Weighting | None) -> np.ndarray:
         if weighting is None:
             return self.share
-        weights: np.ndarray = self.share * weighting(self.log_frequency, self.special)
+        weights: np.ndarray = self.share * weighting(self.log_frequency, self.special, self.pieces)
         return weights
 
 
@@ -60,14 +64,16 @@ class SentencePipeline(Pipeline):
 
     def facts(self, use: Use, windows: Sequence[Window], skip: int = 0) -> PieceFacts:
         spans, entries = _spans(use.text, use.language), self.words(use)
-        ends, logs = [end for _, end in spans], []
+        ends, found = [end for _, end in spans], []
         for left, right in (span for window in windows for span in window.offsets):
             n = bisect_right(ends, left)
             inside = left < right and n < len(spans) and spans[n][0] < right
-            logs.append(entries[n].log_frequency if inside else nan)
+            found.append(n if inside else len(spans))
+        owners = np.array(found, dtype=int)
+        logs = np.array([*(entry.log_frequency for entry in entries), nan])[owners]
         special = np.array([flag for window in windows for flag in window.special], dtype=bool)
         shares = [share for window in windows for share in self.shares(window, skip)]
-        return PieceFacts(np.array(logs), special, np.array(shares, dtype=float))
+        return PieceFacts(logs, np.bincount(owners)[owners], special, np.array(shares, dtype=float))
 
     def shares(self, window: Window, skip: int) -> list[int]:
         """Each piece's weight under the model's own pooling."""

@@ -1,6 +1,7 @@
 """Level `sentence`, method `calibrated`."""
 
 from dataclasses import replace
+from functools import partial
 
 from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.formula.pooling import Weighting
@@ -12,13 +13,13 @@ from hf_cosdisc.training.task import Task
 from hf_cosdisc.training.texts import Texts
 
 # log10 of the smoothing, then the weights of punctuation and of special tokens.
-_WEIGHT_BOUNDS = [(-4.0, -0.5), (0.0, 1.0), (0.0, 1.0)]
+_WEIGHT_BOUNDS = [(-4.5, -0.5), (0.0, 1.0), (0.0, 1.0)]
 # Whitening ties the vectors to the training texts' domain, so a small gain there is not enough.
 _WHITENING_MARGIN = 0.01
 
 
-def _weighting_at(point: Point) -> Weighting:
-    return Weighting(10 ** point[0], point[1], point[2])
+def _weighting_at(point: Point, per_word: bool) -> Weighting:
+    return Weighting(10 ** point[0], point[1], point[2], per_word=per_word)
 
 
 def fit_calibrated_sentences(task: Task) -> Fit:
@@ -30,23 +31,26 @@ def fit_calibrated_sentences(task: Task) -> Fit:
             vectors = texts.whitener(vectors, strength)(vectors[:, None])
         return cosines_of(vectors)
 
+    def explored(per_word: bool) -> dict[Weighting, Array]:
+        weights = partial(_weighting_at, per_word=per_word)
+        visited = ladder.explore(task.search, lambda at: cosines(weights(at)), _WEIGHT_BOUNDS)
+        return {weights(at): scores for at, scores in visited.items()}
+
     ladder, weighting = Ladder(task.examples, spearman, cosines(None)), None
     if fit.parameters.pooling in ("cls", "lasttoken"):
         ladder.skip("weight by frequency", "the model pools a single piece")
     else:
-        visited = ladder.explore(task.search, lambda at: cosines(_weighting_at(at)), _WEIGHT_BOUNDS)
-        if point := ladder.offer("weight by frequency", visited, errors=1):
-            weighting = _weighting_at(point)
+        weighting = ladder.offer("weight by frequency", explored(False) | explored(True), errors=1)
     # The best weights differ once the vectors are whitened, so they are searched again.
     visited = ladder.explore(
         task.search,
-        lambda at: cosines(weighting and _weighting_at(at[1:]), at[0]),
+        lambda at: cosines(weighting and _weighting_at(at[1:], weighting.per_word), at[0]),
         [(0.0, 1.0), *(_WEIGHT_BOUNDS if weighting else [])],
     )
     point = ladder.offer(
         "whiten", visited, lambda at: f"strength {at[0]:.2f}", _WHITENING_MARGIN, 2
     )
     if point:
-        weighting = weighting and _weighting_at(point[1:])
+        weighting = weighting and _weighting_at(point[1:], weighting.per_word)
         fit = replace(fit, transform=texts.whitener(texts.pooled(weighting), point[0]))
     return fit.with_parameters(weighting=weighting).with_record(steps=tuple(ladder.steps))

@@ -24,7 +24,7 @@ from hf_cosdisc.training.task import Task
 _RARE, _FREQUENT = -20.0, -5.0
 _STEEPEST = 0.01
 # log10 of the smoothing, the weight of punctuation, and the power.
-_WEIGHT_BOUNDS = [(-7.0, -3.0), (0.0, 1.0), (0.02, 0.4)]
+_WEIGHT_BOUNDS = [(-7.0, -3.0), (0.05, 1.0), (0.02, 0.4)]
 
 
 class _Matcher:
@@ -87,7 +87,7 @@ def fit_calibrated_tokens(task: Task) -> Fit:
     cosines = matcher.cosines(states, choice[0], transform)
 
     def weights_at(point: Point) -> Weighting:
-        return Weighting(10 ** point[0], point[1], 0.0, point[2])
+        return Weighting(10 ** point[0], point[1], 0.0, point[2], per_word=True)
 
     visited = ladder.explore(
         task.search, lambda at: matcher.f1(cosines, weights_at(at)), _WEIGHT_BOUNDS

@@ -33,10 +33,10 @@ _REPEATED_WORDS, _REPEATED_FOR_ALL = 20, 300
 # m = share × (the m that would flatten self-similarity − the part of it that is polysemy).
 RULE_SHARE, RULE_POLYSEMY = 0.45, 0.0125
 
-_RAW_WEIGHTS = Weighting(3e-4, punctuation=0.01, special=0.01)
+_RAW_WEIGHTS = Weighting(1e-4, punctuation=0.01, special=0.01, per_word=True)
 _TUNED_WEIGHTS = Weighting(0.1, punctuation=0.1, special=1.0)
-# Half strength carries over to other kinds of text better than full strength.
-_WHITENING = 0.5
+# Mild whitening carries over to other kinds of text better than full strength.
+_WHITENING = 0.25
 _NO_VERDICT = "It was made without labels, so it gives scores but no verdict or probability."
 
 

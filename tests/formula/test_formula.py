@@ -75,10 +75,9 @@ def test_standardiser_weighs_rows_and_survives_a_constant_dimension():
 
 
 def test_weights_by_hand():
-    weights = Weighting(0.25, 0.3, 0.1)(
-        np.array([-2, np.nan, np.nan]), np.array([False, False, True])
-    )
-    assert weights.tolist() == [0.5, 0.3, 0.1]
+    facts = np.array([-2, np.nan, np.nan]), np.array([False, False, True]), np.array([2, 2, 2])
+    assert Weighting(0.25, 0.3, 0.1)(*facts).tolist() == [0.5, 0.3, 0.1]
+    assert Weighting(0.25, 0.3, 0.1, per_word=True)(*facts).tolist() == [0.25, 0.3, 0.1]
 
 
 def test_probability_is_logistic():
