@@ -92,28 +92,42 @@ def table() -> None:
 def steps() -> None:
     """What each step gives BERT, and the whole recipe refitted on lemma-grouped folds."""
     model = CosDisc.from_pretrained(data.BERT).shared(cache=True)
-    sets = data.word_training_sets()
-    wic, mcl = (labelled_pairs(own, targets=True) for own in sets)
-    folds = assign_folds(wic.groups + mcl.groups, 5, seed=1)
-    states = model.every_layer(wic.uses)
-    same = np.zeros((2, len(wic)), dtype=bool)
+    show("steps", step_table(model.fit.record))
+    sets, dev = data.word_training_sets(), labelled_pairs(data.wic("dev"), targets=True)
+    rows = [["trained on", "out of fold, by lemma", "out of fold, by pair", "WiC dev"]]
+    for name, own in ("WiC and MCL-WiC, as shipped", sets), ("WiC alone", sets[:1]):
+        weights = data.WORD_SET_WEIGHTS[: len(own)]
+        fit = DiscountTrainer(model, own, set_weights=weights).train().fit
+        found = compared(model, fit, model.every_layer(dev.uses), dev.uses)
+        on_dev = gap_cell(verdicts(found), dev.shares, found.log_frequency)
+        rows.append([name, *out_of_fold(model, own, weights), on_dev])
+    show("out-of-fold", rows)
+
+
+def out_of_fold(model: CosDisc, sets: list, weights: tuple[int, ...]) -> list[str]:
+    """The first set's pairs, each judged by a fit that has not seen its lemma."""
+    checked = [labelled_pairs(own, targets=True) for own in sets]
+    folds = assign_folds([group for own in checked for group in own.groups], 5, seed=1)
+    wic, starts = checked[0], np.cumsum(list(map(len, checked)))[:-1]
+    states, same = model.every_layer(wic.uses), np.zeros((2, len(wic)), dtype=bool)
     for train, test in held_out(folds):
-        masks = np.split(train, [len(wic)])
+        masks = np.split(train, starts)
         parts = [own.select(np.flatnonzero(mask)) for own, mask in zip(sets, masks, strict=True)]
-        fit = DiscountTrainer(model, parts, set_weights=data.WORD_SET_WEIGHTS).train().fit
+        fit = DiscountTrainer(model, parts, set_weights=weights).train().fit
         found, rows = compared(model, fit, states, wic.uses), test[: len(wic)]
-        bare = found.cosine > fit.parameters.verdict.undiscounted_threshold
-        same[:, rows] = bare[rows], found.same[rows]
-    notes = []
-    for counted, weights in ("lemma", Examples.of([wic], [1], 0).weights), ("pair", None):
-        without, gap = (frequency_gap(s, wic.shares, found.log_frequency, weights) for s in same)
-        accuracy = points(weighted_mean(same[1] == wic.shares, weights))
-        notes.append(
-            f"Counting each {counted} once, accuracy is {accuracy} and the gap {points(gap)} "
-            f"({points(without)} without α)."
-        )
-    intro = "The whole recipe was also refitted on five lemma-grouped folds, to predict WiC train."
-    show("steps", step_table(model.fit.record), " ".join([intro, *notes]))
+        same[:, rows] = verdicts(found)[:, rows]
+    by_lemma = Examples.of([wic], [1], 0).weights
+    return [gap_cell(same, wic.shares, found.log_frequency, w) for w in (by_lemma, None)]
+
+
+def verdicts(found: Comparison) -> np.ndarray:
+    """A row without α, and a row with it."""
+    return np.stack([found.cosine > found.verdict.undiscounted_threshold, found.same])
+
+
+def gap_cell(same, labels, log_frequency, weights=None) -> str:
+    without, gap = (points(frequency_gap(own, labels, log_frequency, weights)) for own in same)
+    return f"{points(weighted_mean(same[1] == labels, weights))} ({without} → {gap})"
 
 
 def figure() -> None:

@@ -88,7 +88,9 @@ def with_header(table: Delimited) -> Iterator[Row]:
     names = [name.strip() for name in header]
     keys = Counter(column_key(name) or name for name in names if name)
     if twice := [name for name in names if keys[column_key(name) or name] > 1]:
-        raise InputError(f"{table.path}, line {number}: the column {twice[0]!r} is there twice.")
+        raise InputError(
+            f"{table.path}, line {number}: the column {twice[0]!r} is there twice. Rename one."
+        )
     while not names[-1]:
         names.pop()
     names = [name or f"column{n}" for n, name in enumerate(names, 1)]

@@ -5,6 +5,7 @@ from typing import Any
 
 from hf_cosdisc.data.columns import Pair, parse_pair
 from hf_cosdisc.data.pair_file import PairFile
+from hf_cosdisc.delimited import column_key
 from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError, RowErrors
 from hf_cosdisc.frequency.words import Languages
@@ -27,7 +28,8 @@ class ScoredFile:
         self._model, self._file, self._language = model, file, language
         results = result_columns(model.pipeline.compare(model.reader, [], []))
         self._count, own = self._check()
-        self._renamed = {name: _unused(name, {*own, *results}) for name in own if name in results}
+        reserved, taken = (set(map(column_key, names)) for names in (results, [*own, *results]))
+        self._renamed = {name: _unused(name, taken) for name in own if column_key(name) in reserved}
         self.columns = [*(self._renamed.get(name, name) for name in own), *results]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
@@ -84,7 +86,7 @@ class ScoredFile:
 
 
 def _unused(name: str, taken: set[str]) -> str:
-    while name in taken:
+    while column_key(name) in taken:
         name = f"input_{name}"
     return name
 

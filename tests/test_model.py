@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from hf_cosdisc import CosDisc, FrequencyTable
 from hf_cosdisc.formula.discount import ExponentialDiscount, Line, PaperDiscount
+from hf_cosdisc.formula.pooling import Weighting
 from tests.support import tiny
 
 KINDS = ["word", "word-paper", "sentence", "sentence-paper", "tokens"]
@@ -119,7 +120,7 @@ def test_low_coverage_is_loud(model, caplog):
     model.compare("a <t>dog</t>", "a <t>cat</t>")
     assert not caplog.text
     model.compare("un <t>chien</t>", "un <t>chat</t>")
-    assert "Low coverage: 2 of 2" in caplog.text
+    assert "Low coverage: 2 of the 2" in caplog.text
 
 
 def test_levels_refuse_what_they_cannot_do(models):
@@ -155,3 +156,14 @@ def test_the_signature_follows_what_changes_a_score(models, saved, base):
 def test_a_pickled_model_scores_alike(model):
     use = "a [SEP] <t>bank</t>"
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).encode(use), model.encode(use))
+
+
+def test_a_split_word_can_count_once(base):
+    plain = CosDisc.plain(base, level="sentence")
+    model = plain.with_fit(plain.fit.with_parameters(weighting=Weighting(1e9, 0, 0, per_word=True)))
+    states, pieces = tiny.hidden_states(base, "dog xyz, cat")
+    assert pieces[1:7] == ["dog", "x", "##y", "##z", ",", "cat"]
+    expected = (states[-1, 1] + states[-1, 2:5].mean(0) + states[-1, 6]).numpy()
+    np.testing.assert_allclose(
+        model.encode("dog xyz, cat")[0], expected / np.linalg.norm(expected), atol=1e-5
+    )

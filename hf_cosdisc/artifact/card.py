@@ -8,7 +8,7 @@ import jinja2
 from huggingface_hub import EvalResult, ModelCardData
 
 from hf_cosdisc.artifact.fit import Fit
-from hf_cosdisc.artifact.summary import parameter_rows, result_table, step_table
+from hf_cosdisc.artifact.summary import parameter_rows, result_table, step_note, step_table
 
 
 def render_card(
@@ -47,6 +47,7 @@ def render_card(
         metadata=metadata.to_yaml(),
         parameters=[["parameter", "value"], *parameter_rows(fit)],
         steps=step_table(record),
+        step_note=step_note(fit),
         results=result_table(record.results),
         tables=tables,
     )

@@ -1,6 +1,7 @@
 """From a name to a fit: a folder, else a shipped fit, else a Hub repository."""
 
 from collections.abc import Collection
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -124,7 +125,8 @@ def _from_hub(repo: str, wanted: Wanted, revision: str | None, token: str | bool
     with quiet_downloads():
         root = download(f"{FITS}/*/{CONFIG}", revision)
     name = _choose(fits_in(root), wanted, repo)
-    download(f"{FITS}/{name}/*", root.name)
+    with nullcontext() if read_config(root / FITS / name).weights else quiet_downloads():
+        download(f"{FITS}/{name}/*", root.name)
     fit, weights = read_fit(root / FITS / name)
     if weights == root:
         return Found(fit, repo, root.name)

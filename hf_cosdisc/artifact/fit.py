@@ -111,7 +111,9 @@ class NoFit(InputError):
     ) -> "NoFit":
         kind = " ".join(filter(None, [level and f"{level}-level", method, "fit"]))
         others = f" (it has {listed})" if (listed := ", ".join(has)) else ""
-        labelled = "" if method else "\nWith labelled pairs, give --train PAIRS.csv for --corpus."
+        labelled = (
+            "" if method else "\nWith labelled pairs, give --train PAIRS.csv in place of --corpus."
+        )
         return cls(
             f"{name or 'This model'} has no {kind}{others}. "
             f"Make one: {fit_command(model, level, method)}{labelled}"

@@ -26,7 +26,8 @@ def parameter_rows(fit: Fit) -> Rows:
         a = f"{weighting.smoothing:.3g}"
         others = f"punctuation {weighting.punctuation:.2f}; special tokens {weighting.special:.2f}"
         power = "" if weighting.power == 1 else f" to the power {weighting.power:.2f}"
-        rows.append(["weights", f"words {a} / ({a} + frequency){power}; {others}"])
+        shared = ", shared among their pieces" * weighting.per_word
+        rows.append(["weights", f"words {a} / ({a} + frequency){power}{shared}; {others}"])
     if verdict := parameters.verdict:
         rows.append(["threshold", f"{verdict.threshold:.4f}"])
     return [row for row in rows if row[1]]
@@ -44,6 +45,18 @@ def step_table(record: Record) -> Rows:
         for step in record.steps
     ]
     return rows and [["step", "kept", *map(title, names)], *rows]
+
+
+def step_note(fit: Fit) -> str:
+    """How to read the step table."""
+    if fit.method != "calibrated":
+        return "Each row adds one step to those kept above it."
+    counted = ", with each word counted once" * (fit.level == "word")
+    judged = "the discount, by the gaps" if fit.parameters.verdict else ""
+    return (
+        f"Each row adds one step to those kept above it. The measures are from held-out training "
+        f"data{counted}. A step is judged by the first measure{judged and '; '}{judged}."
+    )
 
 
 def result_table(results: Sequence[Result], intervals: bool = True) -> Rows:

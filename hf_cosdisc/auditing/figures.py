@@ -55,7 +55,8 @@ def plates(scored: Scored | None, profile: Profile | None) -> Iterator[Plate]:
         )
         yield Plate(
             '5. The share of "same"',
-            "In ten bins with equal numbers of pairs. One threshold suits every frequency where "
+            "In ten bins of equal size, or fewer where frequencies are tied. "
+            "One threshold suits every frequency where "
             "a system follows people.",
             shares_figure(scored),
         )

@@ -105,7 +105,11 @@ def measure(scored: Scored, seed: int = 0, trends: bool = True) -> dict[str, Per
         return flat
 
     values = everything(np.ones(len(scored.pairs)))
-    intervals = bootstrap(everything, scored.pairs.groups, seed)
+    # Resampling adds noise, which only widens a gap, so its interval could miss its own value.
+    intervals = {
+        key: (min(low, values[key]), max(high, values[key]))
+        for key, (low, high) in bootstrap(everything, scored.pairs.groups, seed).items()
+    }
     keys = [key.split()[-1] for key in values if key.startswith(baseline) and "Δ" not in key]
     return {
         name: Performance(

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hf_cosdisc.artifact.summary import Rows, bracket, points, title
-from hf_cosdisc.frequency.lexicon import LOW_COVERAGE
+from hf_cosdisc.frequency.lexicon import COVERAGE_REMEDY, LOW_COVERAGE
 
 Found = Mapping[str, Any]
+_ENOUGH_PAIRS = 100
 _AGREEMENT = (
     "accuracy",
     "precision",
@@ -21,6 +22,21 @@ _AGREEMENT = (
 
 def verdict(found: Found) -> str:
     """One sentence."""
+    doubt = ""
+    if _coverage(found) < LOW_COVERAGE:
+        doubt = f"the frequency table covers only {_coverage(found):.0%}"
+    elif found.get("pairs", _ENOUGH_PAIRS) < _ENOUGH_PAIRS:
+        doubt = f"there are only {found['pairs']} pairs"
+    return (
+        _finding(found).removesuffix(".") + (doubt and f", but {doubt}, so this says little") + "."
+    )
+
+
+def _coverage(found: Found) -> float:
+    return float(found.get("coverage", (found["corpus"] or {}).get("coverage")))
+
+
+def _finding(found: Found) -> str:
     if "systems" not in found:
         own = found["corpus"]["self_similarity"]
         if own["slope_interval"][1] >= 0:
@@ -67,8 +83,8 @@ def tables(found: Found) -> Iterator[tuple[str, Rows]]:
 
 
 def notes(found: Found) -> Iterator[str]:
-    coverage = found.get("coverage", (found["corpus"] or {}).get("coverage"))
-    warning = " That is low: check the language." if coverage < LOW_COVERAGE else ""
+    coverage = _coverage(found)
+    warning = f" That is low. {COVERAGE_REMEDY}" if coverage < LOW_COVERAGE else ""
     yield f"The frequency table covers {coverage:.1%} of the words or texts.{warning}"
     if "systems" not in found:
         return

@@ -74,6 +74,9 @@ def score(
     output: Annotated[
         Path | None, Option("--output", "-o", help="A .csv, .tsv, .json or .jsonl file.")
     ] = None,
+    excel: Annotated[
+        str | None, Option(help="Write CSV for an Excel whose decimal mark is: point or comma.")
+    ] = None,
     model: o.Fitted = o.BERT,
     level: o.Level = None,
     method: o.Method = None,
@@ -89,11 +92,12 @@ def score(
     """Score a file of pairs, keeping its own columns. Prints CSV by default."""
     given = dict(locals())
     from hf_cosdisc.data.pair_file import open_pairs
-    from hf_cosdisc.data.writing import FORMATS, write_rows
+    from hf_cosdisc.data.writing import DECIMAL_MARKS, FORMATS, write_rows
 
     pairs = open_pairs(file)
     format_ = "json" if json else (output and output.suffix.lower()[1:]) or "csv"
     check_choice("output format", format_, FORMATS)
+    check_choice("decimal mark", excel or "point", DECIMAL_MARKS)
     if output and output.exists() and output.samefile(file):
         raise InputError(f"--output is the input file, {file}. Give another name.")
     from hf_cosdisc.processes import join, rank_and_size
@@ -106,5 +110,5 @@ def score(
         deque(scored, maxlen=0)
         return
     with whole_output(output) as target:
-        write_rows(target, scored.columns, scored, format_)
-    logger.info("Signature: %s", loaded.signature)
+        write_rows(target, scored.columns, scored, format_, excel)
+    logger.info("%sSignature: %s", f"Wrote {output}. " if output else "", loaded.signature)

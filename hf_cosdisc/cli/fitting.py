@@ -81,7 +81,7 @@ def fit(
         found = {"folder": str(folder), "signature": fitted.signature}
         print_json(found | fitted.fit.parameters.model_dump() | record.model_dump())
         return
-    print_table(summary.step_table(record), "Steps, on the training data")
+    print_table(summary.step_table(record), f"Steps. {summary.step_note(fitted.fit)}")
     print_table(summary.parameter_rows(fitted.fit), "Parameters", header=False)
     print_table(summary.result_table(record.results), "Results, with 95% intervals")
     print(*record.notes, f"Saved in {folder}. Use it with --model {output}", sep="\n")
@@ -128,6 +128,7 @@ def audit(
     report = auditing.audit(model, loaded, corpus=texts, seed=seed, **options)
     for path in output or ():
         report.save(path)
+        logger.info("Wrote %s.", path)
     found = report.to_dict()
     if json:
         print_json(found)

@@ -42,7 +42,7 @@ def _recognised(path: Path) -> PairFile:
         return PairFile(lambda: (rows.json_array if start[:1] == "[" else rows.json_lines)(path))
     raise InputError(
         f"{path} has no header with the columns sentence1 and sentence2, and is in no known "
-        f"format. It starts with {excerpt(start.splitlines()[0])}."
+        f"format. It starts with {excerpt(start.splitlines()[0])}. Plain texts go in --corpus."
     )
 
 

@@ -69,7 +69,8 @@ def labelled_pairs(
     if len(missing) == len(pairs):
         raise InputError(
             "The pairs have no labels (all are missing or -1, as in a hidden test split). "
-            "They can be scored, but fitting and auditing need a label column."
+            "They can be scored, but fitting and auditing need a label column, or for WiC and "
+            "MCL-WiC, the gold file beside the data."
         )
     if len(missing):
         raise RowErrors([(rows[n].where, "the label is missing or -1.") for n in missing])

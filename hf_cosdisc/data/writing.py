@@ -8,15 +8,23 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TextIO
 
 FORMATS = ("csv", "tsv", "json", "jsonl")
+DECIMAL_MARKS = ("point", "comma")
 
 
 def write_rows(
-    file: TextIO, columns: Sequence[str], rows: Iterable[Mapping[str, Any]], format_: str
+    file: TextIO,
+    columns: Sequence[str],
+    rows: Iterable[Mapping[str, Any]],
+    format_: str,
+    excel: str | None = None,
 ) -> None:
+    """`excel` is the decimal mark of a spreadsheet that is to open the CSV or TSV directly."""
     if format_ in ("csv", "tsv"):
-        writer = csv.writer(file, delimiter="," if format_ == "csv" else "\t")
+        comma = excel == "comma"
+        file.write("\ufeff" if excel else "")
+        writer = csv.writer(file, delimiter="\t" if format_ == "tsv" else ";" if comma else ",")
         writer.writerow(map(_cell, columns))
-        writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
+        writer.writerows([_cell(row.get(name), comma) for name in columns] for row in rows)
     elif format_ == "jsonl":
         file.writelines(_json(row) + "\n" for row in rows)
     else:
@@ -38,8 +46,10 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: Any, decimal_comma: bool = False) -> Any:
     """A cell that a spreadsheet will not run as a formula."""
+    if decimal_comma and isinstance(value, float):
+        return str(value).replace(".", ",")
     if isinstance(value, list | dict):
         return _json(value)
     runs = isinstance(value, str) and re.match(r"\s*[-=+@]|[\t\r]", value)

@@ -18,6 +18,8 @@ from safetensors import SafetensorError
 from hf_cosdisc.errors import InputError, check_choice, first_line
 from hf_cosdisc.hub import hub_errors, is_hub_id
 
+logger = logging.getLogger(__name__)
+
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
@@ -41,9 +43,18 @@ class Source:
                 path = Path(
                     hf_hub_download(self.name, filename, revision=self.revision, token=self.token)
                 )
-            except EntryNotFoundError:
+            except EntryNotFoundError as error:
+                if not self._is_known_absent(filename, error):
+                    message = "The Hub is out of reach, so %s is taken to have no pooling (%s)."
+                    logger.warning(message, self.name, filename)
                 return None
         return json.loads(path.read_bytes()) if path.is_file() else None
+
+    def _is_known_absent(self, filename: str, error: Exception) -> bool:
+        """Whether the Hub, or a mirror, has answered for the file, now or earlier."""
+        answered = hasattr(error, "response") or hasattr(error.__cause__, "response")
+        noted = try_to_load_from_cache(self.name, filename, revision=self.revision)
+        return answered or noted is not None
 
 
 def locate(

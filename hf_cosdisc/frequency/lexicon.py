@@ -16,6 +16,10 @@ from hf_cosdisc.frequency.words import Languages, side_languages, spelling
 logger = logging.getLogger(__name__)
 
 LOW_COVERAGE = 0.8
+COVERAGE_REMEDY = (
+    "Check the language. A table of your own needs millions of words like these; "
+    'with fewer, use "wordfreq" for the frequencies.'
+)
 _REMEMBERED = 200_000
 
 
@@ -86,15 +90,16 @@ class Lexicon:
             )
 
 
-def warn_of_low_coverage(seen: Sequence[bool]) -> None:
+def warn_of_low_coverage(seen: Sequence[bool], least: int = 0) -> None:
     """Log a warning if so many words are unseen that the table is likely the wrong one."""
     unseen = len(seen) - sum(seen)
-    if unseen >= 2 and unseen > (1 - LOW_COVERAGE) * len(seen):
+    if unseen >= 2 and len(seen) >= least and unseen > (1 - LOW_COVERAGE) * len(seen):
         logger.warning(
-            "Low coverage: %d of %d words are not in the frequency table, and count as rare. "
-            "Check the language, or count a corpus of your own.",
+            "Low coverage: %d of the %d words checked are not in the frequency table, and count "
+            "as rare. %s",
             unseen,
             len(seen),
+            COVERAGE_REMEDY,
         )
 
 

@@ -77,7 +77,8 @@ def attach(
     if earlier:
         settings["similarity_fn_name"] = "cosine"
     else:
-        logger.warning("The attached model's vectors are new: encode any stored texts again.")
+        message = "Attached a %s fit. The vectors are new: encode any stored texts again."
+        logger.warning(message, chosen.name)
     modules = [share_weights(model[0]), discount]
     return SentenceTransformer(modules=modules, device=str(model.device), **settings)
 

@@ -131,7 +131,7 @@ class DiscountedSentenceTransformer(SentenceTransformer):
         if pipeline.has_targets and not all(isinstance(x, str) for x in given["inputs"]):
             raise InputError("Give each use as one text with its word marked: <t>word</t>.")
         if pipeline.fit.parameters.weighting or pipeline.fit.parameters.discount:
-            pipeline.check_coverage(uses)
+            pipeline.check_coverage(uses, least=20)  # A search would warn at every odd query.
         return super().encode(*args, **kwargs)
 
     def preprocess(self, inputs: Sequence[Any], prompt: str | None = None, **kwargs: Any) -> Any:

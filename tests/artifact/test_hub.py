@@ -164,3 +164,14 @@ def test_a_fit_is_pushed_after_its_local_model_is_gone(hub, saved, base, model, 
     shutil.rmtree(copy)
     cosdisc("push", tmp_path / "fit", "me/fit", "--base-model", "me/base", "--token", TOKEN)
     assert scores(CosDisc.from_pretrained("me/fit")) == scores(model)
+
+
+def test_offline_a_pooling_that_cannot_be_looked_up_is_reported(hub, caplog, monkeypatch):
+    CosDisc.plain("me/base")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    CosDisc.plain("me/base", level="sentence")
+    assert "taken to have no pooling" in caplog.text
+    caplog.clear()
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    CosDisc.plain("me/base", level="sentence")
+    assert not caplog.text

@@ -95,3 +95,11 @@ def test_word_statistics_by_hand():
 def test_useless_labels_are_refused(model, label, message):
     with pytest.raises(ValueError, match=message):
         audit(model, [row | {"label": label} for row in PAIRS])
+
+
+def test_thin_evidence_is_in_the_verdict_and_intervals_hold_their_values(base, model, report):
+    few = audit(model, PAIRS[:15]).to_dict()
+    assert "only 15 pairs" in few["verdict"] and "says little" not in report.verdict
+    for own in few["systems"].values():
+        assert all(low <= own[key] <= high for key, (low, high) in own["intervals"].items())
+    assert "covers only" in audit(base, PAIRS, frequencies={"bank": 9, "dog": 3}).verdict

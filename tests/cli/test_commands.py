@@ -150,3 +150,12 @@ def test_a_mistake_is_two_lines_at_most(
     done = cosdisc(*arguments.format(saved=saved, base=base, pairs=pairs).split())
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr and len(done.stderr.splitlines()) <= 2
+
+
+def test_scores_for_excel_can_be_scored_again(cosdisc, saved, write, tmp_path):
+    sheet, output = write("sheet.csv", SHEET.replace("score", "Score")), tmp_path / "out.csv"
+    cosdisc("score", sheet, "-m", saved, "-o", output, "--excel", "comma")
+    assert output.read_bytes().startswith(b"\xef\xbb\xbfID;Word;")
+    row = json.loads(cosdisc("score", output, "-m", saved, "--json").stdout)[0]
+    assert row["input_Score"] == "3,5"
+    assert row["input_input_score"] == str(row["score"]).replace(".", ",")
