@@ -131,6 +131,8 @@ def _trim(text: str, span: Span) -> Span:
 def _locate(text: str, word: str, language: str) -> Span:
     if not word:
         raise InputError("the word is blank.")
+    if not text.strip():
+        raise InputError("the text is blank.")
     spans = find_word(text, word, language)
     if not spans:
         raise InputError(

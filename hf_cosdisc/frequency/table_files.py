@@ -39,24 +39,36 @@ def write_parquet(path: Path, counts: Mapping[str, float], origin: Mapping[str, 
 def read_parquet(path: Path, origin: type[T]) -> tuple[Iterable[tuple[str, float]], T | None]:
     """The (word, count) entries, and the record that a saved table has."""
     import pyarrow as pa
+    import pyarrow.compute as pc
     import pyarrow.parquet as pq
     from pydantic import TypeAdapter
 
+    too_large = InputError(f"{path} is over the limit of {MAX_WORDS:,} words or 1 GB unpacked.")
+    check_size(path, MAX_BYTES)
     try:
-        with pq.ParquetFile(check_size(path, MAX_BYTES), page_checksum_verification=True) as file:
-            about = file.metadata
-            size = sum(about.row_group(n).total_byte_size for n in range(about.num_row_groups))
-            if about.num_rows > MAX_WORDS or size > MAX_BYTES:
-                raise ValueError(f"it is over the limit of {MAX_WORDS:,} words or 1 GB")
-            if not {"word", "count"} <= set(file.schema_arrow.names):
-                raise ValueError("it needs the columns word and count")
+        about = pq.read_metadata(path)
+        size = sum(about.row_group(n).total_byte_size for n in range(about.num_row_groups))
+        if about.num_rows > MAX_WORDS or size > MAX_BYTES:
+            raise too_large
+        if not {"word", "count"} <= set(about.schema.names):
+            raise ValueError("it needs the columns word and count")
+        # A word that is stored once may fill many rows, so it is measured before it is repeated.
+        with pq.ParquetFile(
+            path, read_dictionary=["word"], page_checksum_verification=True
+        ) as file:
             table = file.read(["word", "count"])
+        packed = [part for part in table["word"].chunks if isinstance(part, pa.DictionaryArray)]
+        lengths = (pc.binary_length(part.dictionary).take(part.indices) for part in packed)
+        if sum(own.sum().as_py() or 0 for own in lengths) > MAX_BYTES:
+            raise too_large
         counts = table["count"].cast(pa.float64()).to_numpy()
         if table["word"].null_count or not ((counts >= 0) & (counts < math.inf)).all():
             raise ValueError("it has a missing word, or a count that is missing or negative")
         record = (about.metadata or {}).get(b"cosdisc")
         entries = zip(table["word"].cast(pa.string()).to_pylist(), counts.tolist(), strict=True)
         return entries, record and TypeAdapter(origin).validate_json(record)
+    except InputError:
+        raise
     except (ValueError, OSError, pa.ArrowException) as error:
         raise InputError(
             f"The frequency table {path} is damaged or truncated: {first_line(error)}"
@@ -75,7 +87,8 @@ def read_text(path: Path) -> Iterator[tuple[str, float]]:
         value = float(count.replace(",", ".")) if _NUMBER.fullmatch(count) else math.inf
         if not word.strip() or value == math.inf:
             found = excerpt(f"{word} {count}".strip())
-            what = f"expected a word and a count of 0 or more, such as bank 1234, got {found}."
+            what = f"expected a word and a count of 0 or more in plain digits, got {found}."
+            what += " Delete a title, or put the header word,count under it." * (not total)
             problems.append((f"{path}, line {number}", what))
             continue
         if mark := "".join(filter(count.__contains__, ".,")):

@@ -1,6 +1,8 @@
 from collections import Counter
 
 import datasets
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import wordfreq
 
@@ -93,6 +95,14 @@ def test_a_table_past_the_limit_is_refused(write, monkeypatch, tmp_path):
     for path in write("counts.txt", "a 1\nb 2\nc 3\n"), tmp_path / "table.parquet":
         with pytest.raises(ValueError, match="limit of 2 words"):
             FrequencyTable.from_file(path)
+
+
+def test_a_small_file_that_unpacks_past_the_limit_is_refused(tmp_path):
+    words = pa.DictionaryArray.from_arrays([0] * 20_000, ["a" * 100_000])
+    table = pa.table({"word": words, "count": [1] * 20_000})
+    pq.write_table(table, tmp_path / "table.parquet", store_schema=False)
+    with pytest.raises(ValueError, match="1 GB unpacked"):
+        FrequencyTable.from_file(tmp_path / "table.parquet")
 
 
 def test_a_saved_wordfreq_table_keeps_its_licence_and_its_numbers(tmp_path):
