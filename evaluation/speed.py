@@ -18,6 +18,8 @@ from hf_cosdisc import METRIC_PATH, CosDisc, attach
 from hf_cosdisc.artifact.summary import points
 from hf_cosdisc.encoding.network import linear
 
+ALONE = "one sentence at a time"
+
 
 def best_rate(device: torch.device) -> float:
     """The most float32 FLOP/s that any kernel gives on a large linear layer."""
@@ -48,16 +50,13 @@ def words() -> None:
         "cosdisc, bfloat16": lambda _: half.compare(first, second),
         "sentence-transformers": peers.sentence_transformers(data.BERT),
         **peers.optional(data.BERT),
+        ALONE: peers.one_at_a_time(data.BERT, layers),
     }
     seconds = medians(
         {n: lambda n=n, way=way: found.update({n: way(uses)}) for n, way in ways.items()}
     )
-    slow = peers.one_at_a_time(data.BERT, layers)
-    seconds |= medians(
-        {"one sentence at a time (one run)": lambda: found.update(exact=slow(uses))}, 1
-    )
     entries = [model.pipeline.entry(use) for use in model.pipeline.parse(uses)]
-    exact = model.pipeline.compare_pooled(found["exact"], entries).score
+    exact = model.pipeline.compare_pooled(found[ALONE], entries).score
     rate, depth = best_rate(model.backbone.device), model.backbone.network.depth
     limit = depth * layer_flops(model, [text for text, _ in uses]) / rate
     rows = [["WiC dev, 638 pairs", "seconds", "× sentence-transformers", "share of the limit"]]
@@ -82,13 +81,13 @@ def ratio_row(work: str, peer: str, ours, theirs, rounds: int = 3) -> list[str]:
 
 def others() -> None:
     rows = [["work", "seconds", "against", "seconds", "time ratio"]]
-    sample = [row for language in data.WMT_LANGUAGES for row in list(data.wmt17(language))[::8]]
-    predictions, references = ([row[f"sentence{n}"] for row in sample] for n in (1, 2))
+    pairs = [row for language in data.WMT_LANGUAGES for row in data.wmt17(language)]
+    predictions, references = ([row[f"sentence{n}"] for row in pairs] for n in (1, 2))
     metric = evaluate.load(METRIC_PATH)
     (layer,) = metric.model.fit.parameters.layers
     peer = bert_score.BERTScorer(model_type=data.BERT, num_layers=layer)
     ours = partial(metric.compute, predictions=predictions, references=references)
-    work = f"the metric, {len(sample)} pairs of WMT17"
+    work = f"the metric, {len(pairs):,} pairs of WMT17"
     rows.append(
         ratio_row(
             work, f"bert-score, layer {layer}", ours, partial(peer.score, predictions, references)

@@ -1,6 +1,7 @@
 """`cosdisc compare` and `cosdisc score`."""
 
 import logging
+import os
 from collections import deque
 from pathlib import Path
 from typing import Annotated
@@ -91,6 +92,8 @@ def score(
 ) -> None:
     """Score a file of pairs, keeping its own columns. Prints CSV by default."""
     given = dict(locals())
+    # oneDNN keeps a kernel for every shape of batch, which over a long file adds 200 MB.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
     from hf_cosdisc.data.pair_file import open_pairs
     from hf_cosdisc.data.writing import DECIMAL_MARKS, FORMATS, write_rows
 
