@@ -49,6 +49,8 @@ class Delimited:
         """Decide, from the whole file, whether " encloses cells or is part of the text."""
         quoted = replace(self, quoted=True)
         plain_is_even = len({len(cells) for _, cells in self.rows()}) <= 1
+        first = next(self.rows(), (0, [""]))[1]
+        enclosed = [re.fullmatch(r'".+"', cell) is not None for cell in first]
         try:
             needed = False
             for (_, cells), (_, plain) in zip(quoted.rows(), self.rows(), strict=False):
@@ -58,11 +60,10 @@ class Delimited:
                     # Writers of TSV quote a cell only for a reason, or else from the first row.
                     needed = needed or any(re.search(r'["\t\r\n,;]', c) for c in cells)
         except _BrokenQuoting:
-            if plain_is_even:
+            if plain_is_even and not all(enclosed):
                 return self
             raise
-        first = next(self.rows(), (0, [""]))[1][0]
-        needed = needed or self.delimiter != "\t" or re.fullmatch(r'".+"', first) is not None
+        needed = needed or self.delimiter != "\t" or enclosed[0]
         return quoted if needed or not plain_is_even else self
 
     def _swallows_rows(self, cell: str) -> bool:

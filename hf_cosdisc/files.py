@@ -48,8 +48,15 @@ def check_size(path: Path, limit: int) -> Path:
     return path
 
 
-def check_writable(path: str | Path) -> None:
-    """Raise before long work, not after it, if its result could not be written to `path`."""
+def check_writable(path: str | Path, *inputs: str | Path | None) -> None:
+    """Raise before long work, not after it, if its result could not or must not go to `path`."""
+    if any(
+        own and Path(own).is_file() and Path(path).exists() and Path(path).samefile(own)
+        for own in inputs
+    ):
+        raise InputError(f"The output, {path}, is the input file. Give another name.")
+    if Path(path).is_char_device() or Path(path).is_fifo():
+        return
     parent = next(folder for folder in Path(path).resolve().parents if folder.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise InputError(f"Cannot write {path}: {parent} is not a folder that you can write to.")

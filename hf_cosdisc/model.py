@@ -155,7 +155,7 @@ class CosDisc:
     ) -> Comparison:
         """Score corresponding uses. `language` may be a pair, one for each side."""
         check_positive("batch_size", batch_size)
-        languages = side_languages(language)
+        languages = side_languages(language or self.fit.lexicon.sides)
         sides, problems = [], []
         for name, uses, tag in zip(("uses_a", "uses_b"), (uses_a, uses_b), languages, strict=True):
             try:
@@ -301,11 +301,15 @@ class CosDisc:
         return write_fit(fit, root, render_card(fit, name, licence), weights)
 
     def _write_weights(self, folder: Path) -> None:
-        source = self.backbone.source.name
-        if is_bundle(source) and self.backbone.is_stored:
-            shutil.copytree(source, folder)  # As they were saved, whatever dtype they run in.
-        else:
+        """A bundle is copied as it was saved, whatever dtype it runs in."""
+        source = Path(self.backbone.source.name)
+        if not (is_bundle(source) and source.is_dir() and self.backbone.is_stored):
             self.backbone.save(folder)
+            return
+        for file in filter(Path.is_file, source.rglob("*")):
+            copied = folder / file.relative_to(source)
+            copied.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copied)  # Not its mode: the Hub's cache may be read-only.
 
 
 def load_backbone(model: Any, **loading: Any) -> Backbone:

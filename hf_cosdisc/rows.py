@@ -82,6 +82,13 @@ def find_header(path: Path, is_header: Callable[[tuple[str, ...]], bool]) -> Del
     return None
 
 
+def has_row_above(table: Delimited) -> bool:
+    """Whether the line before the header is as full, so that this may be data and no header."""
+    near = islice(lines(table.path), max(0, table.skip - 1), table.skip + 1)
+    filled = [sum(map(bool, cells_of(line, table.delimiter))) for line in near]
+    return len(filled) == 2 and filled[0] >= filled[1] > 1
+
+
 def with_header(table: Delimited) -> Iterator[Row]:
     rows = table.rows()
     number, header = next(rows)

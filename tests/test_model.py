@@ -167,3 +167,12 @@ def test_a_split_word_can_count_once(base):
     np.testing.assert_allclose(
         model.encode("dog xyz, cat")[0], expected / np.linalg.norm(expected), atol=1e-5
     )
+
+
+def test_two_languages_at_load_serve_the_two_sides(saved):
+    counts = [{"bank": 1, "a": 3}, {"bank": 1, "a": 7}]
+    model = CosDisc.from_pretrained(saved, frequencies=counts, language=("en", "fr"))
+    found = model.compare("a <t>bank</t>", "a <t>bank</t>")
+    assert (found.frequency_a[0], found.frequency_b[0]) == pytest.approx((1 / 4, 1 / 8))
+    with pytest.raises(ValueError, match="for one language"):
+        CosDisc.from_pretrained(saved, frequencies=counts)

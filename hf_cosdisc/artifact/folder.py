@@ -60,7 +60,7 @@ def fits_in(root: Path) -> dict[str, Path]:
     return {f.name: f for f in folders if _FIT_NAME.fullmatch(f.name) and (f / CONFIG).exists()}
 
 
-def is_bundle(model: str) -> bool:
+def is_bundle(model: str | Path) -> bool:
     """Whether a model's folder is the weights that were saved inside a fit."""
     return bool(
         _FIT_NAME.fullmatch(Path(model).parent.name) and OWN_FILE.fullmatch(Path(model).name)

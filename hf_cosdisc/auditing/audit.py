@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from hf_cosdisc.artifact.finding import Wanted, shipped_fit
 from hf_cosdisc.artifact.fit import NoFit
 from hf_cosdisc.auditing.performance import measure, score_pairs, system
 from hf_cosdisc.auditing.profile import Profile
@@ -14,7 +15,7 @@ from hf_cosdisc.errors import InputError
 from hf_cosdisc.frequency.stop_words import choose_stop_words
 from hf_cosdisc.frequency.words import Languages, side_languages
 from hf_cosdisc.measures import classification
-from hf_cosdisc.model import CosDisc
+from hf_cosdisc.model import CosDisc, load_backbone
 
 MIN_PAIRS = 10
 _CORPUS_PASSAGES, _PAIR_PASSAGES = 2000, 600
@@ -39,6 +40,7 @@ def audit(
     if pairs is None and corpus is None:
         raise InputError("An audit needs labelled pairs, or a corpus of plain texts.")
     model = fitted_or_plain(model, language=language, **options).shared(cache)
+    language = language or model.fit.lexicon.sides
     code = side_languages(language)[0] or model.fit.lexicon.language
     if pairs is None:
         profile = _profile(model, sample_passages(corpus, _CORPUS_PASSAGES, seed), code, seed)
@@ -76,13 +78,29 @@ def fitted_or_plain(model: Any, **options: Any) -> CosDisc:
             raise InputError("A loaded CosDisc takes no loading options.")
         return model
     method, level = options.pop("method", None), options.pop("level", None)
-    if isinstance(model, str | Path):
-        try:
+    try:
+        if isinstance(model, str | Path):
             return CosDisc.from_pretrained(model, level=level, method=method, **options)
-        except NoFit:
-            if method:
-                raise
+        if method != "plain":
+            return _fitted_object(model, Wanted(level, method), **options)
+    except NoFit:
+        if method:
+            raise
     return CosDisc.plain(options.pop("base_model", model), level=level or "word", **options)
+
+
+def _fitted_object(
+    model: Any, wanted: Wanted, frequencies: Any = None, language: Languages = None, **loading: Any
+) -> CosDisc:
+    """A model in memory, with the fit that is attached to it, or else the one shipped for it."""
+    backbone = load_backbone(model, **loading)
+    if backbone.sentence_model is not None and hasattr(model, "discount"):
+        fit = model.discount.pipeline.fit
+        wanted.among([fit.name], "The attached model")
+    else:
+        fit = shipped_fit(backbone.source.name, backbone.fingerprint, wanted)
+    lexicon = fit.lexicon.with_frequencies(frequencies, language)
+    return CosDisc(backbone, replace(fit, lexicon=lexicon))
 
 
 def _profile(model: CosDisc, texts: list[str], language: str, seed: int) -> Profile | None:

@@ -45,7 +45,7 @@ class Scored:
 
     pairs: LabelledPairs
     log_frequency: Array
-    seen: Array
+    coverage: float
     systems: Mapping[str, System]
 
 
@@ -78,8 +78,8 @@ def score_pairs(model: CosDisc, pairs: LabelledPairs, seed: int = 0) -> Scored:
     if model.fit.parameters.discount is None or np.array_equal(scores[PLAIN], scores[UNDISCOUNTED]):
         systems.pop(UNDISCOUNTED, None)
     log_frequency = np.concatenate([part.log_frequency for part in fitted])
-    seen = np.concatenate([seen for part in fitted for seen in (part.seen_a, part.seen_b)])
-    return Scored(pairs, log_frequency, seen, systems)
+    seen = [entry.seen for use in pairs.uses for entry in model.pipeline.words(use)]
+    return Scored(pairs, log_frequency, sum(seen) / max(1, len(seen)), systems)
 
 
 def system(scores: Array, threshold: float | None, pairs: LabelledPairs, seed: int = 0) -> System:

@@ -91,7 +91,7 @@ class Report:
             "data": pairs.name,
             "pairs": len(pairs),
             "graded": pairs.graded,
-            "coverage": float(scored.seen.mean()),
+            "coverage": scored.coverage,
             "systems": systems,
             "changed": changed,
         }

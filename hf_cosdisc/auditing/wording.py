@@ -85,7 +85,7 @@ def tables(found: Found) -> Iterator[tuple[str, Rows]]:
 def notes(found: Found) -> Iterator[str]:
     coverage = _coverage(found)
     warning = f" That is low. {COVERAGE_REMEDY}" if coverage < LOW_COVERAGE else ""
-    yield f"The frequency table covers {coverage:.1%} of the words or texts.{warning}"
+    yield f"The frequency table covers {coverage:.1%} of the words.{warning}"
     if "systems" not in found:
         return
     yield f"Brackets are 95% intervals from a paired bootstrap of {found['pairs']:,} pairs."

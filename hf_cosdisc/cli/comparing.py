@@ -11,6 +11,7 @@ from typer import Argument, Option
 from hf_cosdisc.cli import options as o
 from hf_cosdisc.cli.output import print_json, print_table, whole_output
 from hf_cosdisc.errors import InputError, RowErrors, check_choice, check_rows
+from hf_cosdisc.files import check_writable
 from hf_cosdisc.frequency.words import side_languages
 
 logger = logging.getLogger(__name__)
@@ -101,8 +102,8 @@ def score(
     format_ = "json" if json else (output and output.suffix.lower()[1:]) or "csv"
     check_choice("output format", format_, FORMATS)
     check_choice("decimal mark", excel or "point", DECIMAL_MARKS)
-    if output and output.exists() and output.samefile(file):
-        raise InputError(f"--output is the input file, {file}. Give another name.")
+    if output:
+        check_writable(output, file, frequencies)
     from hf_cosdisc.processes import join, rank_and_size
     from hf_cosdisc.scoring import ScoredFile
 

@@ -122,7 +122,7 @@ def audit(
 
     for path in output or ():
         check_report_name(path)
-        check_writable(path)
+        check_writable(path, pairs, frequencies, *corpus or ())
     loaded = None if pairs is None else find_pairs(pairs, split or "validation", language)
     texts = corpus and open_corpus(corpus, column)
     report = auditing.audit(model, loaded, corpus=texts, seed=seed, **options)
@@ -157,7 +157,7 @@ def count(
 
     if output.suffix.lower() != ".parquet":
         raise InputError(f"A table is saved as Parquet. Name it {output.with_suffix('.parquet')}.")
-    check_writable(output)
+    check_writable(output, *sources)
     corpus = open_corpus(sources, column, split)
     table = FrequencyTable.from_corpus(corpus, language or "en", min_count, num_proc=num_proc)
     table.save(output)

@@ -45,7 +45,7 @@ def index(
     from hf_cosdisc.frequency.word_list import read_word_list
     from hf_cosdisc.search.index import WordIndex
 
-    check_writable(output)
+    check_writable(output, words, frequencies, *corpus or ())
     listed, texts = words and read_word_list(words), corpus and open_corpus(corpus, column)
     built = WordIndex.build(
         o.load(given),
@@ -70,7 +70,11 @@ def similar(
     keep_query: Keep = False,
     model: IndexModel = None,
     method: o.Method = None,
+    language: o.Language = None,
     frequencies: o.Frequencies = None,
+    revision: o.Revision = None,
+    base_model: o.BaseModel = None,
+    trust_remote_code: o.Trust = False,
     json: o.Json = False,
 ) -> None:
     """Show the words nearest to a word, or to a use of it."""
@@ -87,7 +91,11 @@ def analogy(
     keep_query: Keep = False,
     model: IndexModel = None,
     method: o.Method = None,
+    language: o.Language = None,
     frequencies: o.Frequencies = None,
+    revision: o.Revision = None,
+    base_model: o.BaseModel = None,
+    trust_remote_code: o.Trust = False,
     json: o.Json = False,
 ) -> None:
     """A is to B as C is to what?"""

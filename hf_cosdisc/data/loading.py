@@ -14,7 +14,7 @@ from hf_cosdisc.data.columns import Pair, by_role, has_target, parse_pair, roles
 from hf_cosdisc.data.labels import settle_labels
 from hf_cosdisc.data.pair_file import PairFile, open_pairs
 from hf_cosdisc.errors import InputError, check_rows, first_line
-from hf_cosdisc.frequency.words import Languages, side_languages
+from hf_cosdisc.frequency.words import Languages
 from hf_cosdisc.hub import hub_errors, is_hub_id
 from hf_cosdisc.rows import Row
 
@@ -112,7 +112,8 @@ def _split_file(folder: Path, split: str | None, language: Languages) -> Path:
     files = [path for path in parts if not parts[path] & {"gold", "readme", "license"}]
     found = [path for path in files if parts[path] & set(_synonyms(split))]
     if len(found) > 1 and language:
-        found = [path for path in found if parts[path] >= set(side_languages(language))] or found
+        tags = set(language.split(",") if isinstance(language, str) else language)
+        found = [path for path in found if parts[path] >= tags] or found
     if not found and not split and len(files) == 1:
         return files[0]
     if len(found) != 1:

@@ -48,7 +48,7 @@ def word_uses(
 ) -> dict[str, list[Use]]:
     """Up to `cap` uses of each word, each from another text. Words are spelled as in a table."""
     kept: dict[str, Reservoir] = {}
-    longest = max((word.count(" ") + 1 for word in only or ()), default=1)
+    longest = max((len(list(word_spans(word, language))) for word in only or ()), default=1)
     for text in texts:
         spans = list(word_spans(text, language))
         for n, (start, _) in enumerate(spans):

@@ -50,7 +50,7 @@ def _irregular() -> dict[str, list[str]]:
 
 
 def _english_forms(word: str) -> set[str]:
-    listed = set(_irregular().get(word, ()))
+    listed = set(_irregular().get(word, ()) if word != "-" else ())
     if len(word) < 3 or not word[-1].isalpha():
         return listed
     consonant_y = regex.search(r"[^aeiou]y$", word)

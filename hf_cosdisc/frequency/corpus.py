@@ -61,8 +61,11 @@ class CorpusFiles:
         names = [self.column] if self.column else TEXT_COLUMNS
         keys = set(map(column_key, names))
         table = rows.find_header(path, lambda header: not keys.isdisjoint(map(column_key, header)))
-        if table is None:
-            raise InputError(f"{path} has no column {names[0]!r}. Name the column to read.")
+        if table is None or rows.has_row_above(table):
+            raise InputError(
+                f"{path} has no column {names[0]!r} at its top. "
+                "Name the column to read, or delete what is above the header."
+            )
         return rows.with_header(table)
 
 
@@ -115,7 +118,7 @@ def _text_column(row: Mapping[str, Any], column: str | None) -> str:
 
 
 def _is_path(corpus: Any) -> bool:
-    if not isinstance(corpus, str):
+    if not (isinstance(corpus, str) and corpus):
         return False
     looks_like_text = re.search(r"\s", corpus) and not re.search(r"\.\w{2,7}$", corpus)
     return not looks_like_text or os.path.exists(corpus)  # noqa: PTH110 (a text may be too long)
@@ -124,6 +127,7 @@ def _is_path(corpus: Any) -> bool:
 def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [existing_file(path)]
-    if found := sorted(file for file in path.rglob("*.txt") if not file.name.startswith(".")):
+    parts = {file: file.relative_to(path).parts for file in path.rglob("*.txt")}
+    if found := sorted(file for file in parts if not any(p.startswith(".") for p in parts[file])):
         return found
     raise FileNotFoundError(f"There are no .txt files in {path}.")

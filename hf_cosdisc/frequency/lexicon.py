@@ -10,7 +10,7 @@ from hf_cosdisc.errors import InputError, excerpt
 from hf_cosdisc.files import existing_file
 from hf_cosdisc.frequency.stop_words import StopWords
 from hf_cosdisc.frequency.table import FrequencyTable
-from hf_cosdisc.frequency.table_files import is_parquet
+from hf_cosdisc.frequency.table_files import states_its_language
 from hf_cosdisc.frequency.words import Languages, side_languages, spelling
 
 logger = logging.getLogger(__name__)
@@ -35,13 +35,15 @@ class Entry(NamedTuple):
 class Lexicon:
     """`language` is the default one. A language with no table of its own reads wordfreq's.
 
-    `given` are the languages of the tables that the user gave for this run.
+    For this run only: `given` are the languages of the user's own tables, and `sides` those of
+    a pair's two sides, where they differ.
     """
 
     language: str = "en"
     tables: Mapping[str, FrequencyTable] = field(default_factory=dict)
     stop_words: StopWords = field(default_factory=dict)
     given: tuple[str, ...] = ()
+    sides: Languages = None
     _entries: dict[tuple[str, str], Entry] = field(default_factory=dict, init=False, repr=False)
 
     def table(self, language: str | None = None) -> FrequencyTable:
@@ -63,22 +65,27 @@ class Lexicon:
     def with_frequencies(self, frequencies: Any, languages: Languages = None) -> "Lexicon":
         """This lexicon with other tables: a table, a file, counts, "wordfreq", or a list of them.
 
-        The default language becomes the first of `languages`, or else the first table's.
+        The default language becomes the first of `languages`, or else the first table's. Counts
+        that state no language are taken to be in `languages`, in order.
         """
         language, other = side_languages(languages)
+        sides = (language, other) if language != other else None
+        lexicon = replace(self, language=language or self.language, sides=sides)
         if frequencies is None:
-            return replace(self, language=language or self.language)
+            return lexicon
         sources = frequencies if isinstance(frequencies, list | tuple) else [frequencies]
-        tables = [_as_table(source, language, self.language) for source in sources]
-        if language and {language, other}.isdisjoint(table.language for table in tables):
+        assumed = [lexicon.language, *[other or lexicon.language] * len(sources)]
+        tables = {table.language: table for table in map(_as_table, sources, assumed)}
+        if len(tables) < len(sources):
+            raise InputError("Two of the frequency tables are for one language. Give one for each.")
+        if language and {language, other}.isdisjoint(tables):
             raise InputError(
                 f"The language is {language!r}, but no frequency table given is for it. "
                 f"Make the table with language={language!r}."
             )
-        given = {table.language: table for table in tables}
-        default = language or next(iter(given), self.language)
-        own = tuple(table.language for n, table in enumerate(tables) if sources[n] != "wordfreq")
-        return replace(self, language=default, tables={**self.tables, **given}, given=own)
+        own = tuple(code for code, s in zip(tables, sources, strict=True) if s != "wordfreq")
+        default = language or next(iter(tables), self.language)
+        return replace(lexicon, language=default, tables={**self.tables, **tables}, given=own)
 
     def check_used(self, languages: Collection[str]) -> None:
         """Raise InputError if data in `languages` would read none of the tables given."""
@@ -103,14 +110,14 @@ def warn_of_low_coverage(seen: Sequence[bool], least: int = 0) -> None:
         )
 
 
-def _as_table(source: Any, language: str | None, default: str) -> FrequencyTable:
+def _as_table(source: Any, assumed: str) -> FrequencyTable:
     if isinstance(source, FrequencyTable):
         return source
     if isinstance(source, Mapping):
-        return FrequencyTable.from_counts(source, language or default)
+        return FrequencyTable.from_counts(source, assumed)
     if not isinstance(source, str | Path):
         raise InputError(f"Expected a FrequencyTable, a file or counts, got {excerpt(source)}.")
     if source == "wordfreq":
-        return FrequencyTable.from_wordfreq(language or default)
-    knows_its_own = is_parquet(existing_file(source))
-    return FrequencyTable.from_file(source, language if knows_its_own else language or default)
+        return FrequencyTable.from_wordfreq(assumed)
+    knows_its_own = states_its_language(existing_file(source))
+    return FrequencyTable.from_file(source, None if knows_its_own else assumed)

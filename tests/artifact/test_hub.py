@@ -146,12 +146,14 @@ def test_weights_tuned_in_memory_stay_with_their_fit(hub, base, table, tmp_path,
     options = {"tokenizer": transformers.AutoTokenizer.from_pretrained(name), "frequencies": table}
     tuned = DiscountTrainer(network, tiny.word_pairs(20), **options).train()
     tuned.save_pretrained(tmp_path / "fit")
+    next(tmp_path.rglob("fit/**/model.safetensors")).chmod(0o444)
     loaded = CosDisc.from_pretrained(tmp_path / "fit", dtype="bfloat16")
     for own in tuned, loaded:
         with pytest.raises(ValueError, match="local model"):
             own.push_to_hub("me/fit", token=TOKEN)
     for folder in "fit", "copy":
         loaded.save_pretrained(tmp_path / folder)
+    assert next(tmp_path.rglob("copy/**/model.safetensors")).stat().st_mode & 0o200
     for folder in "fit", "copy":
         moved = CosDisc.from_pretrained((tmp_path / folder).rename(tmp_path / "moved"))
         assert (scores(moved), moved.signature) == (scores(tuned), tuned.signature)

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
+from sentence_transformers import SentenceTransformer
 from sklearn import metrics
 
-from hf_cosdisc import CosDisc, audit
+from hf_cosdisc import CosDisc, attach, audit
 from hf_cosdisc.auditing.profile import Siblings
 from tests.support import tiny
 
@@ -103,3 +104,10 @@ def test_thin_evidence_is_in_the_verdict_and_intervals_hold_their_values(base, m
     for own in few["systems"].values():
         assert all(low <= own[key] <= high for key, (low, high) in own["intervals"].items())
     assert "covers only" in audit(base, PAIRS, frequencies={"bank": 9, "dog": 3}).verdict
+
+
+def test_an_attached_model_is_audited_with_its_fit_and_coverage_counts_words(base, models):
+    rows = [row | {"sentence1": row["sentence1"] + " qqq"} for row in tiny.text_pairs(20)]
+    found = audit(attach(SentenceTransformer(base), models["sentence"]), rows).to_dict()
+    assert found["signature"] == models["sentence"].signature
+    assert found["coverage"] == pytest.approx(20 / 21)

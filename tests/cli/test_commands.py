@@ -133,6 +133,7 @@ def test_count_fit_and_audit(cosdisc, base, pairs, write, tmp_path):
         ("compare a a -w a -m {base}", "cosdisc fit --model"),
         ("score missing.csv", "No such file"),
         ("score {pairs} -o {pairs}", "is the input file"),
+        ("index -m {saved} --words {pairs} -o {pairs}", "is the input file"),
         ("score {pairs} -o out.xlsx", "csv, tsv, json"),
         ("fit -m {base} --train {pairs} -o {pairs}", "Cannot write"),
         ("fit -m {base} --corpus {pairs} --column sentence1 -o fit", "too small"),

@@ -121,6 +121,8 @@ def test_no_rows_and_hidden_labels(write):
             r"(?s)line 4: sentence1.*line 5.*maybe.*line 6.*found 5",
         ),
         (CLEAN + 'dog,"A dog.,A dog.,1\n', "line 4: broken quoting"),
+        ('"sentence1"\t"sentence2"\n"a \\"b\\" c"\t"d"\n', "line 2: broken quoting"),
+        ("word,sentence1,sentence2\n-,Good morning,Good morning\n", "'-' is not in the text"),
         (CLEAN.replace("label", "Word"), "twice"),
         ("word,sentence1,sentence2,start1,end1\nbank, A bank,bank,2,6\n", "line 2.*give 'ban'"),
         (CLEAN.replace("sentence1", "first"), "sentence1 and sentence2"),
@@ -131,7 +133,7 @@ def test_no_rows_and_hidden_labels(write):
         (CLEAN + "a," + "a" * 1_000_001 + ",a,1\n", "line 4.*1,000,000"),
         (CLEAN + "a" * 5_000_000, "line 4.*limit"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_bad_files_name_the_cause(write, content, message):
     with pytest.raises(ValueError, match=message):
@@ -204,3 +206,16 @@ def test_published_data_loads_whole(data, file, rows):
 def test_a_language_for_each_side(write, stated, given, expected):
     (row,) = load_pairs(write("a.jsonl", json.dumps(SUPERGLUE | stated)), language=given)
     assert (row["language1"], row["language2"]) == expected
+
+
+def test_our_own_score_is_no_label(write):
+    header = "sentence1,sentence2,input_score,score,cosine,in_table\n"
+    assert load_pairs(write("a.csv", header + "a,b,4.5,0.3,0.2,True\n"))[0]["label"] == 4.5
+    unrated = header.replace("input_score", "note") + "a,b,x,0.3,0.2,True\n"
+    assert "label" not in load_pairs(write("b.csv", unrated)).column_names
+
+
+def test_a_folders_file_is_picked_by_the_code_as_typed(write, tmp_path):
+    write("hr_valid.csv", "sentence1,sentence2\nhr,b\n")
+    write("nl_valid.csv", "sentence1,sentence2\nnl,b\n")
+    assert load_pairs(tmp_path, "validation", language="hr")[0]["sentence1"] == "hr"

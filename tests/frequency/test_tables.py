@@ -151,6 +151,17 @@ def test_only_the_text_of_a_table_is_counted(write, name, content):
         FrequencyTable.from_corpus(corpus, column="body")
 
 
+def test_what_is_no_part_of_a_corpus(write, tmp_path):
+    (tmp_path / ".checkpoints").mkdir()
+    write(".checkpoints/a.txt", "secret")
+    write("a.txt", "dog")
+    assert FrequencyTable.from_corpus(tmp_path, min_count=1).counts == {"dog": 1}
+    with pytest.raises(ValueError, match="no column 'text'"):
+        FrequencyTable.from_corpus(write("chat.csv", "id,body,type\n1,Hello,text\n2,Hi,text\n"))
+    with pytest.raises(ValueError, match="among the corpus's 0 words"):
+        FrequencyTable.from_corpus("")
+
+
 def test_one_string_is_one_text_or_one_file(write):
     for corpus in "the dog, the cat", str(write("my corpus.txt", "the dog, the cat")):
         assert FrequencyTable.from_corpus(corpus, min_count=2).counts == {"the": 2}
