@@ -1,5 +1,7 @@
 """Level `tokens` against bert-score on WMT17: python -m evaluation.translation"""
 
+from functools import partial
+
 import bert_score
 import numpy as np
 
@@ -21,6 +23,16 @@ def peer_scores(predictions: list[str], references: list[str], idf: bool) -> np.
     return peer.score(predictions, references, batch_size=24)[2].numpy()
 
 
+def pearsons(labels, sizes: list[int], scores, weights) -> list[float]:
+    """Pearson's r for each language pair. Their rows follow one another, so many of each."""
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    return [pearson(scores, labels, weights * (owners == n)) for n in range(len(sizes))]
+
+
+def mean_pearson(labels, sizes: list[int], scores, weights) -> float:
+    return float(np.mean(pearsons(labels, sizes, scores, weights)))
+
+
 def main() -> None:
     sets = {language: data.wmt17(language) for language in data.WMT_LANGUAGES}
     base, found = CosDisc.plain(data.BERT, level="tokens"), []
@@ -32,18 +44,9 @@ def main() -> None:
         without_idf, with_idf = (peer_scores(predictions, references, idf) for idf in (False, True))
         found.append([without_idf, with_idf, ours.cosine, ours.score, np.array(pairs["label"])])
     *scores, labels = np.concatenate(found, 1)
-    owners = np.repeat(list(sets), [len(pairs) for pairs in sets.values()])
-
-    def each(values: np.ndarray, weights: np.ndarray) -> list[float]:
-        return [pearson(values, labels, weights * (owners == language)) for language in sets]
-
-    def mean(values: np.ndarray, weights: np.ndarray) -> float:
-        return float(np.mean(each(values, weights)))
-
-    names, ones = (
-        ["bert-score", "bert-score, idf", "cosdisc, no α", "cosdisc"],
-        np.ones(len(labels)),
-    )
+    sizes, ones = [len(pairs) for pairs in sets.values()], np.ones(len(labels))
+    each, mean = partial(pearsons, labels, sizes), partial(mean_pearson, labels, sizes)
+    names = ["bert-score", "bert-score, idf", "cosdisc, no α", "cosdisc"]
     rows = [["WMT17, Pearson", *(f"{x}-en" for x in sets), "mean", "cosdisc − this"]]
     for name, own in zip(names, scores, strict=True):
         gain = difference(mean, scores[-1], own) if name != "cosdisc" else ""

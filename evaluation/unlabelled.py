@@ -1,5 +1,6 @@
 """Fits from the Wikipedia sample alone: python -m evaluation.unlabelled [PART]..."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,11 +9,13 @@ from evaluation import public_data as data
 from evaluation.reporting import chosen, difference, show
 from evaluation.sentences import sts_cells
 from evaluation.timing import medians
+from evaluation.translation import mean_pearson
 from hf_cosdisc import CosDisc, DiscountTrainer
 from hf_cosdisc.artifact.summary import points
 from hf_cosdisc.auditing.performance import score_pairs
 from hf_cosdisc.auditing.profile import Siblings, repeated_words
 from hf_cosdisc.data.pairs import labelled_pairs
+from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.measures import auc, trend
 from hf_cosdisc.training import unlabelled
 
@@ -86,5 +89,25 @@ def sentences() -> None:
     show("unlabelled-sentences", rows, note)
 
 
+def tokens() -> None:
+    """The weights and α are those of BERT's labelled fit, so other models are measured."""
+    sets = [data.wmt17(language).to_dict() for language in data.WMT_LANGUAGES]
+    *sides, labels = (
+        [x for own in sets for x in own[c]] for c in ("sentence1", "sentence2", "label")
+    )
+    mean = partial(mean_pearson, np.array(labels), [len(own["label"]) for own in sets])
+    rows = [
+        ["WMT17, mean Pearson", "the same layer, raw", "standardised", "unlabelled fit", "− raw"]
+    ]
+    for name in (data.ROBERTA, "distilbert/distilbert-base-uncased", data.MINILM):
+        model = fitted(name, "tokens").shared(cache=True)
+        bare = model.fit.with_parameters(weighting=None, discount=None)
+        fits = replace(bare, transform=Transform()), bare, model.fit
+        scores = [model.with_fit(fit).compare(*sides).score for fit in fits]
+        cells = [points(mean(own, np.ones(len(own)))) for own in scores]
+        rows.append([data.short(name), *cells, difference(mean, scores[-1], scores[0])])
+    show("unlabelled-tokens", rows)
+
+
 if __name__ == "__main__":
-    chosen({"words": words, "sentences": sentences})
+    chosen({"words": words, "sentences": sentences, "tokens": tokens})

@@ -35,6 +35,8 @@ RULE_SHARE, RULE_POLYSEMY = 0.45, 0.0125
 
 _RAW_WEIGHTS = Weighting(1e-4, punctuation=0.01, special=0.01, per_word=True)
 _TUNED_WEIGHTS = Weighting(0.1, punctuation=0.1, special=1.0)
+_PIECE_WEIGHTS = Weighting(1e-7, punctuation=0.3, special=0.0, power=0.15, per_word=True)
+_PIECE_DISCOUNT = ExponentialDiscount(0.005, pivot=-20.0, low=-20.0, high=-5.0)
 # Mild whitening carries over to other kinds of text better than full strength.
 _WHITENING = 0.25
 _NO_VERDICT = "It was made without labels, so it gives scores but no verdict or probability."
@@ -145,9 +147,11 @@ def _tokens(model: CosDisc, texts: Sequence[str], _: int) -> Fit:
     read = Texts.read(model.with_fit(fit), uses[: PASSAGES // 2])
     steps = (
         Step(name="standardise", kept=True),
-        Step(name="weights and discount", kept=False, detail="they did little in labelled fits"),
+        Step(name="weight by frequency", kept=True),
+        Step(name="discount", kept=True),
     )
     transform = standardiser(read.states[~read.facts.special][:, None])
+    fit = fit.with_parameters(weighting=_PIECE_WEIGHTS, discount=_PIECE_DISCOUNT)
     return replace(fit, transform=transform).with_record(steps=steps)
 
 
