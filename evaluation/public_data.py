@@ -12,13 +12,14 @@ from datasets import Dataset, DatasetInfo
 from hf_cosdisc import load_pairs
 
 BERT = "google-bert/bert-base-uncased"
+DISTILBERT = "distilbert/distilbert-base-uncased"
 ROBERTA = "FacebookAI/roberta-base"
 XLMR = "FacebookAI/xlm-roberta-base"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 MPNET = "sentence-transformers/all-mpnet-base-v2"
 E5 = "intfloat/e5-small-v2"
 WORD_MODELS = (
-    *(BERT, "google-bert/bert-base-cased", "distilbert/distilbert-base-uncased", ROBERTA, XLMR),
+    *(BERT, "google-bert/bert-base-cased", DISTILBERT, ROBERTA, XLMR),
     *("google-bert/bert-base-multilingual-cased", MPNET, MINILM, "openai-community/gpt2"),
 )
 SENTENCE_MODELS = (BERT, MINILM, MPNET)

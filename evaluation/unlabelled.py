@@ -99,7 +99,7 @@ def tokens() -> None:
     rows = [
         ["WMT17, mean Pearson", "the same layer, raw", "standardised", "unlabelled fit", "− raw"]
     ]
-    for name in (data.ROBERTA, "distilbert/distilbert-base-uncased", data.MINILM):
+    for name in (data.ROBERTA, data.DISTILBERT, data.MINILM):
         model = fitted(name, "tokens").shared(cache=True)
         bare = model.fit.with_parameters(weighting=None, discount=None)
         fits = replace(bare, transform=Transform()), bare, model.fit

@@ -49,13 +49,14 @@ def step_table(record: Record) -> Rows:
 
 def step_note(fit: Fit) -> str:
     """How to read the step table."""
+    note = "Each row adds one step to those kept above it."
     if fit.method != "calibrated":
-        return "Each row adds one step to those kept above it."
-    counted = ", with each word counted once" * (fit.level == "word")
-    judged = "the discount, by the gaps" if fit.parameters.verdict else ""
+        return note
+    counted = ", with each word counted once" if fit.level == "word" else ""
+    discount = "; the discount, by the gaps" if fit.parameters.verdict else ""
     return (
-        f"Each row adds one step to those kept above it. The measures are from held-out training "
-        f"data{counted}. A step is judged by the first measure{judged and '; '}{judged}."
+        f"{note} The measures are from held-out training data{counted}. "
+        f"A step is judged by the first measure{discount}."
     )
 
 

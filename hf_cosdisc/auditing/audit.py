@@ -11,6 +11,7 @@ from hf_cosdisc.auditing.profile import Profile
 from hf_cosdisc.auditing.report import Report
 from hf_cosdisc.data.pairs import labelled_pairs
 from hf_cosdisc.data.sampling import sample_passages
+from hf_cosdisc.encoding.backbone import Backbone
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.frequency.stop_words import choose_stop_words
 from hf_cosdisc.frequency.words import Languages, side_languages
@@ -78,24 +79,27 @@ def fitted_or_plain(model: Any, **options: Any) -> CosDisc:
             raise InputError("A loaded CosDisc takes no loading options.")
         return model
     method, level = options.pop("method", None), options.pop("level", None)
+    tables = {name: options.pop(name, None) for name in ("frequencies", "language")}
     try:
         if isinstance(model, str | Path):
-            return CosDisc.from_pretrained(model, level=level, method=method, **options)
+            return CosDisc.from_pretrained(model, level=level, method=method, **tables, **options)
         if method != "plain":
-            return _fitted_object(model, Wanted(level, method), **options)
+            model = load_backbone(model, **options)
+            return _with_own_fit(model, Wanted(level, method), **tables)
     except NoFit:
         if method:
             raise
-    return CosDisc.plain(options.pop("base_model", model), level=level or "word", **options)
+    return CosDisc.plain(
+        options.pop("base_model", model), level=level or "word", **tables, **options
+    )
 
 
-def _fitted_object(
-    model: Any, wanted: Wanted, frequencies: Any = None, language: Languages = None, **loading: Any
+def _with_own_fit(
+    backbone: Backbone, wanted: Wanted, frequencies: Any, language: Languages
 ) -> CosDisc:
     """A model in memory, with the fit that is attached to it, or else the one shipped for it."""
-    backbone = load_backbone(model, **loading)
-    if backbone.sentence_model is not None and hasattr(model, "discount"):
-        fit = model.discount.pipeline.fit
+    if attached := getattr(backbone.sentence_model, "discount", None):
+        fit = attached.pipeline.fit
         wanted.among([fit.name], "The attached model")
     else:
         fit = shipped_fit(backbone.source.name, backbone.fingerprint, wanted)

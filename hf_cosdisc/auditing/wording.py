@@ -22,14 +22,13 @@ _AGREEMENT = (
 
 def verdict(found: Found) -> str:
     """One sentence."""
-    doubt = ""
     if _coverage(found) < LOW_COVERAGE:
         doubt = f"the frequency table covers only {_coverage(found):.0%}"
     elif found.get("pairs", _ENOUGH_PAIRS) < _ENOUGH_PAIRS:
         doubt = f"there are only {found['pairs']} pairs"
-    return (
-        _finding(found).removesuffix(".") + (doubt and f", but {doubt}, so this says little") + "."
-    )
+    else:
+        return f"{_finding(found)}."
+    return f"{_finding(found)}, but {doubt}, so this says little."
 
 
 def _coverage(found: Found) -> float:
@@ -40,10 +39,10 @@ def _finding(found: Found) -> str:
     if "systems" not in found:
         own = found["corpus"]["self_similarity"]
         if own["slope_interval"][1] >= 0:
-            return f"A word's uses are no less alike when it is frequent (r = {own['r']:.2f})."
+            return f"A word's uses are no less alike when it is frequent (r = {own['r']:.2f})"
         return (
             f"A word's uses are less alike the more frequent it is (r = {own['r']:.2f}), though "
-            "without labels that bias cannot be told apart from real polysemy."
+            "without labels that bias cannot be told apart from real polysemy"
         )
     plain, fit = found["systems"]["plain"], found["systems"].get("discounted")
     biased = plain["intervals"]["slope_same"][1] < 0
@@ -53,13 +52,13 @@ def _finding(found: Found) -> str:
         f"(r = {plain['r_same']:.2f} where the meaning is the same)"
     )
     if fit is None:
-        return f"{sentence}, and this model has no fit."
+        return f"{sentence}, and this model has no fit"
     name = "spearman" if found["graded"] else "accuracy"
     low, high = fit["against_plain"][name]["interval"]
     change = "raises" if low > 0 else "lowers" if high < 0 else "does not clearly change"
     return (
         f"{sentence}; the fit takes r to {fit['r_same']:.2f} and {change} {title(name)} "
-        f"({points(plain[name])} to {points(fit[name])})."
+        f"({points(plain[name])} to {points(fit[name])})"
     )
 
 

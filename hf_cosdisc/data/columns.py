@@ -49,7 +49,8 @@ def roles(names: tuple[str, ...]) -> dict[str, str]:
     by_key = {column_key(str(name)): name for name in reversed(names)}
     if {"cosine", "intable"} <= by_key.keys():  # In our own output, the score is no label.
         by_key.pop("score", None)
-        by_key |= {"score": by_key["inputscore"]} if "inputscore" in by_key else {}
+        if "inputscore" in by_key:
+            by_key["score"] = by_key["inputscore"]
     found = {role: [by_key[k] for k in keys if k in by_key] for role, keys in _NAMES.items()}
     chosen = {role: columns[0] for role, columns in found.items() if columns}
     if "meanrelatedness" in by_key and "string" in by_key:  # RAW-C gives the surface form.

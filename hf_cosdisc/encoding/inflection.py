@@ -43,14 +43,17 @@ def _pattern(word: str, english: bool) -> regex.Pattern[str]:
 
 
 @cache
-def _irregular() -> dict[str, list[str]]:
+def _irregular() -> tuple[dict[str, list[str]], set[str]]:
+    """Each word's irregular forms, and the words that only look inflected."""
     lines = files(__package__).joinpath("english_forms.txt").read_text("utf-8").splitlines()
     rows = [line.split() for line in lines if not line.startswith("#")]
-    return {row[0]: row[1:] for row in rows}
+    forms = {row[0]: row[1:] for row in rows}
+    return forms, set(forms.pop("-"))
 
 
 def _english_forms(word: str) -> set[str]:
-    listed = set(_irregular().get(word, ()) if word != "-" else ())
+    irregular, lookalikes = _irregular()
+    listed = set(irregular.get(word, ()))
     if len(word) < 3 or not word[-1].isalpha():
         return listed
     consonant_y = regex.search(r"[^aeiou]y$", word)
@@ -73,7 +76,7 @@ def _english_forms(word: str) -> set[str]:
             forms.add(word + "es")
         if not word.endswith("s"):
             forms.add(word + "s")
-    return forms - set(_irregular()["-"]) | listed
+    return forms - lookalikes | listed
 
 
 def _same_stem(text: str, word: str, language: str) -> list[tuple[int, int]]:

@@ -169,6 +169,10 @@ class Network:
             _current.reset(token)
         return [wanted.states[layer].flatten(0, 1) for layer in layers]
 
+    def layers_at(self, *twelfths: int) -> tuple[int, ...]:
+        """The layers at these places in a model of twelve, scaled to this one's depth."""
+        return tuple(sorted({max(1, round(self.depth * n / 12)) for n in twelfths}))
+
     def _rewire(self) -> None:
         self.module.config.use_cache = False
         stacks = (m for m in self.module.modules() if isinstance(m, nn.ModuleList))

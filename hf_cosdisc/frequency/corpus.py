@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +87,9 @@ def texts(corpus: Any, column: str | None = None) -> Iterator[str]:
         items = files
     elif is_dataset(corpus):
         batches = corpus.with_format(None).iter(batch_size=1000)
-        items = (text for batch in batches for text in batch[_text_column(batch, column)] if text)
+        items = (
+            text for batch in batches for text in batch[_text_column(tuple(batch), column)] if text
+        )
     elif isinstance(corpus, Mapping) or hasattr(corpus, "columns"):
         raise InputError("The corpus has several splits or columns. Pick the one with the texts.")
     for number, item in enumerate(items):
@@ -101,20 +104,21 @@ def texts(corpus: Any, column: str | None = None) -> Iterator[str]:
 def _text_of(item: Any, column: str | None) -> str:
     """A text, or a row's text. An empty cell is blank."""
     if isinstance(item, Mapping):
-        item = item[_text_column(item, column)] or ""
+        item = item[_text_column(tuple(item), column)] or ""
     if not isinstance(item, str):
         raise InputError(f"expected text, got {excerpt(item)}.")
     return item
 
 
-def _text_column(row: Mapping[str, Any], column: str | None) -> str:
+@lru_cache(maxsize=64)
+def _text_column(names: tuple[str, ...], column: str | None) -> str:
     wanted = [column] if column else TEXT_COLUMNS
-    found = [name for key in wanted for name in row if column_key(name) == column_key(key)]
-    if not found and (column or len(row) != 1):
+    found = [name for key in wanted for name in names if column_key(name) == column_key(key)]
+    if not found and (column or len(names) != 1):
         raise InputError(
-            f"there is no column {wanted[0]!r}. Name the column to read: {', '.join(row)}."
+            f"there is no column {wanted[0]!r}. Name the column to read: {', '.join(names)}."
         )
-    return found[0] if found else next(iter(row))
+    return found[0] if found else names[0]
 
 
 def _is_path(corpus: Any) -> bool:

@@ -51,7 +51,7 @@ def count_words(
 ) -> Counter[str]:
     """Count in `num_proc` processes; by default, as many as the corpus's size is worth."""
     files = CorpusFiles.of(corpus, column)
-    paths = files.paths if files and files.are_plain else []
+    corpus, paths = files or corpus, files.paths if files and files.are_plain else []
     if paths:
         corpus = [block for path in paths for block in _blocks(path)]
         most = len(corpus)

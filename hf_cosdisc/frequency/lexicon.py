@@ -7,10 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hf_cosdisc.errors import InputError, excerpt
-from hf_cosdisc.files import existing_file
 from hf_cosdisc.frequency.stop_words import StopWords
 from hf_cosdisc.frequency.table import FrequencyTable
-from hf_cosdisc.frequency.table_files import states_its_language
 from hf_cosdisc.frequency.words import Languages, side_languages, spelling
 
 logger = logging.getLogger(__name__)
@@ -119,5 +117,4 @@ def _as_table(source: Any, assumed: str) -> FrequencyTable:
         raise InputError(f"Expected a FrequencyTable, a file or counts, got {excerpt(source)}.")
     if source == "wordfreq":
         return FrequencyTable.from_wordfreq(assumed)
-    knows_its_own = states_its_language(existing_file(source))
-    return FrequencyTable.from_file(source, None if knows_its_own else assumed)
+    return FrequencyTable.read(source, assumed)

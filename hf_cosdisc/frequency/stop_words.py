@@ -28,14 +28,10 @@ def choose_stop_words(choice: Any, languages: Iterable[str], required: bool = Tr
         return {code: _nltk(code, True) for code in {*languages, *languages_with_names()}}
     if choice is None:
         return {code: _sklearn() if code == "en" else _nltk(code, required) for code in languages}
-    if isinstance(choice, str | Path):
-        choice = (
-            ()
-            if choice == "none"
-            else _sklearn()
-            if choice == "sklearn"
-            else read_word_list(choice)
-        )
+    if isinstance(choice, str) and choice in ("none", "sklearn"):
+        choice = _sklearn() if choice == "sklearn" else ()
+    elif isinstance(choice, str | Path):
+        choice = read_word_list(choice)
     listed = list(choice)
     if not all(isinstance(word, str) for word in listed):
         raise InputError("Stop words must all be text.")

@@ -77,15 +77,20 @@ class FrequencyTable:
         cls, path: str | Path, language: str | None = None, total: float | None = None
     ) -> "FrequencyTable":
         """A saved table, or text with a word and a count on each line (English by default)."""
+        code = language_code(language or "en")
+        table = cls.read(path, code, total)
+        if language and code != table.language:
+            raise InputError(f"{path} is a table for {table.language!r}, not {language!r}.")
+        return table
+
+    @classmethod
+    def read(cls, path: str | Path, assumed: str, total: float | None = None) -> "FrequencyTable":
+        """A file's table in the language that it states, or else in the code `assumed`."""
         path = existing_file(path)
         if not table_files.is_parquet(path):
-            return cls._merged(table_files.read_text(path), language_code(language or "en"), total)
+            return cls._merged(table_files.read_text(path), assumed, total)
         counts, origin = table_files.read_parquet(path, Origin)
-        if origin is None:
-            return cls._merged(counts, language_code(language or "en"), total)
-        if language and language_code(language) != origin.language:
-            raise InputError(f"{path} is a table for {origin.language!r}, not {language!r}.")
-        return cls(dict(counts), origin)
+        return cls._merged(counts, assumed, total) if origin is None else cls(dict(counts), origin)
 
     @classmethod
     def from_corpus(

@@ -4,7 +4,6 @@ import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -26,17 +25,6 @@ _COUNT_NAMES = {"count", "counts", "frequency", "freq", "n", "occurrences", "fre
 def is_parquet(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(4) == b"PAR1" or path.suffix.lower() == ".parquet"
-
-
-def states_its_language(path: Path) -> bool:
-    """Whether the file is a saved table. A damaged one is left for its reader to report."""
-    if not is_parquet(path):
-        return False
-    import pyarrow.parquet as pq
-
-    with suppress(ValueError, OSError):
-        return b"cosdisc" in (pq.read_metadata(path).metadata or {})
-    return False
 
 
 def write_parquet(path: Path, counts: Mapping[str, float], origin: Mapping[str, Any]) -> None:

@@ -27,6 +27,11 @@ _STEEPEST = 0.01
 _WEIGHT_BOUNDS = [(-7.0, -3.0), (0.05, 1.0), (0.02, 0.4)]
 
 
+def piece_discount(m: float) -> ExponentialDiscount:
+    """α is 1 for rare words, and falls from there."""
+    return ExponentialDiscount(m, _RARE, _RARE, _FREQUENT)
+
+
 class _Matcher:
     """F1 for all the pairs at once, under any weights and discount."""
 
@@ -65,8 +70,8 @@ class _Matcher:
 
 
 def fit_calibrated_tokens(task: Task) -> Fit:
-    model, depth = task.model, task.model.backbone.network.depth
-    layers = sorted({max(1, round(depth * n / 12)) for n in (6, 8, 9, 10, 12)})
+    model = task.model
+    layers = model.backbone.network.layers_at(6, 8, 9, 10, 12)
     pipeline = TokenPipeline(model.fit)
     read = pipeline.pieces(model.reader, pipeline.parse(task.examples.uses), layers)
     states, matcher = [own for own, _ in read], _Matcher([facts for _, facts in read])
@@ -95,7 +100,7 @@ def fit_calibrated_tokens(task: Task) -> Fit:
     point = ladder.offer("weight by frequency", visited)
     weighting = weights_at(point) if point else None
     slopes = np.linspace(0, _STEEPEST, 11)[1:].tolist()
-    discounts = [ExponentialDiscount(m, _RARE, _RARE, _FREQUENT) for m in slopes]
+    discounts = map(piece_discount, slopes)
     candidates = {discount: matcher.f1(cosines, weighting, discount) for discount in discounts}
     discount = ladder.offer("discount", candidates, lambda discount: f"m = {discount.m:.3f}")
     fit = replace(model.fit, transform=transform.of_layers(choice))

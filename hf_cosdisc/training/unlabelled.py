@@ -26,6 +26,7 @@ from hf_cosdisc.measures import trend
 from hf_cosdisc.model import CosDisc
 from hf_cosdisc.training.crops import transform_from_crops
 from hf_cosdisc.training.texts import Texts
+from hf_cosdisc.training.tokens_calibrated import piece_discount
 
 PASSAGES, MIN_WORDS = 2000, 3000
 _PROBE_PASSAGES = 100
@@ -36,7 +37,7 @@ RULE_SHARE, RULE_POLYSEMY = 0.45, 0.0125
 _RAW_WEIGHTS = Weighting(1e-4, punctuation=0.01, special=0.01, per_word=True)
 _TUNED_WEIGHTS = Weighting(0.1, punctuation=0.1, special=1.0)
 _PIECE_WEIGHTS = Weighting(1e-7, punctuation=0.3, special=0.0, power=0.15, per_word=True)
-_PIECE_DISCOUNT = ExponentialDiscount(0.005, pivot=-20.0, low=-20.0, high=-5.0)
+_PIECE_DISCOUNT = piece_discount(0.005)
 # Mild whitening carries over to other kinds of text better than full strength.
 _WHITENING = 0.25
 _NO_VERDICT = "It was made without labels, so it gives scores but no verdict or probability."
@@ -79,18 +80,14 @@ def _kind(model: CosDisc, texts: Sequence[str]) -> tuple[bool, str]:
     )
 
 
-def _layers(model: CosDisc, *twelfths: int) -> tuple[int, ...]:
-    depth = model.backbone.network.depth
-    return tuple(sorted({max(1, round(depth * n / 12)) for n in twelfths}))
-
-
 def _words(model: CosDisc, texts: Sequence[str], seed: int) -> Fit:
     uses = repeated_words(texts, model.frequencies.language, seed)
     if len(uses) < _REPEATED_WORDS:
         raise InputError(f"The corpus needs {_REPEATED_WORDS} words that each occur in two texts.")
     model.pipeline.check_coverage([own[0] for own in uses.values()])
     tuned, kind = _kind(model, texts)
-    layers = _layers(model, 6) if tuned else _layers(model, 10, 11)
+    network = model.backbone.network
+    layers = network.layers_at(6) if tuned else network.layers_at(10, 11)
     siblings = Siblings.read(model, uses, layers)
     enough = len(uses) >= _REPEATED_FOR_ALL
     if enough:
@@ -143,7 +140,7 @@ def _sentences(model: CosDisc, texts: Sequence[str], _: int) -> Fit:
 def _tokens(model: CosDisc, texts: Sequence[str], _: int) -> Fit:
     uses = model.pipeline.parse(texts)
     model.pipeline.check_coverage(uses)
-    fit = model.fit.with_parameters(layers=_layers(model, 10))
+    fit = model.fit.with_parameters(layers=model.backbone.network.layers_at(10))
     read = Texts.read(model.with_fit(fit), uses[: PASSAGES // 2])
     steps = (
         Step(name="standardise", kept=True),
