@@ -19,6 +19,7 @@ from hf_cosdisc.encoding.network import share_weights
 from hf_cosdisc.encoding.pooling_mode import pooling_of
 from hf_cosdisc.errors import InputError, first_line
 from hf_cosdisc.formula.transform import Transform
+from hf_cosdisc.frequency.words import language_code
 from hf_cosdisc.hub import hub_errors, is_hub_id
 from hf_cosdisc.integrations.sentence_model import SETTINGS, Discount, fingerprint_of
 from hf_cosdisc.model import CosDisc
@@ -68,7 +69,7 @@ def attach(
     pooling, include_prompt = pooling_of(model, checked=chosen.level == "sentence")
     if chosen.level == "sentence" and pooling != chosen.parameters.pooling:
         chosen = _for_pooling(chosen, pooling, transformer.name_or_path)
-    lexicon = chosen.lexicon.with_frequencies(frequencies, language)
+    lexicon = chosen.lexicon.with_frequencies(frequencies, language and language_code(language))
     width = model[0].get_embedding_dimension()
     discount = Discount(
         replace(chosen, lexicon=lexicon), width, pooling, include_prompt, allow_mismatch

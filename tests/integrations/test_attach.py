@@ -201,6 +201,8 @@ def test_refusals(original, base, other_base, models, saved):
     ]:
         with pytest.raises(ValueError, match=message):
             attach(model, fit)
+    with pytest.raises(ValueError, match="Unknown language"):
+        attach(original, saved, language="en,fr")
     with pytest.raises(ValueError, match="row 1: no target"):
         attach(original, saved, level="word").encode(["a <t>dog</t>", "a much longer text"])
 
