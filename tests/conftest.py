@@ -29,6 +29,11 @@ from tests.support.hub_server import Hub
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
+OPTIONAL_MODELS = {
+    "google-bert/bert-base-multilingual-cased",
+    "sentence-transformers/all-mpnet-base-v2",
+}
+
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
@@ -101,13 +106,21 @@ def saved(models, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def pretrained():
-    """Checks that a Hub model can be had, and returns its name."""
+    """Checks that a Hub model can be had, and returns its name.
+
+    With COSDISC_ALL_MODELS set, no test skips for want of a model.
+    """
+    required = os.environ.get("COSDISC_ALL_MODELS")
 
     @functools.cache
     def check(name):
+        if name in OPTIONAL_MODELS and not required:
+            pytest.skip(f"set COSDISC_ALL_MODELS=1 to download {name} too")
         try:
             locate(name)
         except FileNotFoundError:
+            if required:
+                raise
             pytest.skip(f"{name} is not cached and the Hub cannot be reached")
         return name
 

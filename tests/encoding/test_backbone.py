@@ -1,4 +1,5 @@
 import copy
+import math
 
 import numpy as np
 import pytest
@@ -107,3 +108,17 @@ def test_a_model_that_needs_more_than_text_is_refused(base):
     clip = transformers.CLIPModel(transformers.CLIPConfig(**sides))
     with pytest.raises(ValueError, match="no hidden states for text alone"):
         CosDisc.plain(clip, tokenizer=transformers.AutoTokenizer.from_pretrained(base))
+
+
+def test_the_shortcuts_are_on_for_bert(bert):
+    """Its fit reads layer 11: the twelfth never runs, and most of the eleventh serves one piece."""
+    use, pieces, width = "She sat on the <t>bank</t> of the river.", 11, 768
+    with torch.profiler.profile(record_shapes=True) as profile:
+        bert.encode(use)
+    rows = [
+        math.prod(event.input_shapes[0]) // width
+        for event in profile.events()
+        if event.name in ("aten::linear", "aten::mkldnn_convolution")
+        and event.input_shapes[1][:2] == [4 * width, width]
+    ]
+    assert rows == [pieces] * 10 + [1]
