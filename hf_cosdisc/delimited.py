@@ -1,6 +1,7 @@
 """Rows of CSV and TSV files, quoted or not."""
 
 import csv
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -22,12 +23,13 @@ class Delimited:
     skip: int = 0
     quoted: bool = False
     padded: bool = False
+    limit: float = math.inf
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """The line number and cells of each row that is not blank."""
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
         reader = csv.reader(
-            islice(lines(self.path), self.skip, None),
+            islice(lines(self.path, self.limit), self.skip, None),
             delimiter=self.delimiter,
             quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
             skipinitialspace=self.padded,

@@ -1,7 +1,7 @@
 """What a user's mistake raises."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -40,6 +40,22 @@ def check_rows(
     if problems:
         raise RowErrors(problems)
     return results
+
+
+def as_list(items: object, name: str = "items") -> list[Any]:
+    """A user's column of items. One bare text is a list of one."""
+    if isinstance(items, str):
+        return [items]
+    if hasattr(items, "columns") or hasattr(items, "column_names"):
+        raise InputError(
+            f'Expected a list of {name}, got a whole table. Give one column, as in table["text"].'
+        )
+    if isinstance(items, Mapping | bytes) or not hasattr(items, "__iter__"):
+        raise InputError(f"Expected a list of {name}, got {excerpt(items)}.")
+    for convert in "to_pylist", "tolist":  # Arrow and NumPy have scalars of their own.
+        if hasattr(items, convert):
+            return as_list(getattr(items, convert)(), name)
+    return list(items)
 
 
 def check_choice(name: str, value: object, choices: Iterable[object]) -> None:

@@ -1,15 +1,27 @@
 """Reading users' text files, and writing files that are either whole or absent."""
 
+import bz2
+import glob
+import gzip
+import lzma
+import math
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
-from hf_cosdisc.errors import InputError
+from filelock import FileLock
+
+from hf_cosdisc.errors import InputError, first_line
 
 MAX_LINE = 4_000_000
+_OPENERS: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_ARCHIVES = (".zip", ".tar", ".tgz", ".7z", ".zst")
 
 
 def existing_file(path: str | Path) -> Path:
@@ -26,20 +38,57 @@ def not_utf8(path: str | Path) -> InputError:
     return InputError(f"{path} is not UTF-8 text. Save it as UTF-8 ('CSV UTF-8' in a spreadsheet).")
 
 
-def lines(path: str | Path) -> Iterator[str]:
-    """The lines of a UTF-8 file, with their endings."""
-    try:
-        with existing_file(path).open(encoding="utf-8-sig", newline="") as file:
-            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
-                if len(line) > MAX_LINE:
-                    raise InputError(
-                        f"{path}, line {number}: over the limit of {MAX_LINE:,} characters a line."
-                    )
-                if number == 1 and "\0" in line:
-                    raise not_utf8(path)
-                yield line
-    except UnicodeDecodeError:
-        raise not_utf8(path) from None
+def is_compressed(path: Path) -> bool:
+    return path.suffix.lower() in _OPENERS
+
+
+def ending(path: Path) -> str:
+    """A file's ending in lower case, without that of its compression: ".csv" for "A.CSV.gz"."""
+    return (path.with_suffix("") if is_compressed(path) else path).suffix.lower()
+
+
+def check_is_text(path: Path) -> Path:
+    if ending(path) in _WORKBOOKS:
+        raise InputError(f"{path} is a workbook. Save the sheet as 'CSV UTF-8'.")
+    if ending(path) in _ARCHIVES:
+        raise InputError(f"{path} is an archive. Unpack it, and give what it holds.")
+    return path
+
+
+@contextmanager
+def open_text(path: str | Path) -> Iterator[IO[str]]:
+    """A UTF-8 file, compressed or not, with its line endings as they are."""
+    path = check_is_text(existing_file(path))
+    opener = _OPENERS.get(path.suffix.lower(), open)
+    with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
+        try:
+            yield file
+        except UnicodeDecodeError:
+            raise not_utf8(path) from None
+        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+            raise InputError(f"{path} is damaged or truncated: {first_line(error)}") from error
+
+
+def lines(path: str | Path, limit: float = math.inf) -> Iterator[str]:
+    """The lines of a text file, with their endings. `limit` is for its characters, unpacked."""
+    size = 0
+    with open_text(path) as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
+            if len(line) > MAX_LINE:
+                raise InputError(
+                    f"{path}, line {number}: over the limit of {MAX_LINE:,} characters a line."
+                )
+            if (size := size + len(line)) > limit:
+                raise InputError(f"{path} unpacks past the limit for such a file, {limit:,}.")
+            if number == 1 and "\0" in line:
+                raise not_utf8(path)
+            yield line
+
+
+def start_of(path: Path) -> str:
+    """Enough of a text file to tell its format."""
+    with open_text(path) as file:
+        return file.read(20_000).lstrip()
 
 
 def check_size(path: Path, limit: int) -> Path:
@@ -71,19 +120,49 @@ def replacing(path: str | Path) -> Iterator[Path]:
     if target.exists() and not target.is_file():
         yield Path(path)  # Such as /dev/null, which must not be replaced.
         return
-    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
+    with writing(path), draft_in(target.parent, target.name) as draft:
+        draft.touch()
+        if target.exists():
+            shutil.copymode(target, draft)
+        yield draft
+        flush(draft)
+        draft.replace(target)
+
+
+@contextmanager
+def draft_in(folder: Path, name: str) -> Iterator[Path]:
+    """A hidden path for work in progress, which is removed afterwards.
+
+    So are the drafts of that name that killed runs left. A lock tells them from those in use.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    prefix = f".{name[:100]}."
+    for found in folder.glob(f"{glob.escape(prefix)}{'[0-9a-f]' * 8}.partial*"):
+        with suppress(OSError), _owning(found.with_suffix(".partial")):
+            pass
+    with _owning(folder / f"{prefix}{secrets.token_hex(4)}.partial") as draft:
+        yield draft
+
+
+@contextmanager
+def _owning(draft: Path) -> Iterator[Path]:
+    """Hold a draft's lock, and then remove both. Raises TimeoutError if another run holds it."""
+    lock = FileLock(f"{draft}-lock")
+    lock.acquire(timeout=0)
     try:
-        with writing(path):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            draft.touch()
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield draft
-            flush(draft)
-            draft.replace(target)
+        yield draft
     finally:
-        if draft.exists():
-            draft.unlink()
+        remove(draft)
+        lock.release()
+        with suppress(OSError):  # Windows cannot delete a file that is open, so this comes last.
+            Path(lock.lock_file).unlink()
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -21,6 +21,12 @@ def is_hub_id(name: str | Path) -> bool:
     return not Path(name).exists() and not re.search(_FILE_ENDING, name, re.IGNORECASE)
 
 
+def split_configuration(name: str) -> tuple[str, str]:
+    """The two parts of "owner/name:configuration". A Windows path's drive is neither."""
+    hub_id, _, configuration = name.partition(":")
+    return (name, "") if len(hub_id) == 1 else (hub_id, configuration)
+
+
 @contextmanager
 def hub_errors(what: str, outcome: str = "") -> Iterator[None]:
     """Turn a failed Hub request about `what` into a FileNotFoundError or an InputError.
@@ -56,7 +62,9 @@ def quiet_downloads() -> Iterator[None]:
 def _translated(error: Exception, what: str, outcome: str) -> Exception | None:
     from huggingface_hub import errors
 
-    status = getattr(getattr(error, "response", None), "status_code", None)
+    if isinstance(error, InputError):
+        return None
+    status = _status(error)
     if outcome and status in (401, 403):
         return InputError(
             f"The Hub refused the token for the {what} ({status}). {outcome} "
@@ -71,6 +79,19 @@ def _translated(error: Exception, what: str, outcome: str) -> Exception | None:
             f"The {what} was not found, as a folder or on the Hub. "
             "Check the name; if it is private, run: hf auth login"
         )
+    if status in (401, 403):
+        return FileNotFoundError(
+            f"The Hub refused access to the {what} ({status}). Give a token that may read it "
+            "(hf auth login), or check any proxy or mirror in HF_ENDPOINT."
+        )
+    if status and (status == 429 or status >= 500):
+        message = f"The Hub is busy or failing ({status}). {outcome} Try the {what} again later."
+        return (InputError if outcome else FileNotFoundError)(" ".join(message.split()))
+    if type(error) is ConnectionError:  # Xet, which moves the large files, raises no other kind.
+        return InputError(
+            f"A transfer for the {what} failed: {first_line(error)} {outcome} Try again, and if "
+            "a proxy or firewall is in the way, set HF_HUB_DISABLE_XET=1."
+        )
     if isinstance(error, errors.HfHubHTTPError | errors.HFValidationError):
         return InputError(f"The Hub refused the {what}: {first_line(error)} {outcome}".strip())
     # The HTTP client's package differs between releases of huggingface_hub.
@@ -83,3 +104,10 @@ def _translated(error: Exception, what: str, outcome: str) -> Exception | None:
             "not supply it. Check the name and the connection."
         )
     return None
+
+
+def _status(error: BaseException | None) -> int | None:
+    """The HTTP status behind an error. The client wraps some refusals as missing files."""
+    while error is not None and getattr(error, "response", None) is None:
+        error = error.__cause__
+    return getattr(getattr(error, "response", None), "status_code", None)

@@ -1,7 +1,6 @@
 """`CosDisc`: a base model and a fit for it."""
 
 import copy
-import logging
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -29,8 +28,6 @@ from hf_cosdisc.frequency.words import Languages, side_languages
 from hf_cosdisc.hub import is_hub_id
 from hf_cosdisc.pipeline import pipeline_for
 from hf_cosdisc.pipeline.comparison import Comparison
-
-logger = logging.getLogger(__name__)
 
 
 class CosDisc:
@@ -241,15 +238,18 @@ class CosDisc:
         model.reader = SharedReader(self.backbone, cache)
         return model
 
-    def save_pretrained(self, folder: str | Path, *, include_weights: bool = False) -> Path:
+    def save_pretrained(
+        self, folder: str | Path, *, include_weights: bool = False, overwrite: bool = False
+    ) -> Path:
         """Save into `folder`/cosdisc/<level>-<method>/, which is returned.
 
         `include_weights` bundles the base model. A model that exists only in memory, or that came
         in a bundle, is always bundled, since there may be no other copy.
+        Another model's fit of this kind is replaced only with `overwrite`.
         """
         bundled = is_bundle(self.backbone.source.name)
         bundle = include_weights or bundled or not self.fit.base_model.name
-        return self._write(self.fit, Path(folder), None, None, bundle)
+        return self._write(self.fit, Path(folder), None, None, bundle, overwrite)
 
     def push_to_hub(
         self,
@@ -281,6 +281,7 @@ class CosDisc:
             )
         with tempfile.TemporaryDirectory() as root:
             return push_folder(
+                fit,
                 self._write(fit, Path(root), repo_id, license, include_weights),
                 repo_id,
                 private=private,
@@ -291,14 +292,20 @@ class CosDisc:
             )
 
     def _write(
-        self, fit: Fit, root: Path, name: str | None, licence: str | None, bundle: bool
+        self,
+        fit: Fit,
+        root: Path,
+        name: str | None,
+        licence: str | None,
+        bundle: bool,
+        overwrite: bool = False,
     ) -> Path:
         from hf_cosdisc.artifact.card import render_card
 
         if fit.method == "plain":
             raise InputError('There is no fit to save. Load the model with method="plain" instead.')
         weights = self._write_weights if bundle else None
-        return write_fit(fit, root, render_card(fit, name, licence), weights)
+        return write_fit(fit, root, render_card(fit, name, licence), weights, overwrite=overwrite)
 
     def _write_weights(self, folder: Path) -> None:
         """A bundle is copied as it was saved, whatever dtype it runs in."""
@@ -339,12 +346,6 @@ def _based_on(fit: Fit, hub_id: str, token: str | bool | None) -> Fit:
     """`fit`, naming a Hub model as its base."""
     if not is_hub_id(hub_id):
         raise InputError(f"base_model must be a Hub id, not the path {hub_id}.")
-    revision = None
-    try:
-        remote = load_backbone(hub_id, token=token, device=torch.device("cpu"))
-    except (FileNotFoundError, InputError) as error:
-        logger.warning("Could not check that %s is this fit's model: %s", hub_id, error)
-    else:
-        fit.check_model(hub_id, remote.fingerprint)
-        hub_id, revision = remote.source.name, remote.source.revision
-    return fit.named(hub_id, revision)
+    remote = load_backbone(hub_id, token=token, device=torch.device("cpu"))
+    fit.check_model(hub_id, remote.fingerprint)
+    return fit.named(remote.source.name, remote.source.revision)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from typing import Any
 
 from hf_cosdisc.delimited import DELIMITERS, Delimited, cells_of, column_key
 from hf_cosdisc.errors import InputError, first_line
-from hf_cosdisc.files import check_size, lines, not_utf8
+from hf_cosdisc.files import check_size, lines, open_text, start_of
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +34,15 @@ class Row:
         return self.cells
 
 
+def is_json(path: Path) -> bool:
+    """Whether a file holds JSON objects, whatever it is called."""
+    return re.match(r'(\[\s*)?\{\s*"[^"\n]*"\s*:', start_of(path)) is not None
+
+
+def json_rows(path: Path) -> Iterator[Row]:
+    return json_array(path) if start_of(path).startswith("[") else json_lines(path)
+
+
 def json_lines(path: Path) -> Iterator[Row]:
     for number, line in enumerate(lines(path), 1):
         if line.strip():
@@ -44,10 +54,12 @@ def json_lines(path: Path) -> Iterator[Row]:
 
 
 def json_array(path: Path) -> Iterator[Row]:
+    with open_text(check_size(path, MAX_JSON_BYTES)) as file:
+        text = file.read(MAX_JSON_BYTES + 1)
+    if len(text) > MAX_JSON_BYTES:
+        raise InputError(f"{path} unpacks past the limit for a JSON array, {MAX_JSON_BYTES:,}.")
     try:
-        items = json.loads(check_size(path, MAX_JSON_BYTES).read_text("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise not_utf8(path) from None
+        items = json.loads(text)
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not one JSON array of objects: {error}.") from None
     if not isinstance(items, list):

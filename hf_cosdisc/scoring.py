@@ -47,7 +47,8 @@ class ScoredFile:
     def _pair(self, row: Row) -> Pair:
         model = self._model
         targets, default = model.pipeline.has_targets, model.fit.lexicon.language
-        return parse_pair(row.checked(), targets, self._language, default, labelled=False)
+        pair = parse_pair(self._file.cells(row), targets, self._language, default, labelled=False)
+        return Pair(pair.first.cleaned(), pair.second.cleaned())
 
     def _check(self) -> tuple[int, list[str]]:
         """The number of rows and their columns. Raises all bad rows together."""

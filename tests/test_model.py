@@ -1,6 +1,7 @@
 import math
 import pickle
 
+import datasets
 import numpy as np
 import pytest
 import torch
@@ -176,3 +177,13 @@ def test_two_languages_at_load_serve_the_two_sides(saved):
     assert (found.frequency_a[0], found.frequency_b[0]) == pytest.approx((1 / 4, 1 / 8))
     with pytest.raises(ValueError, match="for one language"):
         CosDisc.from_pretrained(saved, frequencies=counts)
+
+
+def test_a_whole_table_is_not_read_as_its_column_names(models):
+    rows = datasets.Dataset.from_dict({"a": ["a dog", "a cat"], "b": ["the dog", "the king"]})
+    frame, model = rows.to_pandas(), models["sentence"]
+    for table in frame[["a"]], rows, rows.data.table:
+        with pytest.raises(ValueError, match="whole table"):
+            model.compare(table, table)
+    for first, second in (frame["a"], frame["b"]), (rows["a"], rows.data["b"]):
+        assert len(model.compare(first, second)) == 2

@@ -5,9 +5,9 @@ from functools import cache
 from importlib.resources import files
 
 import jinja2
-from huggingface_hub import EvalResult, ModelCardData
 
 from hf_cosdisc.artifact.fit import Fit
+from hf_cosdisc.artifact.metadata import card_metadata
 from hf_cosdisc.artifact.summary import parameter_rows, result_table, step_note, step_table
 
 
@@ -21,30 +21,12 @@ def render_card(
     lexicon, record = fit.lexicon, fit.record
     tables = [lexicon.table(code) for code in sorted({lexicon.language, *lexicon.tables})]
     title = f"{fit.name} fit for {fit.hub_model or 'a local model'}"
-    results = [
-        EvalResult("sentence-similarity", result.data, result.data, measure, round(value, 4))
-        for result in record.results
-        if result.system == "discounted"
-        for measure, value in result.measures.items()
-    ]
-    terms = " ".join(data.licence for data in record.data)
-    inherited = "cc-by-nc-sa-4.0" if "NC-SA" in terms else "cc-by-nc-4.0" if "NC" in terms else None
-    metadata = ModelCardData(
-        base_model=fit.hub_model,
-        datasets=[re.split("[: ]", d.name)[0] for d in record.data if "/" in d.name] or None,
-        eval_results=results or None,
-        language=[table.language for table in tables],
-        library_name="hf-cosdisc",
-        license=licence or inherited or "other",
-        model_name=title,
-        tags=["cosdisc", "sentence-similarity" if fit.level != "word" else "word-similarity"],
-    )
     return _template().render(
         fit=fit,
         title=title,
         attached=attached,
         name=name or "path/to/this/fit",
-        metadata=metadata.to_yaml(),
+        metadata=card_metadata(fit, title, licence),
         parameters=[["parameter", "value"], *parameter_rows(fit)],
         steps=step_table(record),
         step_note=step_note(fit),

@@ -7,7 +7,6 @@ last. A save that stops midway therefore leaves the previous fit whole.
 import hashlib
 import json
 import re
-import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +20,7 @@ from safetensors import SafetensorError
 from hf_cosdisc.artifact import config as schema
 from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.errors import InputError, excerpt, first_line
-from hf_cosdisc.files import check_size, flush, replacing, writing
+from hf_cosdisc.files import check_size, flush, remove, replacing, writing
 from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.frequency.lexicon import Lexicon
 from hf_cosdisc.frequency.table import FrequencyTable
@@ -73,6 +72,7 @@ def write_fit(
     card: str | None,
     write_weights: Callable[[Path], None] | None = None,
     with_tables: bool = True,
+    overwrite: bool = False,
 ) -> Path:
     """Save `fit` under `root`, touching nothing else there. Returns the fit's own folder."""
     if root.is_file():
@@ -80,8 +80,11 @@ def write_fit(
     folder, lexicon = root / FITS / fit.name, fit.lexicon
     with writing(root):
         folder.mkdir(parents=True, exist_ok=True)
-        lock = root / FITS / f".{fit.name}.lock"
-        with FileLock(lock):
+        # The lock's file stays: Windows cannot delete it while it is held, and deleting it later
+        # would let two saves in at once.
+        with FileLock(root / FITS / f".{fit.name}.lock"):
+            if not overwrite:
+                check_replaceable(folder, fit.base_model)
             try:
                 base, weights = fit.base_model, None
                 if write_weights:
@@ -113,8 +116,22 @@ def write_fit(
                 _commit(folder, config, card)
             finally:
                 _remove_unused(folder)
-                lock.unlink(missing_ok=True)
     return folder
+
+
+def check_replaceable(folder: Path, model: schema.BaseModelRecord) -> None:
+    """Raise InputError if `folder` holds the fit of a model other than `model`."""
+    try:
+        config = read_config(folder)
+    except InputError:
+        return
+    # A model that was trained again in its own folder leaves the earlier fit of no use.
+    in_place = config.weights == "." and model.name == str(folder.parents[1].resolve())
+    if not (in_place or config.base_model.fingerprint.matches(model.fingerprint)):
+        raise InputError(
+            f"{folder} holds a fit for another model, {config.base_model.name or 'a bundled one'}. "
+            "Choose another folder, or replace it with overwrite=True or --overwrite."
+        )
 
 
 def read_fit(folder: Path) -> tuple[Fit, Path | None]:
@@ -188,13 +205,13 @@ def _commit(folder: Path, config: SavedConfig, card: str | None) -> None:
 def _add(folder: Path, stem: str, suffix: str, write: Callable[[Path], None]) -> str:
     """Have `write` make a file or folder, and name it after its checksum."""
     draft = folder / f".{stem}.partial"
-    _remove(draft)
+    remove(draft)
     write(draft)
     for file in _files(draft):
         flush(file)
     target = folder / f"{stem}-{_checksum(draft)}{suffix}"
     if not (target.exists() and _checksum(target) in target.name):
-        _remove(target)
+        remove(target)
         draft.replace(target)
     return target.name
 
@@ -210,19 +227,13 @@ def _remove_unused(folder: Path) -> None:
     config = (folder / CONFIG).read_text("utf-8", "replace") if (folder / CONFIG).exists() else ""
     for path in folder.iterdir():
         if OWN_FILE.fullmatch(path.name) and path.name not in config:
-            _remove(path)
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+            remove(path)
 
 
 def _files(path: Path) -> list[Path]:
     found = path.rglob("[!.]*") if path.is_dir() else [path]
-    return sorted(file for file in found if not file.is_dir())
+    # By their parts, since Windows would order paths without their case.
+    return sorted((file for file in found if not file.is_dir()), key=lambda file: file.parts)
 
 
 def _checksum(path: Path) -> str:

@@ -6,10 +6,10 @@ from typing import Any
 
 from hf_cosdisc.artifact.finding import Wanted, shipped_fit
 from hf_cosdisc.artifact.fit import NoFit
-from hf_cosdisc.auditing.performance import measure, score_pairs, system
+from hf_cosdisc.auditing.performance import PLAIN, measure, score_pairs, system
 from hf_cosdisc.auditing.profile import Profile
 from hf_cosdisc.auditing.report import Report
-from hf_cosdisc.data.pairs import labelled_pairs
+from hf_cosdisc.data.pairs import check_direction, labelled_pairs
 from hf_cosdisc.data.sampling import sample_passages
 from hf_cosdisc.encoding.backbone import Backbone
 from hf_cosdisc.errors import InputError
@@ -61,6 +61,7 @@ def audit(
         corpus = [use.text for use in checked.uses if use.language == code]
     texts = sample_passages(corpus, size, seed)
     scored = score_pairs(model, checked, seed)
+    check_direction(scored.systems[PLAIN].scores, checked.shares, checked.name)
     retuned = {
         name: classification(system(own.scores, None, checked, seed).same, checked.shares)[
             "accuracy"

@@ -79,6 +79,7 @@ def score(
     excel: Annotated[
         str | None, Option(help="Write CSV for an Excel whose decimal mark is: point or comma.")
     ] = None,
+    columns: o.Columns = None,
     model: o.Fitted = o.BERT,
     level: o.Level = None,
     method: o.Method = None,
@@ -98,7 +99,7 @@ def score(
     from hf_cosdisc.data.pair_file import open_pairs
     from hf_cosdisc.data.writing import DECIMAL_MARKS, FORMATS, write_rows
 
-    pairs = open_pairs(file)
+    pairs = open_pairs(file, o.named(columns))
     format_ = "json" if json else (output and output.suffix.lower()[1:]) or "csv"
     check_choice("output format", format_, FORMATS)
     check_choice("decimal mark", excel or "point", DECIMAL_MARKS)

@@ -24,6 +24,7 @@ def fit(
     evaluate: Annotated[
         list[str] | None, Option("--eval", help="Labelled pairs to report on; may be repeated.")
     ] = None,
+    columns: o.Columns = None,
     corpus: o.Corpus = None,
     column: o.Column = None,
     level: o.Level = None,
@@ -39,6 +40,9 @@ def fit(
     seed: o.Seed = 0,
     cache: Annotated[bool, Option(help="Keep hidden states on disk for the next fit.")] = True,
     include_weights: o.Weights = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace another model's fit in the folder.")
+    ] = False,
     revision: o.Revision = None,
     device: o.Device = None,
     dtype: o.Dtype = None,
@@ -50,7 +54,7 @@ def fit(
     check_writable(output / "cosdisc")
     from hf_cosdisc.artifact import summary
     from hf_cosdisc.data.corpora import open_corpus
-    from hf_cosdisc.data.loading import WIC
+    from hf_cosdisc.data.loading import WIC, find_pairs
     from hf_cosdisc.processes import rank_and_size
     from hf_cosdisc.training.trainer import DiscountTrainer
 
@@ -58,10 +62,11 @@ def fit(
         if level not in (None, "word"):
             raise InputError(f"Level {level} has no default data. Give --train or --corpus.")
         train, evaluate = [WIC], evaluate or [WIC]
-    fitted = DiscountTrainer(
+    named = o.named(columns)
+    trainer = DiscountTrainer(
         model,
-        train or None,
-        evaluate or None,
+        [find_pairs(own, None, language, named=named) for own in train or ()] or None,
+        [find_pairs(own, "validation", language, named=named) for own in evaluate or ()] or None,
         corpus=corpus and open_corpus(corpus, column),
         stop_words=stop_words,
         set_weights=weight,
@@ -70,11 +75,14 @@ def fit(
         seed=seed,
         cache=cache,
         **options,
-    ).train()
+    )
+    if not overwrite:
+        trainer.check_output(output)
+    fitted = trainer.train()
     if rank_and_size()[0]:
         return
     folder, record = (
-        fitted.save_pretrained(output, include_weights=include_weights),
+        fitted.save_pretrained(output, include_weights=include_weights, overwrite=overwrite),
         fitted.fit.record,
     )
     if json:
@@ -92,6 +100,7 @@ def audit(
     model: Annotated[
         str, Option("--model", "-m", help="A fit, or any model with or without one.")
     ] = o.BERT,
+    columns: o.Columns = None,
     corpus: o.Corpus = None,
     column: o.Column = None,
     output: Annotated[
@@ -123,7 +132,11 @@ def audit(
     for path in output or ():
         check_report_name(path)
         check_writable(path, pairs, frequencies, *corpus or ())
-    loaded = None if pairs is None else find_pairs(pairs, split or "validation", language)
+    loaded = (
+        None
+        if pairs is None
+        else find_pairs(pairs, split or "validation", language, named=o.named(columns))
+    )
     texts = corpus and open_corpus(corpus, column)
     report = auditing.audit(model, loaded, corpus=texts, seed=seed, **options)
     for path in output or ():
@@ -174,7 +187,10 @@ def push(
     repository: Annotated[str, Argument(help="The Hub repository, such as me/my-fit.")],
     level: o.Level = None,
     method: o.Method = None,
-    private: Annotated[bool, Option("--private", help="Create it as private.")] = False,
+    private: Annotated[
+        bool | None,
+        Option("--private/--public", help="By default, private if it has a counted table."),
+    ] = None,
     token: Annotated[str | None, Option(help="By default, the one from `hf auth login`.")] = None,
     branch: Annotated[str | None, Option("--revision", help="The branch to push to.")] = None,
     create_pr: Annotated[bool, Option("--create-pr", help="Open a pull request.")] = False,
@@ -196,7 +212,7 @@ def push(
         loaded = o.load(given | {"base_model": hub_model})
     commit = loaded.push_to_hub(
         repository,
-        private=private or None,
+        private=private,
         token=token,
         revision=branch,
         create_pr=create_pr,

@@ -1,9 +1,15 @@
 """Options that several commands share."""
 
+import re
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
+
+from hf_cosdisc.errors import InputError
+
+if TYPE_CHECKING:
+    from hf_cosdisc.data.columns import Named
 
 BERT = "google-bert/bert-base-uncased"
 
@@ -25,6 +31,10 @@ Corpus = Annotated[
     Option(help="Plain texts: a file, a folder or a Hub data set. May be repeated."),
 ]
 Column = Annotated[str | None, Option(help="The corpus's text column, if it is a table.")]
+Columns = Annotated[
+    list[str] | None,
+    Option(help="Which columns to read, as in sentence1=premise,label=gold. May be repeated."),
+]
 Revision = Annotated[str | None, Option(help="A branch, tag or commit on the Hub.")]
 Device = Annotated[str | None, Option(help="Such as cpu or cuda:1. By default, the best there is.")]
 Dtype = Annotated[str | None, Option(help="float32 (default), bfloat16 or float16.")]
@@ -38,6 +48,16 @@ _FOR_LOADING = (
     *("level", "method", "language", "frequencies", "revision", "base_model"),
     *("device", "dtype", "token", "trust_remote_code"),
 )
+
+
+def named(columns: list[str] | None) -> "Named":
+    """What --columns says."""
+    from hf_cosdisc.data.columns import named_columns
+
+    parts = [part for own in columns or () for part in re.split(r",\s*(?=\w+=)", own)]
+    if odd := [part for part in parts if "=" not in part]:
+        raise InputError(f"--columns takes ROLE=COLUMN, such as label=gold, not {odd[0]!r}.")
+    return named_columns(dict(part.split("=", 1) for part in parts))
 
 
 def for_loading(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.frequency.corpus import CorpusFiles
-from hf_cosdisc.hub import is_hub_id
+from hf_cosdisc.hub import is_hub_id, split_configuration
 
 
 def open_corpus(sources: Sequence[str], column: str | None = None, split: str = "train") -> Any:
@@ -14,7 +14,7 @@ def open_corpus(sources: Sequence[str], column: str | None = None, split: str = 
 
     The result is a corpus as the frequency tables take it, and can be read more than once.
     """
-    hub_id, _, name = sources[0].partition(":")
+    hub_id, name = split_configuration(sources[0])
     if len(sources) == 1 and "/" in hub_id and is_hub_id(hub_id):
         from hf_cosdisc.data.loading import from_hub
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,23 +10,26 @@ from typing import Any
 import datasets
 import pyarrow as pa
 
-from hf_cosdisc.data.columns import Pair, by_role, has_target, parse_pair, roles
+from hf_cosdisc.data.columns import Named, Pair, has_target, named_columns, parse_pair, roles
 from hf_cosdisc.data.labels import settle_labels
 from hf_cosdisc.data.pair_file import PairFile, open_pairs
+from hf_cosdisc.encoding.offsets import is_misplaced
 from hf_cosdisc.errors import InputError, check_rows, first_line
+from hf_cosdisc.files import ending
 from hf_cosdisc.frequency.words import Languages
-from hf_cosdisc.hub import hub_errors, is_hub_id
+from hf_cosdisc.hub import hub_errors, is_hub_id, split_configuration
 from hf_cosdisc.rows import Row
 
 WIC = "aps/super_glue"
 _SPLITS = (("train", "training"), ("validation", "valid", "val", "dev"))
-_PAIR_FILES = (".csv", ".tsv", ".txt", ".jsonl", ".json", ".data", ".parquet")
+_PAIR_FILES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".data", ".parquet")
 
 
 def load_pairs(
     source: str | Path,
     split: str | None = None,
     *,
+    columns: Mapping[str, str | None] | None = None,
     language: Languages = None,
     name: str | None = None,
     revision: str | None = None,
@@ -38,8 +41,11 @@ def load_pairs(
     where there are targets; `label` (1, 0 or a rating) where there are labels; `language1` and
     `language2` where they are known; and the source's other columns. `split` picks from a
     folder or a Hub data set, "train" by default, and `name` is the Hub configuration.
+    `columns` says which of the source's columns plays a role, as in {"label": "relatedness"}.
     """
-    found = find_pairs(source, split, language, name, revision=revision, token=token)
+    found = find_pairs(
+        source, split, language, name, named_columns(columns), revision=revision, token=token
+    )
     return _dataset(found, language)
 
 
@@ -48,10 +54,11 @@ def find_pairs(
     split: str | None = None,
     language: Languages = None,
     name: str | None = None,
+    named: Named = (),
     **hub: Any,
 ) -> PairFile:
     """The rows of a file, or of one split of a folder or a Hub data set, not yet checked."""
-    hub_id, _, configuration = str(source).partition(":")
+    hub_id, configuration = split_configuration(str(source))
     if isinstance(source, str) and is_hub_id(hub_id) and not Path(source).exists():
         hub_id = WIC if hub_id == "super_glue" else hub_id
         name = name or configuration or ("wic" if hub_id == WIC else None)
@@ -59,15 +66,15 @@ def find_pairs(
         split = _split_name(split, found, hub_id)
         licence = "CC BY-NC 4.0" if (hub_id, name) == (WIC, "wic") else ""
         title = f"{hub_id}:{name} {split}" if name else f"{hub_id} {split}"
-        return PairFile(partial(dataset_rows, found[split]), licence, title)
+        return PairFile(partial(dataset_rows, found[split]), licence, title, named)
     path = Path(source)
     if (path / "dataset_dict.json").exists() or (path / "state.json").exists():
         saved, title = datasets.load_from_disk(str(path)), path.name
         if isinstance(saved, dict):
             split = _split_name(split, saved, path)
             saved, title = saved[split], f"{title} {split}"
-        return PairFile(partial(dataset_rows, saved), name=title)
-    return open_pairs(_split_file(path, split, language) if path.is_dir() else path)
+        return PairFile(partial(dataset_rows, saved), name=title, named=named)
+    return open_pairs(_split_file(path, split, language) if path.is_dir() else path, named)
 
 
 def from_hub(hub_id: str, **options: Any) -> Any:
@@ -107,7 +114,7 @@ def _split_file(folder: Path, split: str | None, language: Languages) -> Path:
     parts = {
         path: set(re.split(r"[\W_]+", path.name.lower()))
         for path in sorted([*folder.glob("*"), *folder.glob("*/*")])
-        if path.suffix.lower() in _PAIR_FILES and not path.name.startswith(".")
+        if ending(path) in _PAIR_FILES and not path.name.startswith(".")
     }
     files = [path for path in parts if not parts[path] & {"gold", "readme", "license"}]
     found = [path for path in files if parts[path] & set(_synonyms(split))]
@@ -125,39 +132,52 @@ def _split_file(folder: Path, split: str | None, language: Languages) -> Path:
     return found[0]
 
 
-def _dataset(source: PairFile, language: Languages) -> datasets.Dataset:
-    rows = list(source.rows())
-    targets = any(_names_a_word(row) for row in rows)
-    pairs = check_rows(
-        lambda row: parse_pair(row.checked(), targets, language, "en"),
+def parsed_pairs(
+    source: PairFile, rows: list[Row], targets: bool, language: Languages, default_language: str
+) -> list[Pair]:
+    """The rows as pairs. All bad rows are raised together."""
+    return check_rows(
+        lambda row: parse_pair(source.cells(row), targets, language, default_language),
         rows,
         lambda position: rows[position].where,
     )
-    records = [_record(r.cells, pair, language) for r, pair in zip(rows, pairs, strict=True)]
+
+
+def _dataset(source: PairFile, language: Languages) -> datasets.Dataset:
+    rows = list(source.rows())
+    targets = any(_names_a_word(source, row) for row in rows)
+    pairs = parsed_pairs(source, rows, targets, language, "en")
+    records = [_record(source, r, pair, language) for r, pair in zip(rows, pairs, strict=True)]
     names = dict.fromkeys(key for record in records for key in record) or ["sentence1", "sentence2"]
     columns = {key: _column([record.get(key) for record in records]) for key in names}
     if "label" in columns:
-        labels, graded = settle_labels([pair.label for pair in pairs])
+        labels, graded = settle_labels([pair.label for pair in pairs], [r.where for r in rows])
         values = [None if math.isnan(v) else v if graded else int(v) for v in labels.tolist()]
         columns["label"] = pa.array(values, pa.float64() if graded else pa.int64())
     info = datasets.DatasetInfo(dataset_name=source.name, license=source.licence)
     return datasets.Dataset(pa.table(columns), info=info)
 
 
-def _names_a_word(row: Row) -> bool:
+def _names_a_word(source: PairFile, row: Row) -> bool:
     try:
-        return has_target(row.checked())
+        return has_target(source.cells(row))
     except InputError:
         return False
 
 
-def _record(cells: dict[str, Any], pair: Pair, language: Languages) -> dict[str, Any]:
-    used, given = roles(tuple(cells)), by_role(cells)
+def _record(source: PairFile, row: Row, pair: Pair, language: Languages) -> dict[str, Any]:
+    """A row that means the same when it is read again, with no columns named."""
+    names, given = tuple(row.cells), source.cells(row)
+    used = roles(names, source.named)
     record: dict[str, Any] = {"word": pair.lemma} if pair.first.spans else {}
     for n, use in ("1", pair.first), ("2", pair.second):
         record[f"sentence{n}"] = use.text
         if use.spans:
             record[f"start{n}"], record[f"end{n}"] = use.spans[0][0], use.spans[-1][1]
+        if use.spans and f"word{n}" in given:
+            record[f"word{n}"] = given[f"word{n}"]
+        elif use.spans and is_misplaced(use, pair.lemma):
+            record[f"word{n}"] = use.target
         if len(use.spans) > 1:
             record[f"ranges{n}"] = ",".join(f"{start}-{end}" for start, end in use.spans)
         if language or "language" in given or f"language{n}" in given:
@@ -165,7 +185,9 @@ def _record(cells: dict[str, Any], pair: Pair, language: Languages) -> dict[str,
     if "label" in used:
         record["label"] = None
     spent = {name for role, name in used.items() if role not in ("word1", "word2")}
-    return record | {name: cell for name, cell in cells.items() if name not in spent}
+    displaced = set(roles(names).values()) - set(used.values())
+    others = {f"input_{name}" if name in displaced else name: row.cells[name] for name in names}
+    return record | {k: cell for k, cell in others.items() if k not in spent and k not in record}
 
 
 def _column(values: list[Any]) -> pa.Array:

@@ -1,7 +1,7 @@
 """A labelled set of pairs, ready for fitting or measuring."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,13 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from hf_cosdisc.data.columns import parse_pair
+from hf_cosdisc.data.columns import NAME_THEM
 from hf_cosdisc.data.labels import settle_labels
-from hf_cosdisc.data.loading import dataset_rows, find_pairs
+from hf_cosdisc.data.loading import dataset_rows, find_pairs, parsed_pairs
 from hf_cosdisc.data.pair_file import PairFile
 from hf_cosdisc.encoding.targets import Use
-from hf_cosdisc.errors import InputError, RowErrors, check_rows
+from hf_cosdisc.errors import InputError, RowErrors
 from hf_cosdisc.frequency.words import Languages
+from hf_cosdisc.measures import spearman
+
+# Standard errors. Labels that are pure noise pass it about once in a hundred sets.
+_BEYOND_CHANCE = 2.3
 
 
 @dataclass(frozen=True)
@@ -57,20 +61,16 @@ def labelled_pairs(
     """
     found = find_pairs(source, split, language) if isinstance(source, str | Path) else _held(source)
     rows = list(found.rows())
-    pairs = check_rows(
-        lambda row: parse_pair(row.checked(), targets, language, default_language),
-        rows,
-        lambda position: rows[position].where,
-    )
+    pairs = parsed_pairs(found, rows, targets, language, default_language)
     if not pairs:
         raise InputError("There are no pairs to fit or measure.")
-    labels, graded = settle_labels([pair.label for pair in pairs])
+    labels, graded = settle_labels([pair.label for pair in pairs], [row.where for row in rows])
     missing = np.flatnonzero(np.isnan(labels))
     if len(missing) == len(pairs):
         raise InputError(
             "The pairs have no labels (all are missing or -1, as in a hidden test split). "
             "They can be scored, but fitting and auditing need a label column, or for WiC and "
-            "MCL-WiC, the gold file beside the data."
+            f"MCL-WiC, the gold file beside the data. {found.listing} {NAME_THEM}"
         )
     if len(missing):
         raise RowErrors([(rows[n].where, "the label is missing or -1.") for n in missing])
@@ -80,8 +80,8 @@ def labelled_pairs(
             "Fitting and auditing need both same and different pairs."
         )
     return LabelledPairs(
-        [pair.first for pair in pairs],
-        [pair.second for pair in pairs],
+        [pair.first.cleaned() for pair in pairs],
+        [pair.second.cleaned() for pair in pairs],
         labels,
         graded,
         [(pair.lemma if targets else pair.first.text).casefold() for pair in pairs],
@@ -96,7 +96,18 @@ def _held(source: Any) -> PairFile:
         return source
     if isinstance(source, Mapping):
         raise InputError(f"The pairs have several splits. Pick one: {', '.join(map(str, source))}.")
+    source = list(source) if isinstance(source, Iterator) else source
     rows = partial(dataset_rows, source.to_dict("records") if hasattr(source, "iloc") else source)
     if not hasattr(source, "features"):
         return PairFile(rows)
     return PairFile(rows, source.info.license or "", source.info.dataset_name or "")
+
+
+def check_direction(scores: np.ndarray, labels: np.ndarray, name: str) -> None:
+    """Raise InputError if higher labels go with lower cosines, beyond what chance would give."""
+    correlation = spearman(scores, labels)
+    if correlation * np.sqrt(len(labels) - 1) < -_BEYOND_CHANCE:
+        raise InputError(
+            f"The labels of {name} run against the scores (Spearman {100 * correlation:.0f}). "
+            "A higher label must mean more alike: 1 for same and 0 for different. Recode them."
+        )

@@ -7,9 +7,12 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from hf_cosdisc.data.columns import by_role, has_offsets, row_languages, side, word_of
 from hf_cosdisc.delimited import Delimited
+from hf_cosdisc.encoding.inflection import find_word
+from hf_cosdisc.encoding.offsets import is_misplaced
 from hf_cosdisc.errors import InputError
-from hf_cosdisc.files import lines
+from hf_cosdisc.files import is_compressed, lines
 from hf_cosdisc.rows import Row, json_array, named
 
 _XL_WIC_LANGUAGES = "bg|da|de|en|et|fa|fr|hr|it|ja|ko|nl|zh"
@@ -42,7 +45,22 @@ def xl_wic(path: Path) -> Iterator[Row]:
     rows = _headerless(path, names + ["label"] * labelled)
     if code := re.search(rf"(?:^|[._-])({_XL_WIC_LANGUAGES})[._-]", path.name):
         rows = (replace(row, cells=row.cells | {"language": code[1]}) for row in rows)
+    if code and code[1] == "fa":
+        rows = (_converted(row, _from_token_numbers) for row in rows)
     return rows if labelled else _with_gold(rows, path)
+
+
+def _from_token_numbers(cells: dict[str, Any]) -> dict[str, Any]:
+    """In XL-WiC's Persian files, start is a token's number, and end is that plus its length."""
+    for n in "12":
+        text, start, end = (cells[name + n] for name in ("sentence", "start", "end"))
+        tokens = [token.start() for token in re.finditer("[^ ]+", text)]
+        if not (start + end).isdecimal() or text[int(start) : int(end)] == cells["word"]:
+            continue
+        if int(start) < len(tokens):
+            first = tokens[int(start)]
+            cells[f"start{n}"], cells[f"end{n}"] = first, first + int(end) - int(start)
+    return cells
 
 
 def scws(path: Path) -> Iterator[Row]:
@@ -63,7 +81,7 @@ def sts(path: Path) -> Iterator[Row]:
 
 def mcl_wic(path: Path) -> Iterator[Row]:
     """MCL-WiC gives the languages in each id, and the labels in a file beside the data."""
-    gold = path.with_suffix(".gold")
+    gold = _gold_file(path, _uncompressed(path).with_suffix(".gold").name)
     try:
         tags = {r.cells["id"]: r.cells["tag"] for r in json_array(gold)} if gold.exists() else None
     except (KeyError, TypeError):
@@ -102,6 +120,44 @@ FORMATS = (
 )
 
 
+def is_superglue(columns: list[str]) -> bool:
+    """Whether these are the columns of SuperGLUE's WiC, which comes in many containers."""
+    return {"idx", "word", "sentence1", "sentence2", "start1", "start2"} <= set(columns)
+
+
+def mended(row: Row) -> Row | None:
+    """`row` itself, or a copy with offsets that miss moved to the word, or None if it is absent."""
+    try:
+        cells = by_role(row.checked())
+        languages = row_languages(cells, None, "en")
+        uses = {n: side(cells, n, code) for n, code in zip("12", languages, strict=True)}
+    except InputError:
+        return row
+    for n, use in uses.items():
+        word = word_of(cells, n, languages)
+        if not (word and has_offsets(cells, n) and is_misplaced(use, word)):
+            continue
+        places = find_word(use.text, word, use.language)
+        if not places:
+            return None
+        start, end = min(places, key=lambda place: abs(place[0] - use.spans[0][0]))
+        place: dict[str, object] = {f"start{n}": start, f"end{n}": end}
+        if f"ranges{n}" in cells:
+            place = {f"ranges{n}": f"{start}-{end}"}
+        row = replace(row, cells=row.cells | place)
+    return row
+
+
+def _uncompressed(path: Path) -> Path:
+    return path.with_suffix("") if is_compressed(path) else path
+
+
+def _gold_file(data: Path, name: str) -> Path:
+    """The labels beside `data`, which may be compressed as it is."""
+    packed = data.with_name(name + data.suffix)
+    return packed if is_compressed(data) and packed.exists() else data.with_name(name)
+
+
 def _headerless(path: Path, names: list[str]) -> Iterator[Row]:
     return (named(path, number, cells, names) for number, cells in Delimited(path, "\t").rows())
 
@@ -114,8 +170,8 @@ def _converted(row: Row, convert: Callable[[Any], dict[str, Any]]) -> Row:
 
 
 def _with_gold(rows: Iterator[Row], path: Path) -> Iterator[Row]:
-    gold = path.with_name(re.sub(r"data(?!.*data)", "gold", path.name))
-    if gold == path or not gold.exists():
+    gold = _gold_file(path, re.sub(r"data(?!.*data)", "gold", _uncompressed(path).name))
+    if "data" not in path.name or not gold.exists():
         yield from rows
         return
     labels = (line.strip() for line in lines(gold) if line.strip())

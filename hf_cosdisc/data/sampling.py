@@ -11,6 +11,7 @@ from typing import Any
 import regex
 
 from hf_cosdisc.encoding.targets import CLOSE, OPEN, Use, check_text
+from hf_cosdisc.frequency.cleaning import clean
 from hf_cosdisc.frequency.corpus import CorpusFiles, is_dataset, texts
 from hf_cosdisc.frequency.words import spelling, word_spans
 
@@ -23,7 +24,7 @@ _PASSAGE = re.compile(r"\S.{100,399}[.!?。](?=\s|$)|\S.{0,399}(?=\s|$)|\S{1,400
 def passages(corpus: Any) -> Iterator[str]:
     """The corpus's texts, with long ones cut into a few sentences at a time."""
     for text in texts(corpus):
-        text = text.replace(OPEN, "").replace(CLOSE, "").strip()
+        text = clean(text.replace(OPEN, "").replace(CLOSE, ""))
         yield from _PASSAGE.findall(text) if len(text) > _PASSAGE_CHARACTERS else [text]
 
 

@@ -9,6 +9,8 @@ from typing import Any, TextIO
 
 FORMATS = ("csv", "tsv", "json", "jsonl")
 DECIMAL_MARKS = ("point", "comma")
+# A cell that looks protected already is protected again, so that reading can undo exactly one.
+_FORMULA = re.compile(r"'*(\s*[-=+@]|[\t\r])")
 
 
 def write_rows(
@@ -33,6 +35,11 @@ def write_rows(
         file.write("\n]\n")
 
 
+def unprotected(cell: str) -> str:
+    """A cell of a CSV or TSV file written here, as it was given."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
 def _json(value: Any) -> str:
     return json.dumps(_finite(value), ensure_ascii=False, default=str)
 
@@ -52,6 +59,6 @@ def _cell(value: Any, decimal_comma: bool = False) -> Any:
         return str(value).replace(".", ",")
     if isinstance(value, list | dict):
         return _json(value)
-    runs = isinstance(value, str) and re.match(r"\s*[-=+@]|[\t\r]", value)
+    runs = isinstance(value, str) and _FORMULA.match(value)
     is_number = runs and re.fullmatch(r"[-+]\d+([.,]\d+)?([eE][-+]?\d+)?", value)
     return f"'{value}" if runs and not is_number else value

@@ -2,88 +2,108 @@
 
 import unicodedata
 from functools import cache, lru_cache
-from importlib.resources import files
 
 import regex
 
-from hf_cosdisc.frequency.words import language_name
+from hf_cosdisc.frequency.cleaning import INVISIBLE, clean
+from hf_cosdisc.frequency.words import SEGMENTED, spelling
 
 _SPACELESS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"
 _LETTER = rf"[[\w\p{{M}}]--[{_SPACELESS}_]]"
+_WORD = regex.compile(rf"{_LETTER}+(?:[{INVISIBLE}]+{_LETTER}+)*", regex.V1)
+_COMPOUND = regex.compile(rf"{_LETTER}+(?:-{_LETTER}+)+", regex.V1)
 # Korean particles are written onto the word, so its right edge is open too.
 _OPEN_LEFT = regex.compile(rf"[{_SPACELESS}]")
 _OPEN_RIGHT = regex.compile(rf"[{_SPACELESS}\p{{Hangul}}]")
 _LONGEST_WORD = 200
+# The dictionaries have these as forms of a shorter word, which they next to never are.
+_LOOKALIKES = {"during", "earring", "evening", "herring", "inning", "odds", "shilling", "wicked"}
 
 
 def find_word(text: str, word: str, language: str) -> list[tuple[int, int]]:
-    """The spans of `word` in `text`, in any letter case.
-
-    English forms are generated from the word, because a stemmer would also take "university"
-    for "universe". Other languages fall back on their Snowball stemmer, where there is one.
-    """
-    if len(word) > _LONGEST_WORD:
+    """The spans of `word` and of its inflected forms in `text`, in any letter case."""
+    parts = clean(word).replace("’", "'").split()
+    if not parts or len(word) > _LONGEST_WORD:
         return []
-    name = language_name(language)
-    spans = [match.span() for match in _pattern(word, name == "english").finditer(text)]
-    return spans if spans or name == "english" else _same_stem(text, word, name)
+    written = {*_WORD.findall(text), *(_COMPOUND.findall(text) if "-" in word else ())}
+    forms = tuple(
+        (part, *sorted(own for own in written if is_form(own, part, language))) for part in parts
+    )
+    return [match.span() for match in _pattern(forms).finditer(text)]
+
+
+def is_form(written: str, word: str, language: str) -> bool:
+    """Whether `written` is `word`, or a dictionary has it as an inflection of `word`."""
+    own, wanted = _key(written, language), _key(word, language)
+    if own == wanted:
+        return True
+    if language == "en" and own in _LOOKALIKES:
+        return False
+    if language == "en" and own in _english_forms(wanted):
+        return True
+    return _lemma(written, language) == wanted
+
+
+def spaced_words(text: str) -> list[tuple[int, int]]:
+    """The spans of the words, in scripts that set their words apart."""
+    return [match.span() for match in _WORD.finditer(text) if not _OPEN_RIGHT.search(match[0])]
 
 
 @lru_cache(maxsize=8192)
-def _pattern(word: str, english: bool) -> regex.Pattern[str]:
+def _pattern(forms: tuple[tuple[str, ...], ...]) -> regex.Pattern[str]:
+    """Matches one form of each part of a phrase, with the given part itself first in each."""
     parts = []
-    for part in word.replace("’", "'").split():
-        forms = {part, *(_english_forms(part.lower()) if english else ())}
-        forms = {unicodedata.normalize(n, form) for form in forms for n in ("NFC", "NFD")}
-        choices = "|".join(map(regex.escape, sorted(forms, key=len, reverse=True)))
+    for own in forms:
+        spellings = {unicodedata.normalize(n, form) for form in own for n in ("NFC", "NFD")}
+        choices = "|".join(map(regex.escape, sorted({*own, *spellings}, key=len, reverse=True)))
         parts.append("(?:" + choices.replace("'", "['’]") + ")")
-    left = "" if _OPEN_LEFT.match(word[0]) else rf"(?<!{_LETTER})"
-    right = "" if _OPEN_RIGHT.match(word[-1]) else rf"(?!{_LETTER}|['’]t\b)"
-    return regex.compile(left + r"\s+".join(parts) + right, regex.V1 | regex.IGNORECASE)
+    hidden = f"[{INVISIBLE}]*"
+    left = "" if _OPEN_LEFT.match(forms[0][0][0]) else rf"(?<!{_LETTER}{hidden})"
+    right = "" if _OPEN_RIGHT.match(forms[-1][0][-1]) else rf"(?!{hidden}{_LETTER}|['’]t\b)"
+    phrase = rf"{hidden}\s[\s{INVISIBLE}]*".join(parts)
+    # Full case folding would take "Maße" for "Masse".
+    return regex.compile(f"(?i-f){left}{phrase}{right}", regex.V1)
+
+
+@lru_cache(maxsize=65536)
+def _key(word: str, language: str) -> str:
+    if "ß" in word or language in SEGMENTED:
+        return clean(word).lower()
+    return spelling(word, language)
+
+
+@lru_cache(maxsize=65536)
+def _lemma(written: str, language: str) -> str:
+    """Empty where simplemma has no dictionary for the language."""
+    import simplemma
+
+    code, word = {"sh": "hbs", "fil": "tl"}.get(language, language), clean(written)
+    if not _has_dictionary(code) or len(word) > _LONGEST_WORD:
+        return ""
+    return _key(simplemma.lemmatize(word.lower() if word.isupper() else word, code), language)
 
 
 @cache
-def _irregular() -> tuple[dict[str, list[str]], set[str]]:
-    """Each word's irregular forms, and the words that only look inflected."""
-    lines = files(__package__).joinpath("english_forms.txt").read_text("utf-8").splitlines()
-    rows = [line.split() for line in lines if not line.startswith("#")]
-    forms = {row[0]: row[1:] for row in rows}
-    return forms, set(forms.pop("-"))
+def _has_dictionary(code: str) -> bool:
+    from simplemma.strategies.dictionaries.dictionary_factory import SUPPORTED_LANGUAGES
+
+    return code in SUPPORTED_LANGUAGES
 
 
+@lru_cache(maxsize=8192)
 def _english_forms(word: str) -> set[str]:
-    irregular, lookalikes = _irregular()
-    listed = set(irregular.get(word, ()))
-    if len(word) < 3 or not word[-1].isalpha():
-        return listed
-    consonant_y = regex.search(r"[^aeiou]y$", word)
-    if consonant_y:
-        forms = {word[:-1] + "ies", word[:-1] + "ied", word + "ing"}
-    elif word.endswith("ie"):
-        forms = {word + "s", word + "d", word[:-2] + "ying"}
-    elif word.endswith("e"):
-        stem = word if word[-2] in "eoy" else word[:-1]
-        forms = {word + "s", word + "d", stem + "ing"}
-    else:
-        stems = {word}
-        if regex.search(r"(?:[^aeiou]|qu)[aeiou][^aeiouwxy]$", word):
-            doubled = word + ("k" if word[-1] == "c" else word[-1])
-            # One syllable always doubles: "cared" is no form of "car".
-            one_syllable = len(regex.findall(r"[aeiou]+", word)) == 1
-            stems = {doubled} if one_syllable else {word, doubled}
-        forms = {stem + ending for stem in stems for ending in ("ed", "ing")}
-        if regex.search(r"(?:[sxzo]|ch|sh)$", word):
-            forms.add(word + "es")
-        if not word.endswith("s"):
-            forms.add(word + "s")
-    return forms - lookalikes | listed
+    """simplemma gives a form one lemma, so it misses "left" for "leave". LemmInflect has both."""
+    import lemminflect
+    import simplemma
 
-
-def _same_stem(text: str, word: str, language: str) -> list[tuple[int, int]]:
-    from nltk.stem.snowball import SnowballStemmer
-
-    if language not in SnowballStemmer.languages:
-        return []
-    stem = SnowballStemmer(language).stem
-    wanted = stem(word)
-    return [m.span() for m in regex.finditer(r"[\w\p{M}]+", text) if stem(m[0]) == wanted]
+    listed = {form for forms in lemminflect.getAllInflections(word).values() for form in forms}
+    regular = {
+        form
+        for kind in (["NOUN"] if listed else ["NOUN", "VERB"])
+        for forms in lemminflect.getAllInflectionsOOV(word, kind).values()
+        for form in forms
+        if len(word) > 2
+    }
+    # "news" is a word of its own, and no plural of "new".
+    words = {f for f in regular if simplemma.is_known(f, "en") and _lemma(f, "en") == f}
+    return listed | (regular - words)

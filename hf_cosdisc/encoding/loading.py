@@ -90,17 +90,17 @@ def load(source: Source, dtype: torch.dtype, trust_remote_code: bool) -> tuple[A
         "revision": source.revision,
         "token": source.token,
         "trust_remote_code": trust_remote_code,
-        "local_files_only": _is_cached(source),
     }
+    name = _cached_folder(source) or source.name
     try:
         with quiet():
-            config = transformers.AutoConfig.from_pretrained(source.name, **options)
-            tokenizer = transformers.AutoTokenizer.from_pretrained(source.name, **options)
+            config = transformers.AutoConfig.from_pretrained(name, **options)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
             loader: Any = transformers.AutoModel
             if config.model_type in ("t5", "mt5", "umt5"):
                 loader = transformers.AutoModelForTextEncoding
             model, report = loader.from_pretrained(
-                source.name, dtype=dtype, output_loading_info=True, **options
+                name, dtype=dtype, output_loading_info=True, **options
             )
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         reason = first_line(error)
@@ -112,12 +112,13 @@ def load(source: Source, dtype: torch.dtype, trust_remote_code: bool) -> tuple[A
     return model, tokenizer
 
 
-def _is_cached(source: Source) -> bool:
-    """Whether a pinned model is all on disk, so that the Hub need not be asked."""
-    return not source.is_local and all(
-        isinstance(try_to_load_from_cache(source.name, name, revision=source.revision), str)
-        for name in ("model.safetensors", "tokenizer.json", "tokenizer_config.json")
-    )
+def _cached_folder(source: Source) -> str | None:
+    """Where a pinned model is, if it is all on disk, so that the Hub need not be asked."""
+    if source.is_local:
+        return None
+    names = ("model.safetensors", "tokenizer.json", "tokenizer_config.json")
+    paths = [try_to_load_from_cache(source.name, name, revision=source.revision) for name in names]
+    return str(Path(str(paths[0])).parent) if all(isinstance(p, str) for p in paths) else None
 
 
 @contextmanager

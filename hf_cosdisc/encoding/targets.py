@@ -1,14 +1,19 @@
 """Which word is meant: markers, a word to find, or offsets."""
 
+import re
 from dataclasses import dataclass
+from itertools import accumulate, permutations
 from numbers import Integral
 from typing import Any
 
-from hf_cosdisc.encoding.inflection import find_word
+from hf_cosdisc.encoding.inflection import find_word, is_form
 from hf_cosdisc.errors import InputError, excerpt
+from hf_cosdisc.frequency.cleaning import clean, clean_span
 
 MAX_CHARACTERS = 1_000_000
 OPEN, CLOSE = "<t>", "</t>"
+_MARKER = re.compile(f"{OPEN}|{CLOSE}")
+_MOST_PARTS = 10
 
 Span = tuple[int, int]
 
@@ -31,6 +36,13 @@ class Use:
         for start, end in reversed(self.spans):
             text = f"{text[:start]}{OPEN}{text[start:end]}{CLOSE}{text[end:]}"
         return text
+
+    def cleaned(self) -> "Use":
+        """This use as a model reads it. Spaces, accents and invisible marks have one spelling."""
+        text = clean(self.text)
+        if text == self.text:
+            return self
+        return Use(text, tuple(clean_span(self.text, *span) for span in self.spans), self.language)
 
 
 def check_text(text: Any) -> str:
@@ -105,15 +117,18 @@ def _from_markers(text: str, language: str) -> Use:
             f"no target in {excerpt(text)}. Mark one as <t>word</t> or give the word; "
             'whole texts need level="sentence" or level="tokens".'
         )
-    opened, closed = text.count(OPEN), text.count(CLOSE)
-    if (opened, closed) != (1, 1) or text.index(CLOSE) < text.index(OPEN):
+    markers, between = _MARKER.findall(text), _MARKER.split(text)
+    parts = between[1::2]
+    if markers != [OPEN, CLOSE] * len(parts) or len(parts) > _MOST_PARTS:
         raise InputError(
-            f"expected one <t> and then one </t>, found {opened} and {closed} in {excerpt(text)}."
+            f"expected a <t> and then a </t> around the target or each of its parts, found "
+            f"{markers.count(OPEN)} and {markers.count(CLOSE)} in {excerpt(text)}."
         )
-    before, rest = text.split(OPEN)
-    target, after = rest.split(CLOSE)
-    clean = before + target + after
-    return Use(clean, (_trim(clean, (len(before), len(before) + len(target))),), language)
+    unmarked, ends = "".join(between), list(accumulate(map(len, between)))
+    spans = tuple(_trim(unmarked, span) for span in zip(ends[::2], ends[1::2], strict=False))
+    if any(is_form(a.strip(), b.strip(), language) for a, b in permutations(parts, 2)):
+        raise InputError(f"one word is marked twice in {excerpt(text)}. Mark one of its uses.")
+    return Use(unmarked, spans, language)
 
 
 def _trim(text: str, span: Span) -> Span:
@@ -123,7 +138,7 @@ def _trim(text: str, span: Span) -> Span:
     if start < 0 or end > len(text):
         raise InputError(f"the span {span} is outside the text, which has {len(text)} characters.")
     target = text[start:end]
-    if not target.strip():
+    if not clean(target):
         raise InputError(f"the span {span} is blank in {excerpt(text)}.")
     return end - len(target.lstrip()), start + len(target.rstrip())
 

@@ -53,8 +53,10 @@ def matrices(a: Any, b: Any) -> tuple[Tensor, Tensor]:
         raise InputError(
             f"Expected (n, d) and (m, d) vectors, got {tuple(left.shape)} and {tuple(right.shape)}."
         )
-    dtype = torch.float64 if torch.float64 in (left.dtype, right.dtype) else torch.float32
     device = right.device if left.is_cpu else left.device
+    # Only what is on the device already may ask for float64, which Apple's GPUs lack.
+    dtypes = [side.dtype for side in (left, right) if side.device == device]
+    dtype = torch.float64 if torch.float64 in dtypes else torch.float32
     return left.to(device, dtype), right.to(device, dtype)
 
 

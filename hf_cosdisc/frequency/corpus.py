@@ -1,5 +1,6 @@
 """The forms that a corpus may take: texts, files of text or tables, or a `datasets` dataset."""
 
+import logging
 import os
 import re
 import sys
@@ -12,11 +13,13 @@ from typing import Any
 from hf_cosdisc import rows
 from hf_cosdisc.delimited import column_key
 from hf_cosdisc.errors import InputError, excerpt
-from hf_cosdisc.files import existing_file, lines
+from hf_cosdisc.files import check_is_text, ending, existing_file, is_compressed, lines
+
+logger = logging.getLogger(__name__)
 
 TEXT_COLUMNS = ("text", "sentence", "content")
-_READERS = {".jsonl": rows.json_lines, ".json": rows.json_array, ".parquet": rows.parquet}
-_TABLES = (".csv", ".tsv", *_READERS)
+_JSON, _DELIMITED = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv")
+_TABLES = (*_JSON, *_DELIMITED, ".parquet")
 
 
 @dataclass(frozen=True)
@@ -37,17 +40,18 @@ class CorpusFiles:
         if named is corpus and not isinstance(named[0], os.PathLike):
             return None
         files = cls([file for name in named for file in _files(Path(name))], column)
-        if column and files.are_plain:
+        if column and not any(map(_is_table, files.paths)):
             raise InputError(f"The corpus is plain text, and has no column {column!r}.")
         return files
 
     @property
     def are_plain(self) -> bool:
-        return not any(path.suffix.lower() in _TABLES for path in self.paths)
+        """Whether all are text as it stands, which can be read from any place."""
+        return not any(_is_table(path) or is_compressed(path) for path in self.paths)
 
     def __iter__(self) -> Iterator[str]:
         for path in self.paths:
-            if path.suffix.lower() not in _TABLES:
+            if not _is_table(path):
                 yield from map(str.strip, lines(path))
                 continue
             for row in self._rows(path):
@@ -57,8 +61,10 @@ class CorpusFiles:
                     raise InputError(f"{row.where}: {error}") from None
 
     def _rows(self, path: Path) -> Iterator[rows.Row]:
-        if path.suffix.lower() in _READERS:
-            return _READERS[path.suffix.lower()](path)
+        if ending(path) == ".parquet":
+            return rows.parquet(path)
+        if ending(path) not in _DELIMITED:
+            return rows.json_rows(path)
         names = [self.column] if self.column else TEXT_COLUMNS
         keys = set(map(column_key, names))
         table = rows.find_header(path, lambda header: not keys.isdisjoint(map(column_key, header)))
@@ -97,6 +103,11 @@ def texts(corpus: Any, column: str | None = None) -> Iterator[str]:
             text = _text_of(item, column)
         except InputError as error:
             raise InputError(f"Row {number} of the corpus: {error}") from None
+        if number == 0 and items is corpus and _names_a_file(text):
+            raise InputError(
+                f"The corpus is a list of strings, which are texts, and {excerpt(text)} is the "
+                "name of a file. To read files, give Paths: [Path(name) for name in names]."
+            )
         if text.strip():
             yield text
 
@@ -128,10 +139,24 @@ def _is_path(corpus: Any) -> bool:
     return not looks_like_text or os.path.exists(corpus)  # noqa: PTH110 (a text may be too long)
 
 
+def _names_a_file(text: str) -> bool:
+    return re.search(r"[./\\]\w", text) is not None and os.path.exists(text)  # noqa: PTH110
+
+
+def _is_table(path: Path) -> bool:
+    return ending(path) in _TABLES or rows.is_json(path)
+
+
 def _files(path: Path) -> list[Path]:
+    """A file, or a folder's .txt files, or else its tables, or else its Markdown."""
     if not path.is_dir():
-        return [existing_file(path)]
-    parts = {file: file.relative_to(path).parts for file in path.rglob("*.txt")}
-    if found := sorted(file for file in parts if not any(p.startswith(".") for p in parts[file])):
-        return found
-    raise FileNotFoundError(f"There are no .txt files in {path}.")
+        return [check_is_text(existing_file(path))]
+    inside = (file.relative_to(path) for file in sorted(path.rglob("*")) if file.is_file())
+    visible = [file for file in inside if not any(part.startswith(".") for part in file.parts)]
+    for endings in (".txt",), _TABLES, (".md",):
+        if chosen := [path / file for file in visible if ending(file) in endings]:
+            if skipped := [str(file) for file in visible if ending(file) not in endings]:
+                message = "%s: skipped %s. To read such files too, name them one by one."
+                logger.warning(message, path, ", ".join(skipped))
+            return chosen
+    raise FileNotFoundError(f"There are no .txt, .md or table files in {path}.")

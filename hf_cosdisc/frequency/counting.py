@@ -6,13 +6,13 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from hf_cosdisc.files import not_utf8
 from hf_cosdisc.frequency.corpus import CorpusFiles, is_dataset, texts
-from hf_cosdisc.frequency.words import SEGMENTED, words
+from hf_cosdisc.frequency.words import SEGMENTED, without_secrets, words
+from hf_cosdisc.parts import parts
 from hf_cosdisc.progress import progress
 
 _BLOCK_BYTES = 1 << 22
@@ -71,7 +71,7 @@ def count_words(
         else:
             part = corpus.shard(shards, shard) if shards > 1 else corpus
             stream = texts(part, column)
-            chunks = iter(lambda: "\n".join(islice(stream, 1000)), "")
+            chunks = map("\n".join, parts(stream, len, _BLOCK_BYTES))
         total = -(-most // shards) if paths else None
         chunks = chunks if shard else progress("Counting", chunks, total, "block")
         if language in SEGMENTED:
@@ -107,7 +107,7 @@ def _count(tallies: Iterable[Tally], language: str) -> Counter[str]:
 
     def settle() -> None:
         for run, times in pending.items():
-            for word in words(run, language):
+            for word in words(without_secrets(run), language):
                 counts[word] += times
         pending.clear()
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from hf_cosdisc.errors import InputError
+from hf_cosdisc.errors import InputError, as_list
 from hf_cosdisc.frequency.word_list import read_word_list
 from hf_cosdisc.frequency.words import language_code, language_name, languages_with_names, spelling
 
@@ -32,7 +32,7 @@ def choose_stop_words(choice: Any, languages: Iterable[str], required: bool = Tr
         choice = _sklearn() if choice == "sklearn" else ()
     elif isinstance(choice, str | Path):
         choice = read_word_list(choice)
-    listed = list(choice)
+    listed = as_list(choice, "stop words")
     if not all(isinstance(word, str) for word in listed):
         raise InputError("Stop words must all be text.")
     return {code: frozenset(spelling(word, code) for word in listed) for code in languages}

@@ -15,14 +15,17 @@ from typing import Any
 from hf_cosdisc.errors import InputError, RowErrors, check_positive, excerpt
 from hf_cosdisc.files import existing_file, replacing
 from hf_cosdisc.frequency import table_files
+from hf_cosdisc.frequency.count_file import read_counts
 from hf_cosdisc.frequency.counting import count_words
-from hf_cosdisc.frequency.words import language_code, spelling, words
+from hf_cosdisc.frequency.words import language_code, spelling, word_shaped, words
 
 WORDFREQ_CREDITS = (
     "wordfreq, by Robyn Speer (https://github.com/rspeer/wordfreq). Its data draws on Wikipedia, "
     "Google Books Ngrams, OpenSubtitles through OPUS, the freely available SUBTLEX lists of "
     "Marc Brysbaert and colleagues, the Leeds Internet Corpus, ParaCrawl and other sources."
 )
+# wordfreq's factor for each word boundary that its segmenter has inferred.
+_CHINESE_JOIN = 10
 
 
 @dataclass(frozen=True)
@@ -74,21 +77,35 @@ class FrequencyTable:
 
     @classmethod
     def from_file(
-        cls, path: str | Path, language: str | None = None, total: float | None = None
+        cls,
+        path: str | Path,
+        language: str | None = None,
+        total: float | None = None,
+        *,
+        columns: Mapping[str, str] | None = None,
     ) -> "FrequencyTable":
-        """A saved table, or text with a word and a count on each line (English by default)."""
+        """A saved table, or text with a word and a count on each line (English by default).
+
+        `columns` names a text file's columns, as in {"word": "Wort", "count": "Anzahl"}.
+        """
         code = language_code(language or "en")
-        table = cls.read(path, code, total)
+        table = cls.read(path, code, total, columns)
         if language and code != table.language:
             raise InputError(f"{path} is a table for {table.language!r}, not {language!r}.")
         return table
 
     @classmethod
-    def read(cls, path: str | Path, assumed: str, total: float | None = None) -> "FrequencyTable":
+    def read(
+        cls,
+        path: str | Path,
+        assumed: str,
+        total: float | None = None,
+        columns: Mapping[str, str] | None = None,
+    ) -> "FrequencyTable":
         """A file's table in the language that it states, or else in the code `assumed`."""
         path = existing_file(path)
         if not table_files.is_parquet(path):
-            return cls._merged(table_files.read_text(path), assumed, total)
+            return cls._merged(read_counts(path, columns or {}), assumed, total)
         counts, origin = table_files.read_parquet(path, Origin)
         return cls._merged(counts, assumed, total) if origin is None else cls(dict(counts), origin)
 
@@ -103,14 +120,15 @@ class FrequencyTable:
     ) -> "FrequencyTable":
         """Count texts, a `datasets` dataset, or `Path`s of text files, tables or folders.
 
-        Words seen fewer than `min_count` times are dropped, so that a shared table does not
-        give away a private corpus's rare strings.
+        Words seen fewer than `min_count` times are dropped, and so are addresses, keys and the
+        like, so that a shared table does not give away a private corpus's strings.
         """
         check_positive("min_count", min_count)
         check_positive("num_proc", num_proc)
         language = language_code(language)
         counts = count_words(corpus, language, column, num_proc)
-        kept = {word: count for word, count in counts.items() if count >= min_count}
+        frequent = (word for word, count in counts.items() if count >= min_count)
+        kept = {word: counts[word] for word in word_shaped(frequent)}
         if not kept:
             raise InputError(
                 f"No word occurs {min_count} times among the corpus's {counts.total():,} words. "
@@ -126,6 +144,11 @@ class FrequencyTable:
     @property
     def language(self) -> str:
         return self.origin.language
+
+    @property
+    def is_wordfreq(self) -> bool:
+        """Whether this is wordfreq's public table, and not counted from someone's texts."""
+        return self.origin.name.startswith("wordfreq")
 
     @property
     def total(self) -> float:
@@ -150,7 +173,8 @@ class FrequencyTable:
         """log2 of the frequency of a word or phrase, and whether all of it is in the table."""
         counts = [self._count(spelling(text, self.language))]
         if not counts[0]:
-            counts = [self._count(word) for word in words(text, self.language)] or counts
+            split = (words(written, self.language) for written in text.split())
+            counts = [self._count_of_parts(parts) for parts in split if parts] or counts
         logs = [math.log2(max(count, self.origin.floor)) for count in counts]
         return min(0.0, sum(logs) / len(logs) - math.log2(self.total)), all(counts)
 
@@ -160,6 +184,21 @@ class FrequencyTable:
             w for w in self.counts if any(map(str.isalpha, w)) and not any(map(str.isdigit, w))
         )
         return heapq.nsmallest(n, spelled, key=lambda word: (-self.counts[word], word))
+
+    def _count_of_parts(self, parts: list[str]) -> float:
+        """One written word, such as "l'eau", is rarer than its rarest part, as in wordfreq."""
+        counts = [self._count(part) or self._count_of_contraction(part) for part in parts]
+        joins = len(parts) - 1 if self.language == "zh" else 0
+        return _combined(counts) / math.pow(_CHINESE_JOIN, joins)
+
+    def _count_of_contraction(self, word: str) -> float:
+        """Corpora split "don't" as "do n't", "don 't", "don' t" or "don t"."""
+        head, mark, tail = word.partition("'")
+        if not (head and tail):
+            return 0.0
+        splits = [(head[:-1], head[-1] + mark + tail), (head, mark + tail), (head + mark, tail)]
+        found = (_combined(list(map(self._count, split))) for split in [*splits, (head, tail)])
+        return next(filter(None, found), 0.0)
 
     def _count(self, word: str) -> float:
         if not self.origin.pooled_digits or word.isalpha():
@@ -191,6 +230,10 @@ class FrequencyTable:
             digest.update(f"{word}\t{float(counts[word])}\n".encode(errors="replace"))
         name = f"counts-{digest.hexdigest()[:8]}"
         return cls(counts, Origin(name, language, float(total), min(counts.values()) / 2))
+
+
+def _combined(counts: list[float]) -> float:
+    return 1 / sum(1 / count for count in counts) if all(counts) else 0.0
 
 
 @cache

@@ -1,15 +1,12 @@
 """Files with one word or phrase on each line."""
 
-import logging
 import re
 from pathlib import Path
 
 from hf_cosdisc.delimited import column_key
-from hf_cosdisc.errors import RowErrors, excerpt
+from hf_cosdisc.errors import InputError, RowErrors, excerpt
 from hf_cosdisc.files import check_size, existing_file, lines
-from hf_cosdisc.frequency.table_files import WORD_NAMES
-
-logger = logging.getLogger(__name__)
+from hf_cosdisc.frequency.count_file import NAMES
 
 MAX_BYTES = 100_000_000
 
@@ -17,10 +14,10 @@ MAX_BYTES = 100_000_000
 def read_word_list(path: str | Path) -> list[str]:
     """The entries, without blank lines or the quoting that a spreadsheet adds.
 
-    Every line is an entry, even a first one that looks like a header, which is logged.
+    A first line that looks like a header or a title is an error, since it could be an entry.
     """
     entries, problems = [], []
-    for number, line in enumerate(lines(check_size(existing_file(path), MAX_BYTES)), 1):
+    for number, line in enumerate(lines(check_size(existing_file(path), MAX_BYTES), MAX_BYTES), 1):
         entry = line.strip()
         if quoted := re.fullmatch(r'"((?:[^"]|"")+)"[,;]*', entry):
             entry = quoted[1].replace('""', '"').strip()
@@ -33,11 +30,15 @@ def read_word_list(path: str | Path) -> list[str]:
             entries.append(entry)
     if problems:
         raise RowErrors(problems)
-    only_phrase = [" " in entry for entry in entries].count(True) == 1 and " " in entries[0]
-    if len(entries) > 1 and (only_phrase or column_key(entries[0]) in WORD_NAMES):
-        logger.warning(
-            "%s: %s is read as an entry. If it is a header or title, delete that line.",
-            path,
-            excerpt(entries[0]),
+    if len(entries) > 1 and _looks_like_heading(entries):
+        raise InputError(
+            f"{path} starts with {excerpt(entries[0])}, which looks like a header or a title. "
+            "Delete that line, or if it is an entry, move it further down."
         )
     return entries
+
+
+def _looks_like_heading(entries: list[str]) -> bool:
+    first, *others = entries
+    is_title = " " in first and not first.islower() and not any(" " in own for own in others)
+    return is_title or column_key(first) in NAMES["word"]

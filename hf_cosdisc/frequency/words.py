@@ -1,9 +1,11 @@
 """What counts as a word. Counting and look-up both go through here, so they always agree."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from hf_cosdisc.errors import InputError, excerpt
+from hf_cosdisc.frequency.cleaning import clean
 
 Languages = str | Sequence[str | None] | None
 
@@ -17,6 +19,17 @@ _NAMES = {
 }  # fmt: skip
 SEGMENTED = ("zh", "ja", "ko")
 _DOTLESS_I = ("tr", "az", "kk")
+_PRINTED = "[!-~]"
+_ADDRESS = rf"(?={_PRINTED}*?(?:\w@\w|://|www\.)){_PRINTED}+"
+# Long runs with digits in several places, which would otherwise be counted in word-like parts.
+_KEY = rf"(?={_PRINTED}{{16}})(?=(?:[^\d\s]*+\d++){{3}}){_PRINTED}+"
+_SECRET = re.compile(rf"(?<!{_PRINTED})(?:{_ADDRESS}|{_KEY})")
+_WORD_SHAPES = (
+    r"[\p{L}\p{M}\u200c\u200d'·]{1,31}",
+    r"(?:\p{L}{1,2}\.)+\p{L}{1,2}",  # u.s, ph.d
+    r"\p{L}{0,5}\d{1,4}(?:[.,]\d{1,3})?\p{L}{0,3}",  # 2023, 3.5, 1990s, mp3
+    r"(?:(?![\p{L}\p{N}])\X){1,4}",  # Emoji
+)
 
 
 @cache
@@ -52,6 +65,7 @@ def language_name(code: str) -> str:
 
 def spelling(entry: str, language: str) -> str:
     """How a table spells a word or a listed phrase."""
+    entry = clean(entry)
     if entry.isascii() and language not in _DOTLESS_I:
         return entry.lower()
     from wordfreq.preprocess import preprocess_text
@@ -74,11 +88,23 @@ def words(text: str, language: str) -> list[str]:
             import jieba
 
             jieba.setLogLevel("WARNING")  # It reports its start-up otherwise.
-        return list(lossy_tokenize(text.replace("’", "'").replace("\0", " "), language))
+        return list(lossy_tokenize(clean(text.replace("\0", " ")).replace("’", "'"), language))
     except ImportError:
         raise InputError(
             f"Language {language!r} needs a word segmenter: pip install 'wordfreq[cjk]'"
         ) from None
+
+
+def without_secrets(text: str) -> str:
+    """`text` without e-mail addresses, links and keys, which a shared table must not list."""
+    return text if text.isalpha() else _SECRET.sub(" ", text)
+
+
+def word_shaped(entries: Iterable[str]) -> list[str]:
+    """The entries that look like words or short numbers, and not like hosts or identifiers."""
+    import regex
+
+    return list(filter(regex.compile("|".join(_WORD_SHAPES)).fullmatch, entries))
 
 
 def word_spans(text: str, language: str) -> Iterator[tuple[int, int]]:

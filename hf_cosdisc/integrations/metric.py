@@ -8,7 +8,7 @@ import numpy as np
 
 from hf_cosdisc.data.labels import parse_label
 from hf_cosdisc.encoding.targets import check_text
-from hf_cosdisc.errors import InputError, check_rows, excerpt
+from hf_cosdisc.errors import InputError, as_list, check_rows, excerpt
 from hf_cosdisc.measures import classification, frequency_gap
 from hf_cosdisc.model import CosDisc
 
@@ -87,7 +87,7 @@ class DiscountedSimilarity(evaluate.Metric):
             columns["labels"] = kwargs.pop("labels", None)
         if kwargs:
             raise InputError(f"Unknown input {min(kwargs)!r}. Labels need labelled=True at load.")
-        lists = {name: _as_list(name, column) for name, column in columns.items()}
+        lists = {name: as_list(column, name) for name, column in columns.items()}
         if len(lengths := {len(column) for column in lists.values()}) > 1:
             sizes = ", ".join(f"{len(column)} {name}" for name, column in lists.items())
             raise InputError(f"There are {sizes}: row {min(lengths)} is incomplete.")
@@ -174,9 +174,3 @@ def _load(
     ):
         raise InputError(f"The model given is a loaded {model.fit.name} fit, and takes no options.")
     return model
-
-
-def _as_list(name: str, column: Any) -> list[Any]:
-    if isinstance(column, str | dict) or not hasattr(column, "__iter__"):
-        raise InputError(f"Expected a list of {name}, got {excerpt(column)}.")
-    return list(column.tolist() if hasattr(column, "tolist") else column)

@@ -16,7 +16,7 @@ from hf_cosdisc import __version__
 from hf_cosdisc.artifact.card import render_card
 from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.artifact.folder import FITS, fits_in, read_fit, write_fit
-from hf_cosdisc.artifact.pushing import expect_tables
+from hf_cosdisc.artifact.pushing import publishing
 from hf_cosdisc.encoding.backbone import Backbone, encoder_of, transformer_of
 from hf_cosdisc.encoding.fingerprint import Fingerprint, fingerprint
 from hf_cosdisc.encoding.network import use_fast_linear
@@ -189,8 +189,8 @@ class DiscountedSentenceTransformer(SentenceTransformer):
 
     def push_to_hub(self, *args: Any, **kwargs: Any) -> Any:
         """As `SentenceTransformer.push_to_hub`. `load_sentence_transformer` loads the result."""
-        expect_tables()
-        return super().push_to_hub(*args, **kwargs)
+        with publishing(args[0]):
+            return super().push_to_hub(*args, **kwargs)
 
     def _needs_no_special_tokens(self, prompt: str) -> bool:
         """Whether all that looks like one is the user's text, and not a prompt's or template's."""

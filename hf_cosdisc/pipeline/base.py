@@ -1,6 +1,6 @@
 """What the levels share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +12,7 @@ from hf_cosdisc.encoding.batches import Reading
 from hf_cosdisc.encoding.pieces import Splitter, Window
 from hf_cosdisc.encoding.shared import Reader
 from hf_cosdisc.encoding.targets import Span, Use
-from hf_cosdisc.errors import InputError, check_rows, excerpt
+from hf_cosdisc.errors import InputError, as_list, check_rows
 from hf_cosdisc.formula.discount import discounted
 from hf_cosdisc.frequency.lexicon import Entry, warn_of_low_coverage
 from hf_cosdisc.frequency.words import language_code
@@ -76,14 +76,14 @@ class Pipeline(nn.Module):
     def parse(self, items: Any, language: str | None = None, name: str = "row {}") -> list[Use]:
         """Check a user's items. One bare item counts as a list of one."""
         code = language_code(language) if language else self.fit.lexicon.language
-        return check_rows(lambda item: self.parse_item(item, code), self.listed(items), name.format)
+        return check_rows(
+            lambda item: self.parse_item(item, code).cleaned(), self.listed(items), name.format
+        )
 
     def listed(self, items: Any) -> list[Any]:
-        if isinstance(items, str | Use):
-            return [items]
-        if isinstance(items, Mapping | set | bytes) or not hasattr(items, "__iter__"):
-            raise InputError(f"Expected a text or a list, got {excerpt(items)}.")
-        return list(items)
+        if isinstance(items, set):
+            raise InputError("Expected a list, got a set, which has no order.")
+        return [items] if isinstance(items, Use) else as_list(items)
 
     def split(self, splitter: Splitter, uses: Sequence[Use]) -> list[list[Window]]:
         pieces = splitter.split([use.text for use in uses])

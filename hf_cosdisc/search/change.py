@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from hf_cosdisc.data.sampling import passages, word_uses
-from hf_cosdisc.errors import InputError
+from hf_cosdisc.errors import InputError, as_list
 from hf_cosdisc.frequency.corpus import rereadable, texts
 from hf_cosdisc.frequency.table import FrequencyTable
 from hf_cosdisc.frequency.words import spelling
@@ -39,9 +39,7 @@ def rank_change(
     language, corpora = model.fit.lexicon.language, [rereadable(before), rereadable(after)]
     table = FrequencyTable.from_corpus(chain(*map(texts, corpora)), language, min_count=1)
     model = model.with_fit(replace(model.fit, lexicon=model.fit.lexicon.with_frequencies(table)))
-    wanted = {
-        spelling(word, language): word for word in ([words] if isinstance(words, str) else words)
-    }
+    wanted = {spelling(word, language): word for word in as_list(words)}
     samples = [word_uses(passages(corpus), language, uses, seed, wanted) for corpus in corpora]
     kept = [key for key in wanted if all(len(own.get(key, ())) == uses for own in samples)]
     scores = np.zeros(len(kept))

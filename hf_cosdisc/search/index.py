@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -17,8 +17,9 @@ from hf_cosdisc.artifact.fit import NoFit
 from hf_cosdisc.data.sampling import passages, word_uses
 from hf_cosdisc.encoding.pooling_mode import is_sentence_model
 from hf_cosdisc.encoding.targets import Use, check_text, has_markers
-from hf_cosdisc.errors import InputError, check_choice, check_positive, check_rows, excerpt
+from hf_cosdisc.errors import InputError, as_list, check_choice, check_positive, check_rows, excerpt
 from hf_cosdisc.formula.similarity import matrices
+from hf_cosdisc.frequency.cleaning import clean
 from hf_cosdisc.frequency.word_list import read_word_list
 from hf_cosdisc.frequency.words import spelling
 from hf_cosdisc.model import CosDisc
@@ -120,14 +121,18 @@ class WordIndex:
         """(n, d) vectors in this index's space, for words or for uses in context."""
         return self._vectors(self._parsed(queries)).numpy()
 
-    def search(self, vectors: Any, top_k: int = 10) -> tuple[np.ndarray, np.ndarray]:
+    def search(self, vectors: Any, top_k: int | None = 10) -> tuple[np.ndarray, np.ndarray]:
         """The (n, k) best scores for vectors from `encode`, and their positions in `words`."""
         check_positive("top_k", top_k)
         queries, documents = matrices(vectors, self._contents.vectors)
-        scores, numbers = exact.top_k(queries.float().cpu(), documents.float().cpu(), top_k)
+        scores, numbers = exact.top_k(
+            queries.float().cpu(), documents.float().cpu(), top_k or len(self)
+        )
         return scores.numpy(), numbers.numpy()
 
-    def most_similar(self, query: Any, top_k: int = 10, *, exclude: bool = True) -> Neighbours:
+    def most_similar(
+        self, query: Any, top_k: int | None = 10, *, exclude: bool = True
+    ) -> Neighbours:
         """The words nearest to a word or a use. `exclude` leaves out its own, in any case."""
         uses = self._parsed([query])
         return self._ranked(self._vectors(uses), [uses], top_k, exclude, exact.products)[0]
@@ -137,7 +142,7 @@ class WordIndex:
         a: Any,
         b: Any,
         c: Any,
-        top_k: int = 10,
+        top_k: int | None = 10,
         *,
         rule: str = "3cosadd",
         exclude: bool = True,
@@ -148,7 +153,7 @@ class WordIndex:
     def analogies(
         self,
         questions: Sequence[Sequence[Any]],
-        top_k: int = 10,
+        top_k: int | None = 10,
         *,
         rule: str = "3cosadd",
         exclude: bool = True,
@@ -172,7 +177,7 @@ class WordIndex:
         self,
         queries: Tensor,
         asked: Sequence[Sequence[Use]],
-        top_k: int,
+        top_k: int | None,
         exclude: bool,
         score: Callable[[Tensor, Tensor], Tensor],
     ) -> list[Neighbours]:
@@ -180,7 +185,7 @@ class WordIndex:
         banned = [
             {n for use in uses if exclude for n in self._spelled(use.target)} for uses in asked
         ]
-        wanted = top_k + max(map(len, banned), default=0)
+        wanted = (top_k or len(self)) + max(map(len, banned), default=0)
         scores, numbers = exact.top_k(queries, self._contents.vectors, wanted, score)
         return [
             [(self.words[n], s) for n, s in zip(row, own, strict=True) if n not in ban][:top_k]
@@ -191,11 +196,9 @@ class WordIndex:
         def parse(query: Any) -> Use:
             if isinstance(query, str) and not has_markers(query):
                 return alone(_word(query), self._about.language)
-            return self._space.model.pipeline.parse_item(query, self._about.language)
+            return self._space.model.pipeline.parse_item(query, self._about.language).cleaned()
 
-        return check_rows(
-            parse, [queries] if isinstance(queries, str) else queries, "query {}".format
-        )
+        return check_rows(parse, as_list(queries), "query {}".format)
 
     def _vectors(self, uses: Sequence[Use]) -> Tensor:
         stored = [self._stored(use) for use in uses]
@@ -259,15 +262,19 @@ def _three_cos_mul(questions: Tensor, documents: Tensor) -> Tensor:
 
 
 def _word(word: Any) -> str:
-    if not check_text(word).strip() or has_markers(word):
+    if not clean(check_text(word)) or has_markers(word):
         raise InputError(f"expected a word, got {excerpt(word)}.")
-    return str(word).strip()
+    return clean(word)
 
 
 def _checked(words: Iterable[str] | Path) -> list[str]:
     if isinstance(words, Path):
         words = read_word_list(words)
-    listed = list(dict.fromkeys(check_rows(_word, [words] if isinstance(words, str) else words)))
+    listed = list(
+        dict.fromkeys(
+            check_rows(_word, as_list(list(words) if isinstance(words, Mapping) else words))
+        )
+    )
     if not listed:
         raise InputError("The word list is empty. Give some words, or none for the most frequent.")
     return listed

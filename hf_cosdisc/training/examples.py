@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from hf_cosdisc.data.pairs import LabelledPairs
+from hf_cosdisc.data.pairs import LabelledPairs, check_direction
 from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.measures import Array, assign_folds, held_out
@@ -54,6 +54,12 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.shares)
+
+    def check_direction(self, plain: Array) -> None:
+        """Raise InputError if a set's labels run against its `plain` cosines."""
+        for number in np.unique(self.sets):
+            rows = self.sets == number
+            check_direction(plain[rows], self.shares[rows], f"training set {number + 1}")
 
     def splits(self) -> Iterator[tuple[Array, Array]]:
         return held_out(self.folds)

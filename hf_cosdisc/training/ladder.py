@@ -37,6 +37,7 @@ class Ladder:
         plain: Array,
         describe: Callable[[Sequence[Array]], dict[str, float]] = lambda _: {},
     ) -> None:
+        examples.check_direction(plain)
         self._examples, self._measure, self._describe = examples, measure, describe
         self.current: Choice[Any] = self._choose({None: plain})
         measures = self.measures(self.current.scores_by_fold)

@@ -52,8 +52,10 @@ class _Cosines:
     def of(cls, task: Task, states: torch.Tensor) -> "_Cosines":
         pipeline = task.model.pipeline
         entries = [pipeline.entry(use) for use in task.examples.uses]
+        plain = pipeline.compare_pooled(states, entries).cosine.astype(float)
+        task.examples.check_direction(plain)
         return cls(
-            pipeline.compare_pooled(states, entries).cosine.astype(float),
+            plain,
             torch.tensor([e.log_frequency for e in entries], dtype=torch.float64).view(2, -1),
             torch.tensor([e.is_stop for e in entries]).view(2, -1),
         )

@@ -8,6 +8,7 @@ from typing import Any
 
 from hf_cosdisc.artifact.config import LEVELS, TrainingSet
 from hf_cosdisc.artifact.fit import Fit
+from hf_cosdisc.artifact.folder import FITS, check_replaceable
 from hf_cosdisc.auditing.performance import results_on
 from hf_cosdisc.data.pairs import LabelledPairs, labelled_pairs
 from hf_cosdisc.errors import InputError, check_choice, check_positive
@@ -92,13 +93,22 @@ class DiscountTrainer:
         self._method: Any = method
         self._search = Search(seed, runs, steps)
 
+    def check_output(self, folder: str | Path) -> None:
+        """Raise InputError now, and not after training, if saving would replace another's fit."""
+        own = Path(folder, FITS, f"{self._level}-{self._method}")
+        if own.exists():
+            check_replaceable(own, self._plain().fit.base_model)
+
+    def _plain(self) -> CosDisc:
+        loading: dict[str, Any] = self._loading | {"device": join(self._loading.get("device"))}
+        return CosDisc.plain(self._model, level=self._level, **loading)
+
     def train(self) -> CosDisc:
         """Fit, and return the model. Its `fit.record` says what each step contributed.
 
         Under `accelerate launch` or `torchrun`, every process calls this and gets the same fit.
         """
-        loading: dict[str, Any] = self._loading | {"device": join(self._loading.get("device"))}
-        plain = CosDisc.plain(self._model, level=self._level, **loading)
+        plain = self._plain()
         start = replace(plain.fit, lexicon=self._lexicon).with_parameters(
             token_type=self._token_type
         )

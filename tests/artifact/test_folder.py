@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from filelock import BaseFileLock
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hf_cosdisc import CosDisc
+from hf_cosdisc import CosDisc, DiscountTrainer
 from hf_cosdisc.artifact.config import TrainingSet
 from hf_cosdisc.formula.discount import ExponentialDiscount
 from tests.support import tiny
@@ -70,7 +71,13 @@ def test_a_fit_in_its_models_folder_leaves_it_alone_and_moves_with_it(saved, bas
     CosDisc.from_pretrained(saved, base_model=own).save_pretrained(own)
     after = contents(own)
     assert {name: after[name] for name in after if not name.startswith("cosdisc")} == before
-    assert {Path(name).suffix for name in after} == {".json", ".md", ".parquet", ".safetensors"}
+    assert {Path(name).suffix for name in after} == {
+        ".json",
+        ".lock",
+        ".md",
+        ".parquet",
+        ".safetensors",
+    }
     assert scores(CosDisc.from_pretrained(own.rename(tmp_path / "moved"))) == scores(model)
 
 
@@ -177,7 +184,7 @@ def test_a_save_killed_at_any_step_leaves_one_whole_fit(model, folder):
         outcomes.append(CosDisc.from_pretrained(folder).signature)
     assert (outcomes[0], outcomes[-1]) == (model.signature, newer.signature)
     assert set(outcomes) == {model.signature, newer.signature}
-    assert len(contents(folder.parent)) == 4
+    assert len(contents(folder)) == 4
 
 
 def test_users_text_stays_text_in_the_card(model, tmp_path):
@@ -195,3 +202,30 @@ def test_format_version_1_still_loads_with_the_same_scores():
         assert model.compare(case["first"], case["second"]).score == pytest.approx(
             case["scores"], abs=1e-5
         )
+
+
+def test_no_lock_is_deleted_while_held_as_windows_forbids(model, tmp_path, monkeypatch):
+    locks, acquire, unlink = [], BaseFileLock.acquire, os.unlink
+
+    def noted(lock, *arguments, **options):
+        locks.append(lock)
+        return acquire(lock, *arguments, **options)
+
+    def as_on_windows(path, **options):
+        assert not any(lock.is_locked and Path(lock.lock_file) == Path(path) for lock in locks)
+        unlink(path, **options)
+
+    monkeypatch.setattr(BaseFileLock, "acquire", noted)
+    monkeypatch.setattr(os, "unlink", as_on_windows)
+    model.save_pretrained(tmp_path)
+    assert locks and scores(CosDisc.from_pretrained(tmp_path)) == scores(model)
+
+
+def test_another_models_fit_is_replaced_only_when_asked(folder, other_base, cosdisc, write):
+    root, before = folder.parents[1], contents(folder)
+    with pytest.raises(ValueError, match="holds a fit for another model"):
+        DiscountTrainer(other_base, tiny.word_pairs(20)).train().save_pretrained(root)
+    pairs = write("pairs.jsonl", "\n".join(map(json.dumps, tiny.word_pairs(20))))
+    command = ["fit", "-m", other_base, "--train", pairs, "-o", root]
+    assert "--overwrite" in cosdisc(*command).stderr and contents(folder) == before
+    assert cosdisc(*command, "--overwrite").returncode == cosdisc(*command).returncode == 0

@@ -1,13 +1,17 @@
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 import transformers
-from huggingface_hub import ModelCard, constants
+from huggingface_hub import HfApi, ModelCard, constants
 
 from hf_cosdisc import CosDisc, DiscountTrainer
-from tests.support import tiny
-from tests.support.hub_server import TOKEN
+from hf_cosdisc.artifact.card import render_card
+from hf_cosdisc.artifact.finding import SHIPPED
+from hf_cosdisc.artifact.folder import read_fit
+from tests.support import hub_rules, tiny
+from tests.support.hub_server import READ_TOKEN, TOKEN
 
 PAIRS = tiny.sides(tiny.word_pairs(6))
 
@@ -27,11 +31,11 @@ def hub(hub, base, other_base):
 def test_push_then_load_online_and_offline(hub, table, caplog, monkeypatch, tmp_path):
     pairs = tiny.word_pairs(60)
     model = DiscountTrainer("me/base", pairs, pairs, frequencies=table).train()
-    model.push_to_hub("me/fit", token=TOKEN)
+    model.push_to_hub("me/fit", token=TOKEN, private=False)
     repository = hub.repositories["models/me/fit"]
     assert len(repository.commits) == 2
     for name, content in repository.files().items():
-        assert name in caplog.text
+        assert name in caplog.text or name == ".gitattributes"
         assert TOKEN.encode() not in content and str(tmp_path.parent).encode() not in content
     card = ModelCard(repository.files()["README.md"].decode()).data
     assert (card.base_model, card.license, card.eval_results[0].metric_type) == (
@@ -57,7 +61,7 @@ def test_a_local_models_fit_needs_a_choice(hub, model, base):
         ("me/named", {"base_model": "me/base"}),
         ("me/whole", {"include_weights": True}),
     ):
-        model.push_to_hub(name, token=TOKEN, **options)
+        model.push_to_hub(name, token=TOKEN, private=False, **options)
         files = hub.repositories[f"models/{name}"].files()
         assert any(file.endswith("model.safetensors") for file in files) == (name == "me/whole")
         assert not any(base.encode() in content for content in files.values())
@@ -85,7 +89,7 @@ def test_private_revision_and_pull_request(hub, model):
     options = {"token": TOKEN, "base_model": "me/base"}
     model.push_to_hub("me/fit", private=True, revision="trial", **options)
     assert model.push_to_hub("me/fit", create_pr=True, **options).pr_url.endswith("/discussions/1")
-    assert hub.repositories["models/me/fit"].files() == {}
+    assert hub.repositories["models/me/fit"].files().keys() == {".gitattributes"}
     for revision in "trial", "refs/pr/1":
         assert scores(CosDisc.from_pretrained("me/fit", revision=revision, token=TOKEN)) == scores(
             model
@@ -102,7 +106,7 @@ def test_a_refused_token_a_failed_upload_and_no_connection(hub, model):
     hub.refuse_uploads = True
     with pytest.raises(ValueError, match=r"othing was published"):
         model.push_to_hub("me/fit", token=TOKEN, **options)
-    assert hub.repositories["models/me/fit"].files() == {}
+    assert hub.repositories["models/me/fit"].files().keys() == {".gitattributes"}
     hub.shutdown()
     hub.server_close()
     with pytest.raises(ValueError, match=r"could not be reached.*Nothing was published"):
@@ -164,7 +168,9 @@ def test_a_fit_is_pushed_after_its_local_model_is_gone(hub, saved, base, model, 
     copy = shutil.copytree(base, tmp_path / "model")
     CosDisc.from_pretrained(saved, base_model=copy).save_pretrained(tmp_path / "fit")
     shutil.rmtree(copy)
-    cosdisc("push", tmp_path / "fit", "me/fit", "--base-model", "me/base", "--token", TOKEN)
+    cosdisc(
+        "push", tmp_path / "fit", "me/fit", "--base-model", "me/base", "--token", TOKEN, "--public"
+    )
     assert scores(CosDisc.from_pretrained("me/fit")) == scores(model)
 
 
@@ -177,3 +183,83 @@ def test_offline_a_pooling_that_cannot_be_looked_up_is_reported(hub, caplog, mon
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     CosDisc.plain("me/base", level="sentence")
     assert not caplog.text
+
+
+def test_the_server_refuses_what_the_hub_does(hub):
+    result = "- task: {type: a}\n    dataset: {type: WiC dev, name: b}\n    metrics: []"
+    for metadata in (
+        f"model-index:\n- name: a\n  results:\n  {result}",
+        "license: MIT",
+        "license: other\nlicense_name: My Terms",
+        "base_model: /home/me/model",
+        "base_model: me/base\nbase_model_relation: fit",
+    ):
+        with pytest.raises(ValueError, match="Invalid metadata"):
+            HfApi(token=TOKEN).upload_file(
+                path_or_fileobj=f"---\n{metadata}\n---\n".encode(),
+                path_in_repo="README.md",
+                repo_id="me/base",
+            )
+
+
+@pytest.mark.parametrize("folder", sorted(SHIPPED.glob("*/cosdisc/*")), ids=lambda f: str(f)[-50:])
+def test_every_shipped_fits_card_is_valid(folder):
+    card = render_card(read_fit(folder)[0])
+    assert hub_rules.card_errors(card) == []
+    assert ModelCard(card).data.base_model_relation == "adapter"
+
+
+@pytest.mark.parametrize(
+    "level, method",
+    [
+        *(("word", method) for method in ("calibrated", "paper", "unlabelled")),
+        *(("sentence", method) for method in ("calibrated", "paper", "unlabelled")),
+        *(("tokens", method) for method in ("calibrated", "unlabelled")),
+    ],
+)
+def test_every_kind_of_fit_is_pushed_and_loaded(hub, table, write, level, method):
+    rows = (tiny.word_pairs if level == "word" else tiny.text_pairs)(40)
+    path = write("my dev set (é).jsonl", "\n".join(map(json.dumps, rows)))
+    data = {"corpus": tiny.sentences(400)} if method == "unlabelled" else {"train_dataset": path}
+    options = {"level": level, "method": method, "frequencies": table, "runs": 1, "steps": 1}
+    model = DiscountTrainer("me/base", eval_dataset=path, **data, **options).train()
+    model.push_to_hub("me/fit", token=TOKEN, license="CC BY 4.0")
+    assert b"license: cc-by-4.0" in hub.repositories["models/me/fit"].files()["README.md"]
+    assert CosDisc.from_pretrained("me/fit", token=TOKEN).signature == model.signature
+
+
+def test_nothing_is_created_for_a_push_that_cannot_succeed(hub, model):
+    with pytest.raises(ValueError, match="no licence 'Apache 2'"):
+        model.push_to_hub("me/fit", token=TOKEN, base_model="me/base", license="Apache 2")
+    with pytest.raises(FileNotFoundError, match="me/typo"):
+        model.push_to_hub("me/fit", token=TOKEN, base_model="me/typo")
+    with pytest.raises(ValueError, match=r"403.*write access"):
+        model.push_to_hub("me/fit", token=READ_TOKEN, base_model="me/base")
+    assert "models/me/fit" not in hub.repositories
+
+
+def test_a_counted_table_makes_a_new_repository_private(hub, model, saved):
+    public = CosDisc.from_pretrained(saved, frequencies="wordfreq")
+    for name, own, private in ("a", model, None), ("b", model, False), ("c", public, None):
+        own.push_to_hub(f"me/{name}", token=TOKEN, base_model="me/base", private=private)
+    assert [hub.repositories[f"models/me/{name}"].private for name in "abc"] == [True, False, False]
+
+
+def test_a_plain_refusal_is_not_called_not_found(hub):
+    hub.refuse_all_with = 403
+    for load in CosDisc.from_pretrained, CosDisc.plain:
+        with pytest.raises(FileNotFoundError, match=r"refused access.*403.*hf auth login"):
+            load("me/base")
+
+
+def test_a_failed_upload_over_xet_names_the_remedy(hub, saved, python, tmp_path):
+    environment = {"HF_ENDPOINT": hub.url, "HF_TOKEN": TOKEN, "HF_HOME": str(tmp_path)}
+    environment |= {
+        "HF_HUB_OFFLINE": "0",
+        "HF_HUB_DISABLE_XET": "0",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+    }
+    command = ["-m", "hf_cosdisc", "push", saved, "me/fit", "--base-model", "me/base"]
+    done = python(*command, check=False, **environment)
+    assert done.returncode == 2 and "Traceback" not in done.stderr
+    assert "Nothing was published" in done.stderr and "HF_HUB_DISABLE_XET=1" in done.stderr

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from hf_cosdisc import CosDisc, FrequencyTable, scoring
+from hf_cosdisc.files import replacing
 from hf_cosdisc.pipeline.base import Pipeline
 from tests.support import tiny
 
@@ -160,3 +161,22 @@ def test_scores_for_excel_can_be_scored_again(cosdisc, saved, write, tmp_path):
     row = json.loads(cosdisc("score", output, "-m", saved, "--json").stdout)[0]
     assert row["input_Score"] == "3,5"
     assert row["input_input_score"] == str(row["score"]).replace(".", ",")
+
+
+@pytest.mark.parametrize("text, span", [("- a dog sat on it", "4,7"), ("'=a dog sat", "4,7")])
+def test_our_own_output_scores_the_same_again(cosdisc, saved, write, tmp_path, text, span):
+    path = write("a.csv", f"sentence1,sentence2,start1,end1\n{text},a <t>dog</t>,{span}\n")
+    cosdisc("score", path, "-m", saved, "-o", tmp_path / "b.csv")
+    (row,) = json.loads(cosdisc("score", tmp_path / "b.csv", "-m", saved, "--json").stdout)
+    assert (row["sentence1"], row["score"]) == (text, float(row["input_score"]))
+
+
+def test_the_next_run_removes_a_killed_ones_draft_and_no_other(cosdisc, saved, pairs, python):
+    output = pairs.parent / "out" / "scores.csv"
+    code = "import os, sys; from hf_cosdisc.files import replacing\n"
+    python("-c", code + "with replacing(sys.argv[1]): os._exit(0)", output)
+    assert len(list(output.parent.glob("*.partial"))) == 1
+    with replacing(output) as running:
+        cosdisc("score", pairs, "-m", saved, "-o", output)
+        assert list(output.parent.glob("*.partial")) == [running]
+    assert list(output.parent.iterdir()) == [output]

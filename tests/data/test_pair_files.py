@@ -1,3 +1,4 @@
+import gzip
 import io
 import json
 
@@ -182,7 +183,7 @@ def test_superglue_from_the_hub(hub, base, cosdisc, tmp_path):
         ("wic_superglue/val.jsonl", 638),
         *((f"mcl_wic/dev.{code}-{code}.data", 1000) for code in ("ar", "en", "fr", "ru", "zh")),
         ("mcl_wic/trial.en-fr.data", 8),
-        *((f"xl_wic/valid.{code}.txt", None) for code in ("bg", "da", "ja", "ko", "nl")),
+        *((f"xl_wic/valid.{code}.txt", None) for code in ("bg", "da", "fa", "ja", "ko", "nl")),
         ("scws/ratings.txt", 2003),
         ("raw_c/raw-c.csv", 672),
         ("stsb/stsb-en-train.csv", 5749),
@@ -219,3 +220,86 @@ def test_a_folders_file_is_picked_by_the_code_as_typed(write, tmp_path):
     write("hr_valid.csv", "sentence1,sentence2\nhr,b\n")
     write("nl_valid.csv", "sentence1,sentence2\nnl,b\n")
     assert load_pairs(tmp_path, "validation", language="hr")[0]["sentence1"] == "hr"
+
+
+@pytest.mark.parametrize("form", ["jsonl", "json", "csv", "parquet"])
+@pytest.mark.parametrize(
+    "word, text, span, language, covered",
+    [
+        ("bank", "😀😀 the bank shut early", (9, 13), "en", "nk s"),
+        ("bank", "The old bank shut.", (4, 7), "en", "old"),
+        ("bank", "The old lender shut.", (4, 7), "en", "old"),
+        ("go", "So she went home.", (3, 6), "en", "she"),
+        ("banque", "Les vieilles banques.", (4, 12), "fr", "vieilles"),
+        ("银行", "我去银行取钱", (3, 5), "zh", "行取"),
+    ],
+)
+def test_offsets_that_miss_their_word(tmp_path, form, word, text, span, language, covered):
+    row = {"word": word, "sentence1": text, "sentence2": word, "language": language}
+    rows = datasets.Dataset.from_list([row | {"start1": span[0], "end1": span[1]}]).to_pandas()
+    writers = {
+        "jsonl": lambda path: rows.to_json(path, orient="records", lines=True),
+        "json": lambda path: rows.to_json(path, orient="records"),
+        "csv": rows.to_csv,
+        "parquet": rows.to_parquet,
+    }
+    writers[form](tmp_path / f"pairs.{form}")
+    with pytest.raises(ValueError, match=f"the offsets give '{covered}'"):
+        load_pairs(tmp_path / f"pairs.{form}")
+
+
+def test_a_published_file_may_have_a_few_rows_that_miss(write, caplog):
+    good, shifted = "bank\tN\t1-1\tA bank .\tThe bank .\n", "bank\tN\t1-1\tAn old bank .\tA bank\n"
+    absent = "bank\tN\t1-1\tAn old dog .\tA bank\n"
+    pairs = load_pairs(write("dev.data.txt", good * 200 + shifted + absent))
+    assert targets(pairs) == [("bank", "bank", "bank", None)] * 201
+    assert "line 201" in caplog.text and "line 202" in caplog.text and "left out" in caplog.text
+    with pytest.raises(ValueError, match="line 10: sentence1: the offsets give 'old'"):
+        load_pairs(write("dev.data.txt", good * 9 + shifted))
+
+
+def test_xl_wics_persian_numbers_its_tokens(write):
+    pairs = load_pairs(write("fa_valid.txt", "کتاب\tN\t2\t6\t0\t4\tمن یک کتاب دارم\tکتاب خوب\t1\n"))
+    assert targets(pairs) == [("کتاب", "کتاب", "کتاب", 1)]
+
+
+@pytest.mark.parametrize(
+    "labels, stray", [([0, 1] * 100, 11), (["T", "F"] * 10, 2), ([0, 1.5, 3, 4.2, 5] * 10, 45)]
+)
+def test_a_mistyped_label_names_its_line(write, labels, stray):
+    lines = [f"a,b,{label}\n" for label in [*labels[:7], stray, *labels[7:]]]
+    with pytest.raises(ValueError, match=f"line 9: the label is {stray}, and nearly all"):
+        load_pairs(write("pairs.csv", "sentence1,sentence2,label\n" + "".join(lines)))
+
+
+def test_columns_can_be_named(write, cosdisc, saved):
+    lines = [f"{n}\ta dog\tthe cat {n}\t{n % 5}\tNEUTRAL\n" for n in range(12)]
+    path = write("sick.tsv", "id\tleft\tsentence_B\trelatedness_score\tlabel\n" + "".join(lines))
+    pairs = load_pairs(path, columns={"sentence1": "left", "label": "relatedness_score"})
+    expected = {"sentence1": "a dog", "sentence2": "the cat 3", "label": 3}
+    assert pairs[3] == expected | {"id": "3", "input_label": "NEUTRAL"}
+    with pytest.raises(ValueError, match=r"no column 'gold' for label.*relatedness_score"):
+        load_pairs(path, columns={"sentence1": "left", "label": "gold"})
+    options = ["-m", saved, "--level", "sentence", "--columns"]
+    assert "the cat 3" in cosdisc("score", path, *options, "sentence1=left").stdout
+    unlabelled = cosdisc("audit", path, *options, "sentence1=left,label=").stderr
+    assert "no labels" in unlabelled and "relatedness_score" in unlabelled
+    named = cosdisc("audit", path, *options, "sentence1=left,label=relatedness_score")
+    assert "Spearman" in named.stdout
+
+
+def test_tags_in_published_contexts(write):
+    path = write("dev.tsv", "context1\tcontext2\nDas  <word>Eisen</word> .\t<word>Fe</word> , N\n")
+    assert targets(load_pairs(path)) == [("Eisen", "Eisen", "Fe", None)]
+    load_pairs(path).to_json(path.with_suffix(".jsonl"))
+    assert targets(load_pairs(path.with_suffix(".jsonl"))) == targets(load_pairs(path))
+    both = "A <strong>cat</strong> and a <strong>dog</strong>."
+    with pytest.raises(ValueError, match="CoSimLex"):
+        load_pairs(write("a.csv", f"word1,word2,context1,context2\ncat,dog,{both},{both}\n"))
+
+
+def test_compressed_files(write):
+    assert targets(load_pairs(write("pairs.csv.gz", gzip.compress(CLEAN.encode())))) == EXPECTED
+    write("dev.gold.txt.gz", gzip.compress(b"T\n"))
+    path = write("dev.data.txt.gz", gzip.compress(b"go\tV\t0-0\tGo on\tWent out\n"))
+    assert targets(load_pairs(path)) == [("go", "Go", "Went", 1)]

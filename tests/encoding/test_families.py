@@ -86,3 +86,20 @@ def test_chinese_offsets_and_markers(pretrained):
         == "银行"
     )
     assert model.compare("我去<t>银行</t>取钱", "<t>銀行</t>關門了").seen_b.all()
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        " Her <t>résumé</t> is at the bank.\n",
+        "Her\n<t>résumé</t> is at the bank.",
+        "Her\xa0<t>résumé</t> is\tat the  bank.",
+        "Her  <t>re\u0301sume\u0301</t> is at the bank.",
+        ("\ufeffHer ré\xadsumé is at the ba\u200bnk.", (5, 12)),
+        ("Her\r\nre\u0301sume\u0301 is at the bank.", "résumé"),
+    ],
+    ids=range(6),
+)
+def test_how_a_text_was_typed_does_not_move_its_score(family, typed):
+    found = family.compare([typed], ["Her <t>résumé</t> is at the bank."])
+    assert (found.score[0], found.frequency_a[0]) == pytest.approx((1, found.frequency_b[0]))

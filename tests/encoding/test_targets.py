@@ -1,5 +1,8 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from hf_cosdisc.encoding.inflection import find_word
 from hf_cosdisc.encoding.targets import parse_use
 
 
@@ -18,14 +21,46 @@ from hf_cosdisc.encoding.targets import parse_use
         (("Un cafe\u0301 noir", "café"), "cafe\u0301"),
         (("我去银行取钱", "银行"), "银行"),
         (("He gave it up", [(3, 7), (11, 13)]), "gave up"),
+        ("He <t>gave</t> it <t>up</t>", "gave up"),
+        (("It withstood the storm.", "withstand"), "withstood"),
+        (("Three cacti.", "cactus"), "cacti"),
+        (("They left early.", "leave"), "left"),
+        (("Two tokenizers.", "tokenizer"), "tokenizers"),
+        (("Her e-mails.", "e-mail"), "e-mails"),
+        (("The ba\xadnk shut.", "bank"), "ba\xadnk"),
     ],
 )
 def test_the_target_is_found(item, target):
     assert parse_use(item, "en").target == target
 
 
-def test_other_languages_use_their_stemmer():
-    assert parse_use(("Les banques ferment.", "banque"), "fr").target == "banques"
+@pytest.mark.parametrize(
+    "text, word, language, found",
+    [
+        ("Les banques ferment.", "banque", "fr", ["banques"]),
+        ("Zwei Bänke und eine Bank.", "Bank", "de", ["Bänke", "Bank"]),
+        ("Он видел людей.", "человек", "ru", ["людей"]),
+        ("Er kauft einen Kuchen.", "Küche", "de", []),
+        ("Die Maße stimmen.", "Masse", "de", []),
+        ("Es un caso raro.", "casa", "es", []),
+        ("Good news this evening.", "new", "en", []),
+        ("Good news this evening.", "even", "en", []),
+        ("The em\xadbank\xadment.", "bank", "en", []),
+    ],
+)
+def test_every_form_of_the_word_and_no_other_word(text, word, language, found):
+    assert [text[start:end] for start, end in find_word(text, word, language)] == found
+
+
+@given(st.text("ab \n\xa0\xad\u0301\u200b"), st.text("ab \n\xa0\xad\u0301\u200b"))
+def test_offsets_refer_to_the_text_as_typed(before, after):
+    use = parse_use(f"{before} <t>re\u0301su\xadme</t> {after}", "en").cleaned()
+    assert use.target == "r\xe9sume" and "  " not in use.text
+
+
+def test_joiners_stay():
+    text = "می\u200cروم 👩\u200d🔬"
+    assert parse_use(f" <t>{text}</t>", "fa").cleaned().text == text
 
 
 @pytest.mark.parametrize(
@@ -40,13 +75,14 @@ def test_other_languages_use_their_stemmer():
         (("a bank", (2, 9)), "outside"),
         (("a bank", (2.0, 6.5)), "whole-number"),
         ("a bank", "no target"),
-        ("<t>a</t> <t>bank</t>", "found 2 and 2"),
+        ("<t>Banks</t> by the <t>bank</t>", "marked twice"),
+        ("<t>a <t>bank</t></t>", "found 2 and 2"),
         ("a <t>bank", "found 1 and 0"),
         (None, "got None"),
         ((7, "bank"), "got 7"),
         ("<t>a</t>" + " " * 1_000_000, "limit is 1,000,000"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_a_bad_target_names_its_row(model, item, message):
     with pytest.raises(ValueError, match=f"row 1: .*{message}"):

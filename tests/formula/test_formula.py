@@ -11,6 +11,7 @@ from hf_cosdisc.formula import matching
 from hf_cosdisc.formula.discount import PAPER_CORPUS_WORDS, ExponentialDiscount, Line, PaperDiscount
 from hf_cosdisc.formula.matching import Pieces, greedy_match
 from hf_cosdisc.formula.pooling import Weighting
+from hf_cosdisc.formula.similarity import matrices
 from hf_cosdisc.formula.transform import Transform, standardiser
 from hf_cosdisc.formula.verdict import Verdict
 
@@ -93,3 +94,8 @@ def test_greedy_matching_by_hand(monkeypatch, cells):
     # Discounted, the matches are 0.6 and 1.6, which is held at 1.
     expected = [[0.7, 1, 1.4 / 1.7], [0.65, 0.8, 1.04 / 1.45]]
     np.testing.assert_allclose(greedy_match(prediction, reference), expected, rtol=1e-6)
+
+
+def test_float64_is_never_moved_to_another_device():
+    left, right = matrices(np.ones((1, 2)), torch.ones(1, 2, device="meta"))
+    assert (left.device.type, left.dtype, right.dtype) == ("meta", torch.float32, torch.float32)

@@ -1,3 +1,4 @@
+import gzip
 from collections import Counter
 
 import datasets
@@ -22,6 +23,10 @@ TEXTS = ["The bank, the BANK; don’t!", "A well-known café in 2023.", ""] * 5 
         ("don’t", "en", "don't"),
         ("2023", "en", "2023"),
         ("BANK", "en", "bank"),
+        ("ba\xadnk", "en", "bank"),
+        ("covid-19", "en", "covid-19"),
+        ("l’eau", "fr", "l'eau"),
+        ("银行大楼", "zh", "银行大楼"),
         ("銀行", "zh", "银行"),
         ("銀行", "ja", "銀行"),
         ("كِتَاب", "ar", "كتاب"),
@@ -38,7 +43,8 @@ def test_wordfreq_finds_words_as_people_write_them(word, language, spelled):
 
 def test_a_phrase_has_the_mean_log_frequency_and_an_unseen_word_the_floor():
     table = FrequencyTable.from_counts({"well": 90, "known": 10})
-    assert table.frequency("well-known") == table.frequency("Well known") == pytest.approx(0.3)
+    assert table.frequency("Well known") == pytest.approx(0.3)
+    assert table.frequency("well-known") == pytest.approx(1 / (1 / 0.9 + 1 / 0.1))
     assert "zzz" not in table
     assert table.frequency("zzz") == pytest.approx(table.floor) == 0.05
 
@@ -57,6 +63,9 @@ def test_a_phrase_has_the_mean_log_frequency_and_an_unseen_word_the_floor():
         "the;900,0\ncafé;60,0\nbank;40,0\n",
         "word;count\nthe;899,5\nThe;0,5\ncafé;60\nbank;40\n",
         "rank,count,word\n1,900,the\n2,60,café\n3,40,bank\n",
+        "n,word,count\n1,the,900\n2,café,60\n3,bank,40\n",
+        "lemma,word,count\nle,the,900\nx,café,60\nx,bank,40\n",
+        "1\tthe\t900\n2\tcafé\t60\n3\tbank\t40\n",
     ],
 )
 def test_count_files_as_people_save_them(write, content):
@@ -80,6 +89,11 @@ def test_odd_words_stay_words_after_saving(write, tmp_path, delimiter):
         ("the\t1,234\nbank\t40\n", "line 1.*thousands"),
         ("the;1.234\nbank;40,5\n", "line 1.*thousands"),
         ("", "no words"),
+        ("1 the\n2 of\n3 and\n", "ranks"),
+        ("".join(f"w{n},{7 * n % 12 + 1}\n" for n in range(12)), "ranks"),
+        ("word,rank\nthe,1\nof,2\n", "rank values"),
+        ("the,7.73\nbank,5.16\nzephyr,2.9\n", "Zipf"),
+        ("1\tthe\tDET\t900\n", "header.*word and count"),
         ("café 3".encode("cp1252"), "UTF-8"),
         ("the 3".encode("utf-16-le"), "UTF-8"),
     ],
@@ -140,6 +154,11 @@ def test_every_form_of_corpus_counts_alike(write, monkeypatch, form, num_proc):
         ("sheet.csv", "Text;;\r\nThe dog, the cat;;\r\n"),
         ("one.csv", 'text\n"The dog, the cat"\n'),
         ("rows.jsonl", '{"author": "me", "text": "The dog, the cat"}\n{"text": null}\n'),
+        ("rows.ndjson", '{"author": "me", "text": "The dog, the cat"}\n'),
+        ("lines.json", '{"author": "me", "text": "The dog"}\n{"text": "the cat"}\n'),
+        ("dump.log", '{"author": "me", "text": "The dog, the cat"}\n'),
+        ("rows.CSV.gz", gzip.compress(b'id,text\n1,"The dog, the cat"\n', mtime=0)),
+        ("plain.txt.gz", gzip.compress(b"The dog, the cat", mtime=0)),
         ("plain.txt", "The dog, the cat"),
     ],
 )
@@ -206,10 +225,47 @@ def test_nltks_own_lists(data, python):
     assert python("-c", code, NLTK_DATA=str(data / "nltk_data")).stdout == "True\n"
 
 
-def test_word_lists(write, caplog):
-    assert read_word_list(write("words.csv", "Word\nking\n")) == ["Word", "king"]
-    assert "'Word' is read as an entry" in caplog.text
+def test_word_lists(write):
+    for heading in "Word", "My list":
+        with pytest.raises(ValueError, match=f"{heading}', which looks like a header"):
+            read_word_list(write("words.csv", f"{heading}\nking\n"))
     content = '\ufeffking\r\n\r\n"hot dog"\r\nnull,\r\n"\r\n 007 \r\n'
     assert read_word_list(write("words.csv", content)) == ["king", "hot dog", "null", '"', "007"]
     with pytest.raises(ValueError, match=r"line 2.*several columns"):
         read_word_list(write("words.csv", "king\nqueen,5\n"))
+
+
+@pytest.mark.parametrize("parts", [("don", "'t"), ("do", "n't"), ("don", "t")])
+def test_a_split_contraction_has_a_frequency_from_its_parts(parts):
+    table = FrequencyTable.from_counts({parts[0]: 3000, parts[1]: 6000, "the": 1000})
+    assert "don’t" in table and table.frequency("Don't") == pytest.approx(0.2)
+
+
+def test_count_files_compressed_named_and_in_workbooks(write):
+    packed = gzip.compress("Wort;Anzahl\nthe;900\ncafé;60\nbank;40\n".encode())
+    columns = {"word": "wort", "count": "Anzahl"}
+    assert FrequencyTable.from_file(write("a.csv.gz", packed), columns=columns).counts == COUNTS
+    for name, content, message in (
+        ("b.gz", packed[:-9], "truncated"),
+        ("c.xlsx", b"PK\3\4\xff", "workbook"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            FrequencyTable.from_file(write(name, content))
+
+
+def test_every_file_of_a_folder_is_read_or_named(write, tmp_path, caplog):
+    for name, text in ("a.txt", "dog"), ("B.TXT", "cat"), ("c.md", "bird"):
+        write(name, text)
+    assert FrequencyTable.from_corpus(tmp_path, min_count=1).counts == {"dog": 1, "cat": 1}
+    assert "skipped c.md" in caplog.text
+    names = [str(tmp_path / "a.txt"), str(tmp_path / "B.TXT")]
+    for corpus in names, iter(names):
+        with pytest.raises(ValueError, match="give Paths"):
+            FrequencyTable.from_corpus(corpus, min_count=1)
+
+
+def test_addresses_and_keys_are_never_listed():
+    secrets = "jo.doe@corp.example (https://wiki.example/plans) hf_aBcDeFgHiJ files.corp.example "
+    secrets += "AKIA1234QWER5678ZXC9 ab12-cd34-ef56-gh78 10.0.0.17 5550123456 " + "qwerty" * 6
+    table = FrequencyTable.from_corpus([f"Mail the U.S. 3rd mp3 😀 {secrets}"] * 5)
+    assert set(table.counts) == {"mail", "the", "u.s", "3rd", "mp3", "😀"}

@@ -12,7 +12,7 @@ from hf_cosdisc import CosDisc, DiscountTrainer, attach, load_sentence_transform
 from tests.support import tiny
 from tests.support.hub_server import TOKEN
 
-TEXTS = [*tiny.sentences(12), "", "Well-known, don’t  you think?"]
+TEXTS = [*tiny.sentences(12), "", "Well-known, don’t you think?"]
 MARKED = [*tiny.sides(tiny.word_pairs(12))[0], "dog " * 200 + "[SEP] <t>bank</t>"]
 KINDS = ["word", "word-paper", "sentence", "sentence-paper"]
 SCALED = ["word", "word-paper", "sentence-paper"]
@@ -166,7 +166,7 @@ def test_push_and_load_in_a_new_process(original, models, hub, python, base, tmp
 def test_a_damaged_or_plain_folder_never_loads_undiscounted(original, models, tmp_path):
     attach(original, models["sentence"]).save(str(tmp_path / "attached"))
     for file in (tmp_path / "attached").rglob("*.*"):
-        if file.suffix != ".md":
+        if file.suffix not in (".md", ".lock"):
             content = file.read_bytes()
             file.write_bytes(content[: len(content) // 2])
             with pytest.raises(ValueError, match=r"damaged|Cannot load"):

@@ -4,6 +4,7 @@ from pathlib import Path
 import datasets
 import evaluate
 import numpy as np
+import pandas
 import pytest
 import transformers
 from huggingface_hub import RepoCard
@@ -68,6 +69,7 @@ def test_labelled_words(load, model):
     [
         ("tokens", ["a", None, 3], ["a"] * 3, "(?s)row 1.*row 2"),
         ("tokens", ["a", "b"], ["a"], "2 predictions, 1 references"),
+        ("tokens", pandas.DataFrame({"a": ["a"]}), ["a"], "whole table"),
         ("tokens", ["a"], [[]], "row 0: a reference is empty"),
         ("tokens", ["<t>a</t>"], ["a"], 'level="word"'),
         ("word", ["a"], ["<t>a</t>"], 'level="sentence"'),

@@ -188,3 +188,11 @@ def test_the_word_whose_contexts_changed_ranks_first(model):
     found = rank_change(model, before, iter(after), ["walnut", "Pebble", "zephyr", "unseen"])
     assert found.ranking[0][0] == "Pebble" and found.ranking[0][1] < -0.05
     assert found.ranking[1][1] > found.ranking[0][1] / 2 and found.skipped == ["unseen"]
+
+
+def test_no_limit_gives_every_word_and_ties_keep_their_order(base):
+    spellings = ["dog", "DOG", "Dog", "dOg", "doG", "DOg", "dOG", "DoG"]
+    index = WordIndex.build(CosDisc.plain(base), ["cat", *spellings, "king"])
+    everything = index.most_similar("king", None)
+    assert [word for word, _ in everything if word != "cat"] == spellings
+    assert all(index.most_similar("king", k) == everything[:k] for k in range(1, 10))

@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
-TOKEN = "hf_a_token_for_tests"
+from tests.support import hub_rules as rules
+
+TOKEN, READ_TOKEN = "hf_a_token_for_tests", "hf_a_token_that_only_reads"
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repositories, self.blobs, self.refuse_uploads = {}, {}, False
+        self.refuse_all_with = None
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def add(self, key, files):
@@ -56,7 +59,8 @@ class Handler(BaseHTTPRequestHandler):
         name = r"[\w.-]+/[\w.-]+"
         routes = {
             "/api/repos/create": self.create,
-            "/api/validate-yaml": lambda: self.send({}),
+            "/api/validate-yaml": self.validate,
+            rf"/api/\w+/{name}/xet-write-token/.+": self.xet_token,
             rf"/{name}\.git/info/lfs/objects/batch": self.lfs_batch,
             r"/lfs/(\w+)": self.lfs_put,
             rf"/api/(\w+/{name})/(preupload|commit|tree|branch|paths-info)/([^/]+)/?(.*)": self.api,
@@ -64,6 +68,8 @@ class Handler(BaseHTTPRequestHandler):
             rf"/(datasets/|spaces/|)({name})/resolve/([^/]+)/(.+)": self.resolve,
         }
         try:
+            if self.server.refuse_all_with:
+                raise Refusal(self.server.refuse_all_with, "")
             for pattern, route in routes.items():
                 if match := re.fullmatch(pattern, url.path):
                     return route(*(part and unquote(part) for part in match.groups()))
@@ -86,16 +92,26 @@ class Handler(BaseHTTPRequestHandler):
         if self.command != "HEAD":
             self.wfile.write(data)
 
+    def validate(self):
+        errors = rules.card_errors(json.loads(self.body)["content"])
+        self.send({"errors": [{"message": error} for error in errors]}, 400 if errors else 200)
+
+    def xet_token(self):
+        """There is no Xet store here, as behind a firewall that blocks it."""
+        raise Refusal(400, "NoXet")
+
     def authorise(self):
+        if self.headers.get("Authorization") == f"Bearer {READ_TOKEN}":
+            raise Refusal(403, "Forbidden")
         if self.headers.get("Authorization") != f"Bearer {TOKEN}":
             raise Refusal(401, "Unauthorized")
 
     def find(self, key, revision):
         repository = self.server.repositories.get(key)
-        if repository is None:
-            raise Refusal(404, "RepoNotFound")
-        if repository.private:
-            self.authorise()
+        signed_in = self.headers.get("Authorization") in (f"Bearer {TOKEN}", f"Bearer {READ_TOKEN}")
+        # A private repository looks like a missing one to a stranger.
+        if repository is None or (repository.private and not signed_in):
+            raise Refusal(404 if signed_in else 401, "RepoNotFound")
         sha = repository.branches.get(revision, revision)
         if sha not in repository.commits:
             raise Refusal(404, "RevisionNotFound")
@@ -105,21 +121,24 @@ class Handler(BaseHTTPRequestHandler):
         self.authorise()
         asked = json.loads(self.body)
         name = f"{asked['organization']}/{asked['name']}"
+        if not rules.matches(rules.REPOSITORY_NAME, asked["name"]):
+            raise Refusal(400, "BadName")
         exists = f"models/{name}" in self.server.repositories
         if not exists:
-            self.server.add(f"models/{name}", {})
+            self.server.add(f"models/{name}", {".gitattributes": b"*.parquet filter=lfs"})
             private = asked.get("private") or asked.get("visibility") == "private"
             self.server.repositories[f"models/{name}"].private = private
         self.send({"url": f"{self.server.url}/{name}"}, 409 if exists else 200)
 
     def lfs_batch(self):
+        self.authorise()
         objects = json.loads(self.body)["objects"]
         for own in objects:
             own["actions"] = {"upload": {"href": f"{self.server.url}/lfs/{own['oid']}"}}
         self.send({"transfer": "basic", "objects": objects})
 
     def lfs_put(self, oid):
-        if self.server.refuse_uploads:
+        if self.server.refuse_uploads or hashlib.sha256(self.body).hexdigest() != oid:
             raise Refusal(400, "UploadFailed")
         self.server.blobs[oid] = self.body
         self.send({})
@@ -143,20 +162,36 @@ class Handler(BaseHTTPRequestHandler):
             listed = json.loads(self.body)["files"]
             for own in listed:
                 large = own["path"].endswith((".parquet", ".safetensors"))
+                large = large or rules.needs_lfs(own["size"], base64.b64decode(own["sample"]))
                 own |= {"uploadMode": "lfs" if large else "regular", "shouldIgnore": False}
             return self.send({"files": listed})
-        for line in map(json.loads, self.body.splitlines()):
-            kind, value = line["key"], line["value"]
-            if kind == "file":
-                files[value["path"]] = base64.b64decode(value["content"])
-            elif kind == "lfsFile":
-                files[value["path"]] = self.server.blobs[value["oid"]]
-            elif kind == "deletedFile":
-                del files[value["path"]]
+        header, *changes = map(json.loads, self.body.splitlines())
+        if header["key"] != "header" or not header["value"]["summary"]:
+            raise Refusal(400, "NoSummary")
+        for change in changes:
+            self.apply(change["key"], change["value"], files)
         as_pr, url = "create_pr" in self.query, f"{self.server.url}/{key.partition('/')[2]}"
         sha = repository.commit(files, "refs/pr/1" if as_pr else revision)
         pull = f"{url}/discussions/1" if as_pr else None
         self.send({"commitOid": sha, "commitUrl": f"{url}/commit/{sha}", "pullRequestUrl": pull})
+
+    def apply(self, kind, value, files):
+        path = value["path"]
+        if not rules.path_is_allowed(path):
+            raise Refusal(400, "BadPath")
+        if kind == "deletedFile":
+            if files.pop(path, None) is None:
+                raise Refusal(404, "EntryNotFound")
+        elif kind == "lfsFile":
+            if value["oid"] not in self.server.blobs:
+                raise Refusal(400, "NotUploaded")
+            files[path] = self.server.blobs[value["oid"]]
+        else:
+            files[path] = data = base64.b64decode(value["content"])
+            if rules.needs_lfs(len(data), data):
+                raise Refusal(400, "NeedsLfs")
+            if path == "README.md" and rules.card_errors(data.decode()):
+                raise Refusal(400, "InvalidMetadata")
 
     def listing(self, files, action, folder):
         entries = {

@@ -4,7 +4,7 @@ import datasets
 import numpy as np
 import pytest
 
-from hf_cosdisc import CosDisc, DiscountTrainer, FrequencyTable
+from hf_cosdisc import CosDisc, DiscountTrainer, FrequencyTable, audit
 from hf_cosdisc.encoding.network import Network
 from hf_cosdisc.measures import pearson, spearman
 from hf_cosdisc.training.bayesian import Search
@@ -217,3 +217,13 @@ def test_a_table_that_no_row_would_read_is_refused(train, saved, cosdisc, write)
         train(rows, frequencies={"banque": 5})
     pairs, counts = write("fr.jsonl", json.dumps(rows[0])), write("counts.txt", "banque 5")
     assert "go unused" in cosdisc("score", pairs, "-m", saved, "--frequencies", counts).stderr
+
+
+@pytest.mark.parametrize("method", ["calibrated", "paper"])
+def test_labels_that_run_against_the_scores_are_refused(train, base, method):
+    with pytest.raises(ValueError, match="training set 2 run against the scores"):
+        train([PAIRS[:100], relabelled(HELD_OUT, lambda x: 1 - x)], method=method)
+    with pytest.raises(ValueError, match="run against the scores"):
+        train(relabelled(HELD_OUT, lambda x: 2 - x))
+    with pytest.raises(ValueError, match="run against the scores"):
+        audit(base, relabelled(HELD_OUT, lambda x: 2 - x))
