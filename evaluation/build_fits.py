@@ -1,24 +1,26 @@
 """Rebuild the shipped fits and their cards: python -m evaluation.build_fits [PART]..."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from evaluation import public_data as data
+from evaluation.cached import cached
 from evaluation.reporting import ROOT, chosen
 from hf_cosdisc import CosDisc, DiscountTrainer
 from hf_cosdisc.artifact.card import render_card
 from hf_cosdisc.artifact.config import TrainingSet
-from hf_cosdisc.artifact.finding import SHIPPED
 from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.artifact.folder import write_fit
+from hf_cosdisc.artifact.resolving import SHIPPED
 from hf_cosdisc.auditing.performance import results_on
 from hf_cosdisc.data.pairs import labelled_pairs
 from hf_cosdisc.formula.discount import Line, PaperDiscount
+from hf_cosdisc.formula.statistics import best_threshold
 from hf_cosdisc.formula.verdict import Verdict
 from hf_cosdisc.frequency.lexicon import Lexicon
 from hf_cosdisc.frequency.stop_words import choose_stop_words
-from hf_cosdisc.measures import best_threshold
 from hf_cosdisc.training.calibration import sharpness
 
 # As published by Wannasuphoprasit, Zhou and Bollegala (2023), for bert-base-uncased.
@@ -41,17 +43,17 @@ def ship(fit: Fit, *notes: str) -> None:
 
 def paper() -> None:
     """The published parameters. Only the probability's slope and plain's threshold are fitted."""
-    model, train = CosDisc.plain(data.BERT).shared(cache=True), data.wic("train")
+    model, train = CosDisc.plain(data.BERT), data.wic("train")
     fit = replace(
         model.fit, method="paper", lexicon=Lexicon(stop_words=choose_stop_words(None, ["en"]))
     )
     fit = fit.with_parameters(token_type=1, discount=PAPER_DISCOUNT)
-    found = model.with_fit(fit).compare(data.uses(train, 1), data.uses(train, 2))
+    found = cached(model, fit).compare(data.uses(train, 1), data.uses(train, 2))
     labels = np.array(train["label"], dtype=float)
     plain = best_threshold(found.cosine, labels, smoothing=0)
     slope = sharpness(found.score, PAPER_THRESHOLD, labels, np.ones(len(labels)))
     fit = fit.with_parameters(verdict=Verdict(PAPER_THRESHOLD, slope, plain, plain))
-    results = results_on(model.with_fit(fit), labelled_pairs(data.wic("dev"), targets=True))
+    results = results_on(cached(model, fit), labelled_pairs(data.wic("dev"), targets=True))
     used = TrainingSet(name="WiC train", rows=len(train), licence=train.info.license)
     ship(
         fit.with_record(data=(used,), results=tuple(results)),
@@ -60,13 +62,9 @@ def paper() -> None:
     )
 
 
-def words() -> None:
+def words(name: str) -> None:
     train, dev = data.word_training_sets(), [data.wic("dev"), data.mcl_dev()]
-    for name in data.WORD_MODELS:
-        ship(
-            DiscountTrainer(name, train, dev, set_weights=data.WORD_SET_WEIGHTS).train().fit,
-            ENGLISH,
-        )
+    ship(DiscountTrainer(name, train, dev, set_weights=data.WORD_SET_WEIGHTS).train().fit, ENGLISH)
 
 
 def sentences() -> None:
@@ -86,4 +84,5 @@ def tokens() -> None:
 
 
 if __name__ == "__main__":
-    chosen({part.__name__: part for part in (paper, words, sentences, tokens)})
+    of_words = {f"words-{data.short(name)}": partial(words, name) for name in data.WORD_MODELS}
+    chosen({"paper": paper, **of_words, "sentences": sentences, "tokens": tokens})

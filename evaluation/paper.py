@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from evaluation import public_data as data
+from evaluation.cached import cached
 from evaluation.reporting import chosen, show
 from hf_cosdisc import CosDisc, DiscountTrainer
 from hf_cosdisc.artifact.summary import parameter_rows, points, result_table
-from hf_cosdisc.measures import best_threshold, classification, trend
+from hf_cosdisc.formula.statistics import best_threshold, classification, trend
 
 # From the paper, except the discounted accuracy, which is in its authors' notebook only.
 PUBLISHED = {
@@ -57,7 +58,7 @@ def measured(train: Split, dev: Split, threshold: float) -> dict[str, float]:
 
 
 def published() -> None:
-    model = CosDisc.from_pretrained(data.BERT, method="paper").shared(cache=True)
+    model = cached(CosDisc.from_pretrained(data.BERT, method="paper"))
     train, dev, theta = scored(model, "train"), scored(model, "dev"), model.threshold
     found = measured(train, dev, theta)
     rows = [[name, f"{value:.3f}", f"{found[name]:.3f}"] for name, value in PUBLISHED.items()]

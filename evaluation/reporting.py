@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from hf_cosdisc.artifact.summary import bracket, points
-from hf_cosdisc.measures import bootstrap
+from hf_cosdisc.formula.statistics import bootstrap
 
 ROOT = Path(__file__).parents[1]
 PUBLISH = "--publish" in sys.argv

@@ -7,12 +7,13 @@ import numpy as np
 import torch
 
 from evaluation import public_data as data
+from evaluation.cached import cached
 from evaluation.reporting import chosen, difference, show, weighted_mean
 from evaluation.timing import medians, seconds_and_megabytes
 from hf_cosdisc import CosDisc, SearchForms, WordIndex
 from hf_cosdisc.artifact.summary import points
 from hf_cosdisc.data.sampling import passages, word_uses
-from hf_cosdisc.measures import spearman
+from hf_cosdisc.formula.statistics import spearman
 
 VOCABULARY = 20_000
 RULES = [(rule, exclude) for exclude in (True, False) for rule in ("3cosadd", "3cosmul")]
@@ -70,8 +71,8 @@ def summary(name: str, indexes: dict[str, WordIndex]) -> list[list[str]]:
 def quality() -> None:
     rows = [["model", "space", "analogies", "− plain", "SimLex-999", "− plain"]]
     for name in (data.BERT, data.MINILM):
-        model = CosDisc.from_pretrained(name).shared(cache=True)
-        bare = model.with_fit(model.fit.with_parameters(discount=None))
+        model = cached(CosDisc.from_pretrained(name))
+        bare = cached(model, model.fit.with_parameters(discount=None))
         words = model.frequencies.most_frequent(VOCABULARY) + [
             w for row in simlex() for w in row[:2]
         ]
@@ -109,7 +110,7 @@ def sections(plain: WordIndex, default: WordIndex) -> None:
 
 
 def speed() -> None:
-    model = CosDisc.from_pretrained(data.MINILM).shared(cache=True)
+    model = cached(CosDisc.from_pretrained(data.MINILM))
     words = model.frequencies.most_frequent(101_000)
     queries = words[::101]
     index = WordIndex.build(model, sorted(set(words) - set(queries)), space="adapted")
@@ -137,7 +138,7 @@ def speed() -> None:
     graph.hnsw.efSearch = 256
     found, true = graph.search(forms.queries(vectors), 10)[1], index.search(vectors)[1]
     recall = np.mean([np.isin(a, b).mean() for a, b in zip(found, true, strict=True)])
-    script = "import torch; from hf_cosdisc.search.exact import top_k\n"
+    script = "import torch; from hf_cosdisc.words.exact import top_k\n"
     script += "top_k(torch.rand(%d, 384), torch.rand(100_000, 384), 10)"
     few, many = (seconds_and_megabytes(sys.executable, "-c", script % n)[1] for n in (1000, 20_000))
     note = (

@@ -8,10 +8,11 @@ import torch
 from sentence_transformers import SentenceTransformer, util
 
 from evaluation import public_data as data
+from evaluation.cached import cached
 from evaluation.reporting import chosen, difference, show, weighted_mean
 from hf_cosdisc import CosDisc, attach
 from hf_cosdisc.artifact.summary import points
-from hf_cosdisc.measures import spearman
+from hf_cosdisc.formula.statistics import spearman
 
 
 def sts_cells(model: CosDisc, prompt: str = "") -> list[str]:
@@ -19,7 +20,7 @@ def sts_cells(model: CosDisc, prompt: str = "") -> list[str]:
     pairs = data.stsb("dev").to_dict()
     sides = [[prompt + text for text in pairs[name]] for name in ("sentence1", "sentence2")]
     labels, plain = np.array(pairs["label"]), CosDisc.plain(model, level="sentence")
-    before, after = (own.shared(cache=True).compare(*sides).score for own in (plain, model))
+    before, after = (cached(own).compare(*sides).score for own in (plain, model))
     gain = difference(lambda scores, weights: spearman(scores, labels, weights), after, before)
     return [points(spearman(before, labels)), points(spearman(after, labels)), gain]
 

@@ -1,5 +1,7 @@
 """Speed against the peers, as medians of interleaved runs: python -m evaluation.speed [PART]..."""
 
+import os
+import subprocess
 import sys
 import tempfile
 from functools import partial
@@ -12,13 +14,29 @@ from sentence_transformers import SentenceTransformer
 
 from evaluation import peers
 from evaluation import public_data as data
-from evaluation.reporting import chosen, show
-from evaluation.timing import COSDISC, hardware, medians, run, seconds_and_megabytes
+from evaluation.reporting import PUBLISH, chosen, show
+from evaluation.timing import (
+    COSDISC,
+    RATIO_HEADER,
+    hardware,
+    medians,
+    ratio_row,
+    run,
+    seconds_and_megabytes,
+)
 from hf_cosdisc import METRIC_PATH, CosDisc, attach
 from hf_cosdisc.artifact.summary import points
-from hf_cosdisc.encoding.network import linear
+from hf_cosdisc.encoding.batch import for_alpha
+from hf_cosdisc.encoding.kernels import linear
+from hf_cosdisc.levels.comparison import of_vectors
 
 ALONE = "one sentence at a time"
+# These hold torch, oneDNN and MKL to the instructions of a processor without AVX-512.
+AVX2 = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
 
 
 def best_rate(device: torch.device) -> float:
@@ -32,12 +50,20 @@ def best_rate(device: torch.device) -> float:
     return 2 * x.numel() * len(weight) / fastest
 
 
-def layer_flops(model: CosDisc, texts: list[str]) -> float:
-    """What one layer's matrix products cost over the texts, with no padding."""
-    config = model.backbone.model.config
-    lengths = np.array([len(ids) for ids in model.backbone.tokenizer(texts)["input_ids"]])
-    width, inner = config.hidden_size, config.intermediate_size
-    return float((lengths * (8 * width**2 + 4 * width * inner + 4 * width * lengths)).sum())
+def needed_flops(model: CosDisc, uses: list) -> float:
+    """What the matrix products that really run cost, with no padding and each text once.
+
+    In the last layer, every piece needs its key and value, and only targets need the rest.
+    """
+    config, batch = model.backbone.model.config, model.batcher.batch(model.batcher.parse(uses))
+    distinct = {tuple(ids.tolist()) for ids in batch.ids.split(batch.lengths.tolist())}
+    lengths, width = np.array(list(map(len, distinct))), config.hidden_size
+    own_piece = 4 * width**2 + 4 * width * config.intermediate_size
+    for_all = (lengths * (4 * width**2 + 4 * width * lengths)).sum()
+    whole_layers, targets = max(model.fit.parameters.layers) - 1, int((batch.weights > 0).sum())
+    return float(
+        whole_layers * (for_all + lengths.sum() * own_piece) + for_all + targets * own_piece
+    )
 
 
 def words() -> None:
@@ -55,18 +81,18 @@ def words() -> None:
     seconds = medians(
         {n: lambda n=n, way=way: found.update({n: way(uses)}) for n, way in ways.items()}
     )
-    entries = [model.pipeline.entry(use) for use in model.pipeline.parse(uses)]
-    exact = model.pipeline.compare_pooled(found[ALONE], entries).score
-    rate, depth = best_rate(model.backbone.device), model.backbone.network.depth
-    limit = depth * layer_flops(model, [text for text, _ in uses]) / rate
+    frequencies = model.batcher.batch(model.batcher.parse(uses)).frequencies
+    exact = of_vectors(model.head(found[ALONE], *for_alpha(frequencies)), frequencies, None).score
+    rate = best_rate(model.backbone.device)
+    limit = needed_flops(model, uses) / rate
     rows = [["WiC dev, 638 pairs", "seconds", "× sentence-transformers", "share of the limit"]]
     for name, own in seconds.items():
-        share = "" if "bfloat16" in name else f"{limit / own:.0%}"
+        share = f"{limit / own:.0%}" if name == "cosdisc" else ""
         rows.append([name, f"{own:.1f}", f"{seconds['sentence-transformers'] / own:.2f}", share])
     full, rounded = (points((found[name].same == labels).mean()) for name in list(ways)[:2])
     note = (
-        f"The limit is {limit:.1f} s: the FLOPs of all {depth} layers at {rate / 1e9:.0f} GFLOP/s, "
-        f"the best float32 rate measured. cosdisc stops at layer {max(layers)}, and runs most of "
+        f"The limit is {limit:.1f} s: the FLOPs that cosdisc runs, at {rate / 1e9:.0f} GFLOP/s, "
+        f"the best float32 rate measured. It stops at layer {max(layers)}, and runs most of "
         f"that one at the target only. Its scores are within "
         f"{np.abs(found['cosdisc'].score - exact).max():.0e} of a plain forward pass. Accuracy is "
         f"{full}, and {rounded} in bfloat16. Hardware: {hardware()}."
@@ -74,13 +100,28 @@ def words() -> None:
     show("speed-words", rows, note)
 
 
-def ratio_row(work: str, peer: str, ours, theirs, rounds: int = 3) -> list[str]:
-    own, other = medians({"ours": ours, "theirs": theirs}, rounds).values()
-    return [work, f"{own:.2f}", peer, f"{other:.2f}", f"{own / other:.2f}"]
+def words_with_avx2() -> None:
+    """The libraries read their limits as they load, so this needs a process of its own."""
+    if not AVX2.items() <= os.environ.items():
+        command = [sys.executable, "-m", "evaluation.speed", "avx2", *["--publish"] * PUBLISH]
+        subprocess.run(command, env=os.environ | AVX2, check=True)
+        return
+    pairs, model = data.wic("dev"), CosDisc.from_pretrained(data.BERT)
+    first, second = data.uses(pairs, 1), data.uses(pairs, 2)
+    peer = partial(peers.sentence_transformers(data.BERT), first + second)
+    own, other = medians({"ours": partial(model.compare, first, second), "peer": peer}).values()
+    rate = best_rate(model.backbone.device)
+    share = needed_flops(model, first + second) / rate / own
+    header = ["held to AVX2", "seconds", "× sentence-transformers", "share of the limit"]
+    rows = [
+        ["cosdisc", f"{own:.1f}", f"{other / own:.2f}", f"{share:.0%}"],
+        ["sentence-transformers", f"{other:.1f}", "1.00", ""],
+    ]
+    show("speed-avx2", [header, *rows], f"The best rate is then {rate / 1e9:.0f} GFLOP/s.")
 
 
 def others() -> None:
-    rows = [["work", "seconds", "against", "seconds", "time ratio"]]
+    rows = [RATIO_HEADER]
     pairs = [row for language in data.WMT_LANGUAGES for row in data.wmt17(language)]
     predictions, references = ([row[f"sentence{n}"] for row in pairs] for n in (1, 2))
     metric = evaluate.load(METRIC_PATH)
@@ -147,4 +188,4 @@ def fitting() -> None:
 
 
 if __name__ == "__main__":
-    chosen({"words": words, "others": others, "fitting": fitting})
+    chosen({"words": words, "avx2": words_with_avx2, "others": others, "fitting": fitting})

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 COSDISC = str(Path(sys.executable).with_name("cosdisc"))
+RATIO_HEADER = ["work", "seconds", "against", "seconds", "time ratio"]
 
 
 def medians(runs: Mapping[str, Callable[[], object]], rounds: int = 3) -> dict[str, float]:
@@ -22,6 +23,11 @@ def medians(runs: Mapping[str, Callable[[], object]], rounds: int = 3) -> dict[s
             run()
             seconds[name].append(time.perf_counter() - start)
     return {name: statistics.median(own) for name, own in seconds.items()}
+
+
+def ratio_row(work: str, peer: str, ours, theirs, rounds: int = 3) -> list[str]:
+    own, other = medians({"ours": ours, "theirs": theirs}, rounds).values()
+    return [work, f"{own:.2f}", peer, f"{other:.2f}", f"{own / other:.2f}"]
 
 
 def run(*command: object) -> None:

@@ -4,13 +4,14 @@ from functools import partial
 
 import bert_score
 import numpy as np
+import torch
 
 from evaluation import public_data as data
 from evaluation.reporting import difference, show
 from hf_cosdisc import CosDisc, DiscountTrainer
 from hf_cosdisc.artifact.summary import points
-from hf_cosdisc.encoding.network import use_fast_linear
-from hf_cosdisc.measures import pearson
+from hf_cosdisc.encoding.kernels import quick_linear_layers
+from hf_cosdisc.formula.statistics import pearson
 
 # bert-score's own choice for this model.
 BERT_SCORE_LAYER = 9
@@ -19,8 +20,8 @@ BERT_SCORE_LAYER = 9
 def peer_scores(predictions: list[str], references: list[str], idf: bool) -> np.ndarray:
     options = {"idf": idf, "idf_sents": references if idf else None, "nthreads": 0}
     peer = bert_score.BERTScorer(data.BERT, BERT_SCORE_LAYER, **options)
-    use_fast_linear(peer._model)  # The same arithmetic, sooner.
-    return peer.score(predictions, references, batch_size=24)[2].numpy()
+    with quick_linear_layers(torch.device(peer.device), 768):  # The same arithmetic, sooner.
+        return peer.score(predictions, references, batch_size=24)[2].numpy()
 
 
 def pearsons(labels, sizes: list[int], scores, weights) -> list[float]:

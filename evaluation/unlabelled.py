@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from evaluation import public_data as data
+from evaluation.cached import cached
 from evaluation.reporting import chosen, difference, show
 from evaluation.sentences import sts_cells
 from evaluation.timing import medians
@@ -13,11 +14,11 @@ from evaluation.translation import mean_pearson
 from hf_cosdisc import CosDisc, DiscountTrainer
 from hf_cosdisc.artifact.summary import points
 from hf_cosdisc.auditing.performance import score_pairs
-from hf_cosdisc.auditing.profile import Siblings, repeated_words
 from hf_cosdisc.data.pairs import labelled_pairs
+from hf_cosdisc.formula.statistics import auc, trend
 from hf_cosdisc.formula.transform import Transform
-from hf_cosdisc.measures import auc, trend
-from hf_cosdisc.training import unlabelled
+from hf_cosdisc.unlabelled import recipes as unlabelled
+from hf_cosdisc.unlabelled.word_states import WordStates, repeated_words
 
 
 def fitted(model: object, level: str = "word", cache: bool = True) -> CosDisc:
@@ -27,14 +28,16 @@ def fitted(model: object, level: str = "word", cache: bool = True) -> CosDisc:
 def words() -> None:
     """Gains on WiC dev, and the rule for m with each model left out in turn."""
     dev = labelled_pairs(data.wic("dev"), targets=True)
-    uses = repeated_words(unlabelled.sample(data.wikipedia(), "en", 0), "en", 0)
+    texts = unlabelled.sample(data.wikipedia(), "en", 0)
     header = ["WiC dev AUC", "plain", "calibrated", "unlabelled", "− plain", "share of the gain"]
     rows, falls, slopes = [[*header, "slope of same pairs, without and with α"]], [], []
     for name in data.WORD_MODELS:
-        labelled = CosDisc.from_pretrained(name).shared(cache=True)
-        model = fitted(labelled).shared(cache=True)
-        siblings = Siblings.read(model, uses, model.fit.parameters.layers)
-        falls.append(unlabelled.fall(siblings, siblings.standardised()))
+        labelled = cached(CosDisc.from_pretrained(name))
+        model = cached(fitted(labelled))
+        word_states = WordStates.read(
+            model.backbone, model.fit, repeated_words(model.batcher, texts, 0)
+        )
+        falls.append(unlabelled.fall(word_states, word_states.standardised()))
         slopes.append(getattr(labelled.fit.parameters.discount, "m", 0.0))
         scored = score_pairs(model, dev)
         plain, *_, own = (system.scores for system in scored.systems.values())
@@ -100,10 +103,10 @@ def tokens() -> None:
         ["WMT17, mean Pearson", "the same layer, raw", "standardised", "unlabelled fit", "− raw"]
     ]
     for name in (data.ROBERTA, data.DISTILBERT, data.MINILM):
-        model = fitted(name, "tokens").shared(cache=True)
+        model = fitted(name, "tokens")
         bare = model.fit.with_parameters(weighting=None, discount=None)
         fits = replace(bare, transform=Transform()), bare, model.fit
-        scores = [model.with_fit(fit).compare(*sides).score for fit in fits]
+        scores = [cached(model, fit).compare(*sides).score for fit in fits]
         cells = [points(mean(own, np.ones(len(own)))) for own in scores]
         rows.append([data.short(name), *cells, difference(mean, scores[-1], scores[0])])
     show("unlabelled-tokens", rows)

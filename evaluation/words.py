@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from evaluation import public_data as data
+from evaluation.cached import cached, compared, every_layer
 from evaluation.reporting import PUBLISH, ROOT, chosen, difference, show, weighted_mean
 from hf_cosdisc import CosDisc, DiscountTrainer
 from hf_cosdisc.artifact.fit import Fit
@@ -13,27 +14,27 @@ from hf_cosdisc.artifact.summary import points, step_table
 from hf_cosdisc.auditing.figures import shares_figure
 from hf_cosdisc.auditing.performance import score_pairs
 from hf_cosdisc.data.pairs import LabelledPairs, labelled_pairs
+from hf_cosdisc.formula.statistics import (
+    assign_folds,
+    best_threshold,
+    frequency_gap,
+    held_out,
+    spearman,
+)
 from hf_cosdisc.formula.transform import Transform, standardiser
 from hf_cosdisc.formula.verdict import Verdict
-from hf_cosdisc.measures import assign_folds, best_threshold, frequency_gap, held_out, spearman
-from hf_cosdisc.pipeline.comparison import Comparison
+from hf_cosdisc.levels.comparison import Comparison
 from hf_cosdisc.training.examples import Examples
 
 SYSTEMS = ["plain", "paper's method", "standardised", "all-but-the-top", "default, no α", "default"]
-
-
-def compared(model: CosDisc, fit: Fit, states: torch.Tensor, uses: list) -> Comparison:
-    pipeline = model.with_fit(fit).pipeline
-    entries = [pipeline.entry(use) for use in uses]
-    return pipeline.compare_pooled(states[:, list(fit.parameters.layers)], entries)
 
 
 def systems(model: CosDisc) -> list[Fit]:
     """The fits of SYSTEMS. Every baseline gets its own threshold, from the same training pairs."""
     sets = data.word_training_sets()
     examples = Examples.of([labelled_pairs(s, True) for s in sets], data.WORD_SET_WEIGHTS, seed=0)
-    states, plain = model.every_layer(examples.uses), CosDisc.plain(model).fit
-    last = states[:, -1:]
+    plain = CosDisc.plain(model).fit
+    last = every_layer(model, plain, examples.uses)[:, -1:]
     # Mu and Viswanath (2018): centre, then drop one principal axis for each hundred dimensions.
     axes = torch.linalg.eigh(last[:, 0].T.cov())[1][:, -round(last.shape[-1] / 100) :]
     mean = last.mean(0)
@@ -41,7 +42,7 @@ def systems(model: CosDisc) -> list[Fit]:
 
     def tuned(transform: Transform) -> Fit:
         fit = replace(plain, transform=transform)
-        scores = compared(model, fit, states, examples.uses).score
+        scores = compared(model, fit, examples.uses).score
         return with_threshold(fit, best_threshold(scores, examples.shares, examples.weights))
 
     bare = model.fit.with_parameters(discount=None)
@@ -76,29 +77,28 @@ def cells(pairs: LabelledPairs, found: list[Comparison]) -> list[str]:
 def table() -> None:
     rows = [["model", "data", *SYSTEMS, "default − plain"]]
     for name in data.WORD_MODELS:
-        model = CosDisc.from_pretrained(name).shared(cache=True)
+        model = CosDisc.from_pretrained(name)
         fits, sets = systems(model), [data.wic("dev"), data.mcl_dev()]
         if name == data.XLMR:
             sets += [data.mcl_dev(language) for language in ("ar", "fr", "ru", "zh")]
         if name in (data.BERT, data.XLMR):
             sets += [data.scws(), data.raw_c()]
         for pairs in (labelled_pairs(own, targets=True) for own in sets):
-            states = model.every_layer(pairs.uses)
-            found = [compared(model, fit, states, pairs.uses) for fit in fits]
+            found = [compared(model, fit, pairs.uses) for fit in fits]
             rows.append([data.short(name), pairs.name, *cells(pairs, found)])
     show("words", rows)
 
 
 def steps() -> None:
     """What each step gives BERT, and the whole recipe refitted on lemma-grouped folds."""
-    model = CosDisc.from_pretrained(data.BERT).shared(cache=True)
+    model = cached(CosDisc.from_pretrained(data.BERT))
     show("steps", step_table(model.fit.record))
     sets, dev = data.word_training_sets(), labelled_pairs(data.wic("dev"), targets=True)
     rows = [["trained on", "out of fold, by lemma", "out of fold, by pair", "WiC dev"]]
     for name, own in ("WiC and MCL-WiC, as shipped", sets), ("WiC alone", sets[:1]):
         weights = data.WORD_SET_WEIGHTS[: len(own)]
         fit = DiscountTrainer(model, own, set_weights=weights).train().fit
-        found = compared(model, fit, model.every_layer(dev.uses), dev.uses)
+        found = compared(model, fit, dev.uses)
         on_dev = gap_cell(verdicts(found), dev.shares, found.log_frequency)
         rows.append([name, *out_of_fold(model, own, weights), on_dev])
     show("out-of-fold", rows)
@@ -109,12 +109,12 @@ def out_of_fold(model: CosDisc, sets: list, weights: tuple[int, ...]) -> list[st
     checked = [labelled_pairs(own, targets=True) for own in sets]
     folds = assign_folds([group for own in checked for group in own.groups], 5, seed=1)
     wic, starts = checked[0], np.cumsum(list(map(len, checked)))[:-1]
-    states, same = model.every_layer(wic.uses), np.zeros((2, len(wic)), dtype=bool)
+    same = np.zeros((2, len(wic)), dtype=bool)
     for train, test in held_out(folds):
         masks = np.split(train, starts)
         parts = [own.select(np.flatnonzero(mask)) for own, mask in zip(sets, masks, strict=True)]
         fit = DiscountTrainer(model, parts, set_weights=weights).train().fit
-        found, rows = compared(model, fit, states, wic.uses), test[: len(wic)]
+        found, rows = compared(model, fit, wic.uses), test[: len(wic)]
         same[:, rows] = verdicts(found)[:, rows]
     by_lemma = Examples.of([wic], [1], 0).weights
     return [gap_cell(same, wic.shares, found.log_frequency, w) for w in (by_lemma, None)]
@@ -132,7 +132,7 @@ def gap_cell(same, labels, log_frequency, weights=None) -> str:
 
 def figure() -> None:
     """The README's figure."""
-    model = CosDisc.from_pretrained(data.BERT).shared(cache=True)
+    model = cached(CosDisc.from_pretrained(data.BERT))
     drawn = shares_figure(score_pairs(model, labelled_pairs(data.wic("dev"), targets=True)))
     drawn.axes[0].set_title("bert-base-uncased on WiC dev, in ten bins of equal size")
     drawn.savefig(ROOT / "docs" / "shares.png" if PUBLISH else "shares.png", dpi=110)

@@ -1,33 +1,41 @@
-"""`CosDisc`: a base model and a fit for it."""
+"""`CosDisc`: text → Batch → encoder → Head."""
 
-import copy
-import shutil
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Literal, TypeAlias, overload
 
+import numpy as np
 import torch
+from torch import Tensor, nn
 
-from hf_cosdisc import __version__
-from hf_cosdisc.artifact.config import LEVELS, Level, Parameters
-from hf_cosdisc.artifact.finding import Found, Wanted, find_fit, shipped_by_name, shipped_fit
-from hf_cosdisc.artifact.fit import Fit, record_of
-from hf_cosdisc.artifact.folder import is_bundle, write_fit
+from hf_cosdisc.artifact.config import Method
+from hf_cosdisc.artifact.fit import Fit
+from hf_cosdisc.artifact.resolving import Wanted, backbone_of, resolve
+from hf_cosdisc.artifact.signature import signature
 from hf_cosdisc.encoding.backbone import Backbone
-from hf_cosdisc.encoding.pooling_mode import pooling_mode
-from hf_cosdisc.encoding.shared import Reader, SharedReader
-from hf_cosdisc.encoding.targets import Use
-from hf_cosdisc.errors import InputError, RowErrors, check_choice, check_positive
-from hf_cosdisc.formula.similarity import dot, dot_pairwise
-from hf_cosdisc.formula.transform import Transform
-from hf_cosdisc.frequency.lexicon import Lexicon
+from hf_cosdisc.encoding.batch import Batch, RowNames, for_alpha
+from hf_cosdisc.encoding.loading import Device, Dtype, Loading, Token
+from hf_cosdisc.encoding.targets import Use, Uses
+from hf_cosdisc.errors import InputError, check_positive
+from hf_cosdisc.formula.matching import MatchedTexts, greedy_match
+from hf_cosdisc.formula.similarity import Listed, Scores, Vectors, dot, dot_pairwise
+from hf_cosdisc.frequency.lexicon import Frequencies, Tables
 from hf_cosdisc.frequency.table import FrequencyTable
-from hf_cosdisc.frequency.words import Languages, side_languages
-from hf_cosdisc.hub import is_hub_id
-from hf_cosdisc.pipeline import pipeline_for
-from hf_cosdisc.pipeline.comparison import Comparison
+from hf_cosdisc.frequency.words import Languages
+from hf_cosdisc.levels import LevelName, comparison
+from hf_cosdisc.levels.comparison import Comparison
+from hf_cosdisc.runtime.parts import parts
+from hf_cosdisc.runtime.progress import progress
+
+if TYPE_CHECKING:
+    from huggingface_hub import CommitInfo
+    from transformers import PreTrainedTokenizerBase as Tokenizer
+
+# A Hub id, a folder, a `transformers` model, a SentenceTransformer, or a CosDisc's model.
+ModelLike: TypeAlias = "str | Path | nn.Module | CosDisc"
+# Every piece's vector is held until its pair is matched, so pairs go through in parts.
+_CHARACTERS_AT_ONCE = 300_000
 
 
 class CosDisc:
@@ -36,146 +44,192 @@ class CosDisc:
     Get one from `from_pretrained`, `plain` or `DiscountTrainer.train`.
     """
 
-    def __init__(self, backbone: Backbone, fit: Fit, allow_mismatch: bool = False) -> None:
-        if not allow_mismatch:
-            fit.check_model(backbone.source.name, backbone.fingerprint)
-        network = backbone.network
-        fit.check_shape(network.depth, network.width, network.token_types)
-        self.backbone, self.fit, self.pipeline = backbone, fit, pipeline_for(fit)
-        self.reader: Reader = backbone
+    def __init__(self, backbone: Backbone, fit: Fit) -> None:
+        fit.check_shape(backbone)
+        self.backbone, self.fit = backbone, fit
+        self.batcher, self.head = fit.level_on(backbone), fit.head().to(backbone.device)
 
     @classmethod
     def from_pretrained(
         cls,
-        name: str | Path,
+        name: ModelLike,
         *,
-        level: str | None = None,
-        method: str | None = None,
-        revision: str | None = None,
-        frequencies: Any = None,
+        level: LevelName | None = None,
+        method: Method | None = None,
+        frequencies: Tables = None,
         language: Languages = None,
-        base_model: Any = None,
+        base_model: "ModelLike | None" = None,
         allow_mismatch: bool = False,
-        token: str | bool | None = None,
-        usual_level: str = "word",
-        **loading: Any,
+        revision: str | None = None,
+        token: Token = None,
+        device: Device = None,
+        dtype: Dtype = None,
+        tokenizer: "Tokenizer | None" = None,
+        trust_remote_code: bool = False,
     ) -> "CosDisc":
         """Load a fit from a folder, else one shipped for the model `name`, else from the Hub.
 
-        `level` and `method` choose among several fits; by default, `usual_level` and the best
-        method. `frequencies` replaces the fit's table, and `language` its default language.
-        `base_model` runs the fit on another copy of its model. `loading` may hold `device`,
-        `dtype`, `tokenizer` and `trust_remote_code`.
-        `method="plain"` turns every correction off.
-        Raises ValueError if the model has no fit, or is not the one that the fit was made for.
+        Args:
+            name: A fit's folder or Hub id, or a model with a shipped fit.
+            level, method: Which of several fits. By default, level "word" and the best method.
+                `method="plain"` turns every correction off.
+            frequencies: A table, count file or counts to use in place of the fit's.
+            language: The texts' language, or one for each side of a pair.
+            base_model: Another copy of the fit's model, to run it on.
+            allow_mismatch: Run the fit even on a model that it was not made for.
+            revision, token: As elsewhere on the Hub.
+            device, dtype: By default the best device and float32, or those of a model passed in.
+            tokenizer: Needed with a `transformers` model that is passed in.
+            trust_remote_code: For a base model that has code of its own.
+
+        Raises:
+            InputError: If there is no such fit, or the model is not the one that it is for.
+
+        Example:
+            >>> model = CosDisc.from_pretrained("google-bert/bert-base-uncased")
         """
-        if method == "plain":
-            options = {"frequencies": frequencies, "language": language, "token": token}
-            model = name if base_model is None else base_model
-            return cls.plain(
-                model, level=level or usual_level, revision=revision, **options, **loading
-            )
-        wanted = Wanted(level, method, usual_level)
-        found = find_fit(name, wanted, revision, token)
-        if found is None:
-            backbone = Backbone(name, **loading)
-            fit = shipped_fit(str(name), backbone.fingerprint, wanted)
-        elif base_model is not None:
-            backbone, fit = load_backbone(base_model, token=token, **loading), found.fit
-        else:
-            exact = revision is not None
-            backbone, fit = _base_model_of(found, exact, token=token, **loading), found.fit
-        lexicon = fit.lexicon.with_frequencies(frequencies, language)
-        if not fit.hub_model:  # The weights may have moved since the fit was saved.
-            source = backbone.source
-            fit = fit.named(source.name, source.revision) if backbone.is_stored else fit.named("")
-        return cls(backbone, replace(fit, lexicon=lexicon), allow_mismatch)
+        options = Loading(revision, token, device, dtype, tokenizer, trust_remote_code)
+        wanted = Wanted(level, method)
+        return load(name, wanted, options, frequencies, language, base_model, allow_mismatch)
 
     @classmethod
     def plain(
         cls,
-        model: Any,
+        model: ModelLike,
         *,
-        level: str = "word",
+        level: LevelName = "word",
         layer: int | None = None,
-        frequencies: Any = None,
+        frequencies: Tables = None,
         language: Languages = None,
-        **loading: Any,
+        revision: str | None = None,
+        token: Token = None,
+        device: Device = None,
+        dtype: Dtype = None,
+        tokenizer: "Tokenizer | None" = None,
+        trust_remote_code: bool = False,
     ) -> "CosDisc":
-        """Any model with every correction off: cosine on one raw layer, the last by default."""
-        check_choice("level", level, LEVELS)
-        lexicon = Lexicon().with_frequencies(frequencies, language)
-        backbone = load_backbone(model, **loading)
-        depth = backbone.network.depth
-        check_choice("layer", depth if layer is None else layer, range(depth + 1))
-        parameters = Parameters(
-            layers=(depth if layer is None else layer,),
-            pooling=pooling_mode(backbone) if level == "sentence" else "mean",
-        )
-        chosen: Any = level
-        return cls(backbone, Fit(chosen, "plain", record_of(backbone), parameters, lexicon=lexicon))
+        """Any model with every correction off: cosine on the raw `layer`, the last by default.
 
+        The other arguments are those of `from_pretrained`.
+
+        Example:
+            >>> baseline = CosDisc.plain("google-bert/bert-base-uncased", level="tokens", layer=9)
+        """
+        options = Loading(revision, token, device, dtype, tokenizer, trust_remote_code)
+        backbone = backbone_of(model, options)
+        return cls(
+            backbone, Fit.plain(backbone, level, layer).with_frequencies(frequencies, language)
+        )
+
+    @overload
     def encode(
         self,
-        uses: Any,
+        uses: Uses,
+        *,
+        batch_size: int | None = None,
+        language: str | None = None,
+        convert_to_tensor: Literal[False] = False,
+    ) -> np.ndarray: ...
+    @overload
+    def encode(
+        self,
+        uses: Uses,
+        *,
+        batch_size: int | None = None,
+        language: str | None = None,
+        convert_to_tensor: Literal[True],
+    ) -> Tensor: ...
+    def encode(
+        self,
+        uses: Uses,
         *,
         batch_size: int | None = None,
         language: str | None = None,
         convert_to_tensor: bool = False,
-    ) -> Any:
-        """(n, d) float32 vectors whose dot products are the scores, in input order.
+    ) -> Scores:
+        """Vectors whose dot products are the scores.
 
-        At level `word`, a use is "text with a <t>marked</t> word", (text, word) or
-        (text, (start, end)). The result is a NumPy array, or a tensor on the model's device.
+        Args:
+            uses: Texts. At level "word", each is "a <t>marked</t> word", (text, word) or
+                (text, (start, end)).
+            batch_size: The most texts in a forward pass. By default, as their lengths suit.
+            language: The texts' language, if not the model's default.
+            convert_to_tensor: Give a tensor on the model's device, and no NumPy array.
+
+        Returns:
+            (n, d) float32, in the order of `uses`.
+
+        Example:
+            >>> vectors = model.encode(["The river <t>bank</t>.", ("Two banks failed.", "bank")])
         """
         check_positive("batch_size", batch_size)
-        parsed = self.pipeline.parse(uses, language)
-        self.pipeline.check_coverage(parsed)
-        vectors = self.pipeline.vectors(self.reader, parsed, batch_size)
+        if not self.batcher.is_pooled:
+            raise InputError(
+                'Level "tokens" has no single vector. Use compare(), or level="sentence".'
+            )
+        batch = self.batcher.batch(self.batcher.parse(uses, language)).checked()
+        batch.frequencies.check_coverage()
+        vectors = embed(self, batch, batch_size)
         return vectors if convert_to_tensor else vectors.cpu().numpy()
-
-    def similarity(self, a: Any, b: Any) -> Any:
-        """The (n, m) scores of vectors from `encode`: a tensor for tensors, else an array."""
-        return dot(a, b)
-
-    def similarity_pairwise(self, a: Any, b: Any) -> Any:
-        """The (n,) scores of corresponding vectors from `encode`."""
-        return dot_pairwise(a, b)
 
     def compare(
         self,
-        uses_a: Any,
-        uses_b: Any,
+        uses_a: Uses,
+        uses_b: Uses,
         *,
         batch_size: int | None = None,
         language: Languages = None,
     ) -> Comparison:
-        """Score corresponding uses. `language` may be a pair, one for each side."""
+        """Score corresponding uses.
+
+        Args:
+            uses_a, uses_b: As many uses each, in the forms that `encode` takes. At level "tokens",
+                predictions and references.
+            batch_size: As for `encode`.
+            language: One language, or one for each side.
+
+        Returns:
+            The scores, with verdicts and probabilities where the fit has a threshold.
+
+        Example:
+            >>> model.compare("The river <t>bank</t>.", "The <t>bank</t> lent it.").same
+        """
         check_positive("batch_size", batch_size)
-        languages = side_languages(language or self.fit.lexicon.sides)
-        sides, problems = [], []
-        for name, uses, tag in zip(("uses_a", "uses_b"), (uses_a, uses_b), languages, strict=True):
-            try:
-                sides.append(self.pipeline.parse(uses, tag, "row {} of " + name))
-            except RowErrors as error:
-                problems += error.problems
-        if problems:
-            raise RowErrors(problems)
-        first, second = sides
-        if len(first) != len(second):
-            raise InputError(
-                f"The lists differ in length, {len(first)} and {len(second)}: "
-                f"row {min(len(first), len(second))} has no partner."
-            )
-        self.pipeline.check_coverage(first + second)
-        return self.pipeline.compare(self.reader, first, second, batch_size)
+        first, second = self.batcher.parse_pairs(uses_a, uses_b, language)
+        found, frequencies = compare_uses(self, first, second, batch_size)
+        frequencies.check_coverage()
+        return found
+
+    @overload
+    def similarity(self, a: Tensor, b: Vectors) -> Tensor: ...
+    @overload
+    def similarity(self, a: Listed, b: Listed) -> np.ndarray: ...
+    def similarity(self, a: Vectors, b: Vectors) -> Scores:
+        """The (n, m) scores of (n, d) and (m, d) vectors from `encode`: a tensor for tensors.
+
+        Example:
+            >>> model.similarity(vectors, vectors)
+        """
+        return dot(a, b)
+
+    @overload
+    def similarity_pairwise(self, a: Tensor, b: Vectors) -> Tensor: ...
+    @overload
+    def similarity_pairwise(self, a: Listed, b: Listed) -> np.ndarray: ...
+    def similarity_pairwise(self, a: Vectors, b: Vectors) -> Scores:
+        """The (n,) scores of corresponding (n, d) vectors from `encode`: a tensor for tensors.
+
+        Example:
+            >>> model.similarity_pairwise(vectors[:1], vectors[1:])
+        """
+        return dot_pairwise(a, b)
 
     @property
-    def level(self) -> str:
+    def level(self) -> LevelName:
         return self.fit.level
 
     @property
-    def method(self) -> str:
+    def method(self) -> Method:
         return self.fit.method
 
     @property
@@ -192,160 +246,128 @@ class CosDisc:
     @property
     def signature(self) -> str:
         """One line that pins down what produced a score."""
-        fit, table, actual = self.fit, self.frequencies, self.backbone.fingerprint
-        own = fit.base_model.fingerprint
-        fields = {
-            "cosdisc": __version__,
-            "model": fit.hub_model or "local",
-            "weights": own.float32[:8] if own.matches(actual) else f"other-{actual.float32[:8]}",
-            "level": fit.level,
-            "method": fit.method,
-            "fit": fit.digest,
-            "language": table.language,
-            "frequencies": table.origin.name,
-            "dtype": str(self.backbone.dtype).removeprefix("torch."),
-        }
-        return "|".join(f"{key}:{value}" for key, value in fields.items())
+        return signature(self.backbone, self.fit, self.batcher.prompt)
 
     def __repr__(self) -> str:
         return f"CosDisc({self.signature})"
 
-    def every_layer(self, uses: Sequence[Use]) -> torch.Tensor:
-        """(uses, layers, width) pooled states. Fits and audits read all, to share one cache."""
-        return self.pipeline.pooled(self.reader, uses, range(self.backbone.network.depth + 1))
-
-    def with_fit(self, fit: Fit) -> "CosDisc":
-        """The same loaded model under another fit."""
-        model = CosDisc(self.backbone, fit, allow_mismatch=fit.base_model == self.fit.base_model)
-        model.reader = self.reader
-        return model
-
-    def uncorrected(self, level: Level | None = None) -> "CosDisc":
-        """Plain cosine on the last layer, with this fit's frequencies and inputs."""
-        own, depth = self.fit.parameters, self.backbone.network.depth
-        raw = Parameters(layers=(depth,), token_type=own.token_type, pooling=own.pooling)
-        fit = replace(
-            self.fit, level=level or self.fit.level, parameters=raw, transform=Transform()
-        )
-        return self.with_fit(fit)
-
-    def shared(self, cache: bool | str | Path = False) -> "CosDisc":
-        """A copy that deals its batches out among a launcher's processes, and may cache them.
-
-        Every process must make the same calls.
-        """
-        model = copy.copy(self)
-        model.reader = SharedReader(self.backbone, cache)
-        return model
-
     def save_pretrained(
         self, folder: str | Path, *, include_weights: bool = False, overwrite: bool = False
     ) -> Path:
-        """Save into `folder`/cosdisc/<level>-<method>/, which is returned.
+        """Save the fit, its frequency tables and its card.
 
-        `include_weights` bundles the base model. A model that exists only in memory, or that came
-        in a bundle, is always bundled, since there may be no other copy.
-        Another model's fit of this kind is replaced only with `overwrite`.
+        Args:
+            folder: Where to save. Other fits and files there are left alone.
+            include_weights: Bundle the base model. One that exists only in memory, or came in a
+                bundle, is always bundled.
+            overwrite: Replace a fit of this level and method even if it is another model's.
+
+        Returns:
+            The fit's own folder, `folder`/cosdisc/<level>-<method>.
+
+        Example:
+            >>> model.save_pretrained("my-fit")
         """
-        bundled = is_bundle(self.backbone.source.name)
-        bundle = include_weights or bundled or not self.fit.base_model.name
-        return self._write(self.fit, Path(folder), None, None, bundle, overwrite)
+        from hf_cosdisc.artifact.saving import save
+
+        return save(self.fit, self.backbone, Path(folder), include_weights, overwrite)
 
     def push_to_hub(
         self,
         repo_id: str,
         *,
         private: bool | None = None,
-        token: str | bool | None = None,
+        token: Token = None,
         revision: str | None = None,
         create_pr: bool = False,
         commit_message: str | None = None,
         include_weights: bool = False,
         base_model: str | None = None,
         license: str | None = None,
-    ) -> Any:
-        """Publish the fit, its frequency table and its card in one commit, and log the files.
+    ) -> "CommitInfo":
+        """Publish the fit, its frequency tables and its card in one commit, and log the files.
 
-        The fit of a local model needs `include_weights=True`, or the model's Hub id as
-        `base_model`. Returns the Hub's CommitInfo.
+        Args:
+            repo_id, token, revision, create_pr, commit_message: As elsewhere on the Hub.
+            private: By default, a new repository is private if a table is counted from a corpus.
+            include_weights, base_model: The fit of a local model needs one of these: its weights
+                go along, or it names its Hub id.
+            license: The Hub's id of a licence. By default, that of the training data.
+
+        Returns:
+            The commit, with its URL.
+
+        Example:
+            >>> model.push_to_hub("me/my-fit")  # doctest: +SKIP
         """
-        from hf_cosdisc.artifact.pushing import push_folder
+        from hf_cosdisc.artifact.pushing import Push, push
 
-        fit = self.fit
-        if base_model is not None:
-            fit = _based_on(fit, base_model, token)
-        elif not include_weights and not fit.hub_model:
-            raise InputError(
-                "This fit is for a local model, which others cannot load. Pass base_model= with "
-                "its Hub id, or include_weights=True to publish its weights too."
-            )
-        with tempfile.TemporaryDirectory() as root:
-            return push_folder(
-                fit,
-                self._write(fit, Path(root), repo_id, license, include_weights),
-                repo_id,
-                private=private,
-                token=token,
-                revision=revision,
-                create_pr=create_pr,
-                commit_message=commit_message,
-            )
-
-    def _write(
-        self,
-        fit: Fit,
-        root: Path,
-        name: str | None,
-        licence: str | None,
-        bundle: bool,
-        overwrite: bool = False,
-    ) -> Path:
-        from hf_cosdisc.artifact.card import render_card
-
-        if fit.method == "plain":
-            raise InputError('There is no fit to save. Load the model with method="plain" instead.')
-        weights = self._write_weights if bundle else None
-        return write_fit(fit, root, render_card(fit, name, licence), weights, overwrite=overwrite)
-
-    def _write_weights(self, folder: Path) -> None:
-        """A bundle is copied as it was saved, whatever dtype it runs in."""
-        source = Path(self.backbone.source.name)
-        if not (is_bundle(source) and source.is_dir() and self.backbone.is_stored):
-            self.backbone.save(folder)
-            return
-        for file in filter(Path.is_file, source.rglob("*")):
-            copied = folder / file.relative_to(source)
-            copied.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, copied)  # Not its mode: the Hub's cache may be read-only.
+        to = Push(repo_id, private, token, revision, create_pr, commit_message)
+        return push(self.fit, self.backbone if include_weights else None, base_model, license, to)
 
 
-def load_backbone(model: Any, **loading: Any) -> Backbone:
-    """A Backbone for anything that stands for a model. Shipped models' short names work too."""
-    if isinstance(model, CosDisc | Backbone):
-        return model.backbone if isinstance(model, CosDisc) else model
-    if is_hub_id(model) and (shipped := shipped_by_name(model)):
-        model = shipped.name.replace("--", "/")
-    return Backbone(model, **loading)
+def load(
+    source: ModelLike,
+    wanted: Wanted,
+    options: Loading,
+    frequencies: Tables = None,
+    language: Languages = None,
+    base_model: "ModelLike | None" = None,
+    allow_mismatch: bool = False,
+) -> CosDisc:
+    """`from_pretrained`, for the layers whose usual level is not "word"."""
+    backbone, fit = resolve(source, wanted, options, base_model)
+    if not allow_mismatch:
+        fit.check_model(backbone.source.name, backbone.fingerprint)
+    return CosDisc(backbone, fit.with_frequencies(frequencies, language))
 
 
-def _base_model_of(found: Found, exact: bool, **loading: Any) -> Backbone:
-    if not found.model:
-        raise InputError("This fit names no model that can be loaded. Give one as base_model=.")
-    try:
-        return Backbone(found.model, revision=found.revision, **loading)
-    except FileNotFoundError as error:
-        if not is_hub_id(found.model):
-            raise FileNotFoundError(f"{error} If the model has moved, give base_model=.") from error
-        if exact or found.revision is None:
-            raise
-    # A cache or mirror may have another commit only. The fingerprint still decides.
-    return Backbone(found.model, **loading)
+def embed(model: CosDisc, batch: Batch, batch_size: int | None = None) -> Tensor:
+    """(uses, width) discounted vectors."""
+    states = model.backbone.reader.pooled(batch, model.fit.parameters.layers, batch_size)
+    vectors: Tensor = model.head(states, *for_alpha(batch.frequencies))
+    return vectors
 
 
-def _based_on(fit: Fit, hub_id: str, token: str | bool | None) -> Fit:
-    """`fit`, naming a Hub model as its base."""
-    if not is_hub_id(hub_id):
-        raise InputError(f"base_model must be a Hub id, not the path {hub_id}.")
-    remote = load_backbone(hub_id, token=token, device=torch.device("cpu"))
-    fit.check_model(hub_id, remote.fingerprint)
-    return fit.named(remote.source.name, remote.source.revision)
+def compare_uses(
+    model: CosDisc,
+    first: Sequence[Use],
+    second: Sequence[Use],
+    batch_size: int | None = None,
+    name: RowNames = "row {}".format,
+) -> tuple[Comparison, Frequencies]:
+    """Score parsed uses. The frequencies are those of `first` and then of `second`."""
+    if not model.batcher.is_pooled:
+        return _match(model, first, second, batch_size, name)
+    batch, parameters = model.batcher.batch_of_pairs(first, second, name), model.fit.parameters
+    found = comparison.of_vectors(
+        embed(model, batch, batch_size), batch.frequencies, parameters.verdict
+    )
+    if parameters.verdict and not parameters.twice and model.backbone.network.is_causal:
+        found = replace(found, unseen_context=comparison.alike_up_to_target(first, second))
+    return found, batch.frequencies
+
+
+def _match(
+    model: CosDisc,
+    first: Sequence[Use],
+    second: Sequence[Use],
+    batch_size: int | None,
+    name: RowNames,
+) -> tuple[Comparison, Frequencies]:
+    model.batcher.check_lengths(first, second, name)
+    pairs = zip(first, second, strict=True)
+    chunks = list(parts(pairs, lambda p: len(p[0].text) + len(p[1].text), _CHARACTERS_AT_ONCE))
+    matches, predictions, references = [], [], []
+    for chunk in progress("Matching", chunks or [[]], unit="part"):
+        numbers: dict[Use, int] = {}
+        flat = [numbers.setdefault(use, len(numbers)) for pair in chunk for use in pair]
+        batch, (a, b) = model.batcher.batch(list(numbers)), np.array(flat, int).reshape(-1, 2).T
+        states = model.backbone.reader.pieces(batch, model.fit.parameters.layers, batch_size)
+        vectors = model.head(states, batch.log_frequency)
+        texts = MatchedTexts(vectors, batch.weights, batch.unknown, batch.sizes)
+        matches.append(greedy_match(texts, torch.from_numpy(a), torch.from_numpy(b)))
+        predictions.append(batch.frequencies[a])
+        references.append(batch.frequencies[b])
+    frequencies = Frequencies.joined(predictions + references)
+    return comparison.of_matches(torch.cat(matches, -1), frequencies), frequencies

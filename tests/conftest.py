@@ -18,9 +18,9 @@ from hf_cosdisc import CosDisc
 from hf_cosdisc.cli.main import main
 from hf_cosdisc.encoding.loading import locate
 from hf_cosdisc.formula.discount import ExponentialDiscount, Line, PaperDiscount
-from hf_cosdisc.formula.pooling import Weighting
 from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.formula.verdict import Verdict
+from hf_cosdisc.formula.weighting import Weighting
 from hf_cosdisc.frequency.lexicon import Lexicon
 from hf_cosdisc.frequency.table import FrequencyTable
 from tests.support import tiny
@@ -33,6 +33,12 @@ OPTIONAL_MODELS = {
     "google-bert/bert-base-multilingual-cased",
     "sentence-transformers/all-mpnet-base-v2",
 }
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "pretrained" in item.fixturenames:
+            item.add_marker("real_model")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -76,7 +82,7 @@ def models(base, table):
                 axes, torch.tensor([0.5, 1.5, 2, 0.8])
             )
             fit = replace(fit, transform=transform)
-        return model.with_fit(fit)
+        return CosDisc(model.backbone, fit)
 
     verdict, weighting = Verdict(1.0, 8, 0.9, 0.85), Weighting(0.01, 0.2, 0.1)
     lines = PaperDiscount(stop=Line(0.005, 1), other=Line(0.004, 5))

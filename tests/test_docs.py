@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub import constants
 
-from hf_cosdisc import METRIC_PATH
+from hf_cosdisc import METRIC_PATH, CosDisc
 from tests.support.hub_server import TOKEN
 
 ROOT = Path(__file__).parents[1]
@@ -50,5 +50,5 @@ def test_the_readmes_example_has_todays_scores(bert):
     assert len(rows) == 2
     for *texts, plain, ours in rows:
         uses = [re.sub(r"\*\*(\w+)\*\*", r"<t>\1</t>", text) for text in texts]
-        scores = [model.compare(*uses).score[0] for model in (bert.uncorrected(), bert)]
+        scores = [model.compare(*uses).score[0] for model in (CosDisc.plain(bert), bert)]
         assert scores == pytest.approx([float(plain), float(ours)], abs=0.0051)

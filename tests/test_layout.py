@@ -1,25 +1,26 @@
 """Imports point down the list of rooms, and never up."""
 
+import inspect
 import re
 from pathlib import Path
+from typing import Any
 
 import hf_cosdisc
 
 ROOMS = [
     "__main__ __init__",
     "cli",
-    "integrations search scoring",
+    "integrations words",
     "training",
     "auditing",
     "model",
-    "pipeline",
-    "artifact data",
+    "unlabelled",
+    "artifact",
+    "levels data",
     "encoding",
     "frequency",
-    "formula measures",
-    "rows",
-    "delimited",
-    "files hub parts processes progress",
+    "formula",
+    "io runtime",
     "errors",
 ]
 HEIGHT = {room: -n for n, rooms in enumerate(ROOMS) for room in rooms.split()}
@@ -35,3 +36,21 @@ def test_imports_point_down():
 
 def test_every_public_name_resolves():
     assert all(getattr(hf_cosdisc, name) for name in hf_cosdisc.__all__)
+
+
+def public_callables():
+    for name in set(hf_cosdisc.__all__) - {"METRIC_PATH", "InputError"}:
+        own = getattr(hf_cosdisc, name)
+        members = (
+            inspect.getmembers(own, inspect.isroutine) if inspect.isclass(own) else [("", own)]
+        )
+        yield from (m for n, m in members if not n.startswith("_") or n == "__init__")
+
+
+def test_the_public_api_has_real_types():
+    for own in public_callables():
+        signature = inspect.signature(own)
+        hints = [p.annotation for p in signature.parameters.values()]
+        assert not any(re.fullmatch(r"(typing\.)?Any", str(hint)) for hint in hints), own
+        assert signature.return_annotation not in (Any, signature.empty), own
+        assert "**" not in str(signature) or "MetricOptions" in str(signature), own

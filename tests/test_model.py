@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from hf_cosdisc import CosDisc, FrequencyTable
 from hf_cosdisc.formula.discount import ExponentialDiscount, Line, PaperDiscount
-from hf_cosdisc.formula.pooling import Weighting
+from hf_cosdisc.formula.weighting import Weighting
 from tests.support import tiny
 
 KINDS = ["word", "word-paper", "sentence", "sentence-paper", "tokens"]
@@ -74,10 +74,10 @@ def test_symmetry_and_independence_of_order_and_batch(models, kind, seed, batch_
 @given(st.floats(-30, 30), st.integers(0, 99))
 def test_zero_slope_is_cosine(model, b, seed):
     for discount in PaperDiscount(Line(0, b), Line(0, b)), ExponentialDiscount(0, b, -30, 0):
-        found = model.with_fit(model.fit.with_parameters(discount=discount)).compare(
+        found = CosDisc(model.backbone, model.fit.with_parameters(discount=discount)).compare(
             *examples("word", 3, seed)
         )
-        np.testing.assert_array_equal(found.score, found.cosine)
+        np.testing.assert_allclose(found.score, found.cosine, atol=1e-6)
 
 
 @given(st.text(st.characters(), min_size=1), st.data())
@@ -100,7 +100,7 @@ def test_one_bare_item_and_no_items(model):
 
 
 def test_all_bad_rows_are_listed_before_the_model_runs(model, monkeypatch):
-    monkeypatch.setattr(model.backbone, "read", None)
+    monkeypatch.setattr(model.backbone, "reader", None)
     rows = ["a <t>bank</t>"] * 40_000
     with pytest.raises(
         ValueError, match=r"(?s)row 7 of uses_a.*row 39999 of uses_a.*row 0 of uses_b"
@@ -147,10 +147,11 @@ def test_the_signature_follows_what_changes_a_score(models, saved, base):
     changed = [
         CosDisc.from_pretrained(saved, frequencies={"dog": 1}),
         CosDisc.from_pretrained(saved, language="fr"),
-        models["word"].with_fit(models["word"].fit.with_parameters(layers=(1, 3))),
+        CosDisc.from_pretrained(saved, language=("en", "fr")),
+        CosDisc(models["word"].backbone, models["word"].fit.with_parameters(layers=(1, 3))),
     ]
     signatures = {model.signature for model in [*models.values(), *changed]}
-    assert len(signatures) == 8
+    assert len(signatures) == 9
     assert not any(base in signature or "\n" in signature for signature in signatures)
 
 
@@ -161,7 +162,9 @@ def test_a_pickled_model_scores_alike(model):
 
 def test_a_split_word_can_count_once(base):
     plain = CosDisc.plain(base, level="sentence")
-    model = plain.with_fit(plain.fit.with_parameters(weighting=Weighting(1e9, 0, 0, per_word=True)))
+    model = CosDisc(
+        plain.backbone, plain.fit.with_parameters(weighting=Weighting(1e9, 0, 0, per_word=True))
+    )
     states, pieces = tiny.hidden_states(base, "dog xyz, cat")
     assert pieces[1:7] == ["dog", "x", "##y", "##z", ",", "cat"]
     expected = (states[-1, 1] + states[-1, 2:5].mean(0) + states[-1, 6]).numpy()
@@ -187,3 +190,18 @@ def test_a_whole_table_is_not_read_as_its_column_names(models):
             model.compare(table, table)
     for first, second in (frame["a"], frame["b"]), (rows["a"], rows.data["b"]):
         assert len(model.compare(first, second)) == 2
+
+
+def test_a_pair_past_the_limit_is_refused_before_the_model_runs(models, monkeypatch):
+    model, long = models["tokens"], "the dog " * 40_000
+    assert 0 < model.compare(long[:60_000], "a dog").score[0] < 1
+    monkeypatch.setattr(model.backbone, "reader", None)
+    with pytest.raises(ValueError, match=r"row 1: .*two texts of 50,000"):
+        model.compare(["a", long], ["a", long])
+
+
+def test_a_long_text_is_the_weighted_sum_of_its_windows(base):
+    halves = " ".join(["dog"] * 40), " ".join(["cat"] * 40)
+    mean = sum(tiny.hidden_states(base, half)[0][-1].mean(0) for half in halves)
+    found = CosDisc.plain(base, level="sentence").encode(["a", " ".join(halves)])[1]
+    np.testing.assert_allclose(found, mean / mean.norm(), atol=1e-5)

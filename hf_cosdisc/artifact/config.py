@@ -1,24 +1,15 @@
-"""A fit's parameters, and the record of how it was made."""
+"""Which model a fit is for, and the record of how it was made."""
 
 from typing import Annotated, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
+from pydantic import Field
 
 from hf_cosdisc.encoding.fingerprint import Fingerprint
-from hf_cosdisc.encoding.pooling_mode import PoolingMode
-from hf_cosdisc.formula.discount import Discount
-from hf_cosdisc.formula.pooling import Weighting
-from hf_cosdisc.formula.verdict import Verdict
+from hf_cosdisc.formula.parameters import Frozen
 
-Level = Literal["word", "sentence", "tokens"]
 # In order of preference, where a folder has several.
 Method = Literal["calibrated", "unlabelled", "paper", "plain"]
-LEVELS: tuple[Level, ...] = get_args(Level)
 METHODS: tuple[Method, ...] = get_args(Method)
-
-
-class Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class BaseModelRecord(Frozen):
@@ -41,7 +32,7 @@ class Step(Frozen):
     name: str
     kept: bool
     detail: str = ""
-    measures: dict[str, float] = {}
+    measures: dict[str, float] = Field(default_factory=dict)
 
 
 class Result(Frozen):
@@ -51,7 +42,7 @@ class Result(Frozen):
     rows: int
     system: str
     measures: dict[str, float]
-    intervals: dict[str, tuple[float, float]] = {}
+    intervals: dict[str, tuple[float, float]] = Field(default_factory=dict)
 
 
 class Record(Frozen):
@@ -60,14 +51,3 @@ class Record(Frozen):
     steps: tuple[Step, ...] = ()
     results: tuple[Result, ...] = ()
     notes: tuple[str, ...] = ()
-
-
-class Parameters(Frozen):
-    """All that turns hidden states into scores, except for tensors and frequencies."""
-
-    layers: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1, max_length=256)]
-    token_type: NonNegativeInt = 0
-    pooling: PoolingMode = "mean"
-    weighting: Weighting | None = None
-    discount: Annotated[Discount, Field(discriminator="kind")] | None = None
-    verdict: Verdict | None = None

@@ -7,26 +7,58 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from hf_cosdisc.artifact.config import BaseModelRecord, Level, Method, Parameters, Record
+from hf_cosdisc.artifact.config import BaseModelRecord, Method, Record
 from hf_cosdisc.encoding.backbone import Backbone
 from hf_cosdisc.encoding.fingerprint import Fingerprint
-from hf_cosdisc.errors import InputError
+from hf_cosdisc.errors import InputError, check_choice
+from hf_cosdisc.formula.head import Head
+from hf_cosdisc.formula.parameters import Parameters
 from hf_cosdisc.formula.transform import Transform
-from hf_cosdisc.frequency.lexicon import Lexicon
-from hf_cosdisc.hub import HUB_ID
+from hf_cosdisc.frequency.lexicon import Lexicon, Tables
+from hf_cosdisc.frequency.words import Languages
+from hf_cosdisc.io.hub import HUB_ID
+from hf_cosdisc.levels import LEVELS, LevelName
+from hf_cosdisc.levels.base import Level
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
     """What was learned for one model at one level."""
 
-    level: Level
+    level: LevelName
     method: Method
     base_model: BaseModelRecord
     parameters: Parameters
     transform: Transform = field(default_factory=Transform)
     lexicon: Lexicon = field(default_factory=Lexicon)
     record: Record = field(default_factory=Record)
+
+    @classmethod
+    def plain(cls, backbone: Backbone, level: LevelName, layer: int | None = None) -> "Fit":
+        """Every correction off: cosine on one raw layer, the last by default."""
+        check_choice("level", level, LEVELS)
+        depth, source = backbone.network.depth, backbone.source
+        layer = depth if layer is None else layer
+        check_choice("layer", layer, range(depth + 1))
+        pooling = backbone.pooling() if level == "sentence" else "mean"
+        model = BaseModelRecord(
+            name=source.name, revision=source.revision, fingerprint=backbone.fingerprint
+        )
+        return cls(level, "plain", model, Parameters(layers=(layer,), pooling=pooling))
+
+    def level_on(self, backbone: Backbone) -> Level:
+        """What turns texts into a Batch for this fit, with the model's default prompt."""
+        own, kind = backbone.settings, LEVELS[self.level]
+        return kind(backbone.splitter, self.parameters, self.lexicon, own.prompt, own.pools_prompt)
+
+    def head(self) -> Head:
+        return Head(self.transform, self.parameters.discount, LEVELS[self.level].most_alpha)
+
+    def uncorrected(self, backbone: Backbone, level: LevelName | None = None) -> "Fit":
+        """Plain cosine on the last layer, with this fit's frequencies, pooling and token type."""
+        own, last = self.parameters, (backbone.network.depth,)
+        raw = Parameters(layers=last, token_type=own.token_type, pooling=own.pooling)
+        return replace(self, level=level or self.level, parameters=raw, transform=Transform())
 
     @property
     def name(self) -> str:
@@ -42,8 +74,7 @@ class Fit:
     def digest(self) -> str:
         """A hash of everything but the model that a score depends on."""
         lexicon = self.lexicon
-        tables = {code: table.origin.name for code, table in lexicon.tables.items()}
-        own = sorted(item for item in tables.items() if not item[1].startswith("wordfreq"))
+        own = sorted((code, table.origin.name) for code, table in lexicon.counted.items())
         stop = sorted((code, sorted(words)) for code, words in lexicon.stop_words.items() if words)
         parameters = self.parameters.model_dump_json(exclude_defaults=True)
         digest = hashlib.sha256(repr((self.level, parameters, own, stop)).encode())
@@ -53,6 +84,9 @@ class Fit:
 
     def with_parameters(self, **changes: Any) -> "Fit":
         return replace(self, parameters=self.parameters.model_copy(update=changes))
+
+    def with_frequencies(self, frequencies: Tables, language: Languages = None) -> "Fit":
+        return replace(self, lexicon=self.lexicon.with_frequencies(frequencies, language))
 
     def with_record(self, **changes: Any) -> "Fit":
         return replace(self, record=self.record.model_copy(update=changes))
@@ -73,8 +107,10 @@ class Fit:
                 f"Fit this one ({fit_command(name, self.level)}), or pass allow_mismatch=True."
             )
 
-    def check_shape(self, depth: int, width: int, token_types: int) -> None:
+    def check_shape(self, backbone: Backbone) -> None:
         """Raise InputError unless the fit can run on a model of this shape."""
+        network = backbone.network
+        depth, width, token_types = network.depth, network.width, network.token_types
         widths = {t.shape[-1] for t in (self.transform.mean,) if t is not None}
         widths |= {t.shape[0] for t in (self.transform.basis,) if t is not None}
         layer, token_type = max(self.parameters.layers), self.parameters.token_type
@@ -84,13 +120,6 @@ class Fit:
                 f"{token_type}; the model has {depth} layers, width {width} and {token_types} "
                 "token types."
             )
-
-
-def record_of(backbone: Backbone) -> BaseModelRecord:
-    source = backbone.source
-    return BaseModelRecord(
-        name=source.name, revision=source.revision, fingerprint=backbone.fingerprint
-    )
 
 
 def fit_command(model: str, level: str | None, method: str | None = None) -> str:

@@ -20,29 +20,31 @@ from safetensors import SafetensorError
 from hf_cosdisc.artifact import config as schema
 from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.errors import InputError, excerpt, first_line
-from hf_cosdisc.files import check_size, flush, remove, replacing, writing
+from hf_cosdisc.formula.parameters import Frozen, Parameters
 from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.frequency.lexicon import Lexicon
 from hf_cosdisc.frequency.table import FrequencyTable
+from hf_cosdisc.io.files import check_size, flush, remove, replacing, writing
+from hf_cosdisc.levels import LEVELS, LevelName
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FITS, CONFIG, CARD = "cosdisc", "config.json", "README.md"
 MAX_CONFIG_BYTES, MAX_FILE_BYTES = 10_000_000, 1_000_000_000
 
-_FIT_NAME = re.compile(f"({'|'.join(schema.LEVELS)})-({'|'.join(schema.METHODS)})")
+_FIT_NAME = re.compile(f"({'|'.join(LEVELS)})-({'|'.join(schema.METHODS)})")
 OWN_FILE = re.compile(r"(transform|frequencies-\w+|model)-[0-9a-f]{16}(\.\w+)?|\..*\.partial")
 Language = Annotated[str, Field(pattern=r"^[a-z]{2,8}$")]
 
 
-class SavedConfig(schema.Frozen):
+class SavedConfig(Frozen):
     """`config.json`. `weights` is a bundled model's folder, or "." for the model around the fit."""
 
     format_version: int
-    level: schema.Level
+    level: LevelName
     method: schema.Method
     base_model: schema.BaseModelRecord
     weights: Annotated[str, Field(pattern=r"^(\.|model-[0-9a-f]{16})$")] | None = None
-    parameters: schema.Parameters
+    parameters: Parameters
     transform: Annotated[str, Field(pattern=r"^transform-[0-9a-f]{16}\.safetensors$")] | None
     language: Language
     frequencies: dict[
@@ -177,9 +179,10 @@ def read_config(folder: Path) -> SavedConfig:
 
 
 def check_version(path: Path, version: object, known: int) -> None:
-    if version != known:
+    """Version 2 only adds fields, whose defaults are how version 1 behaved."""
+    if version not in range(1, known + 1):
         raise InputError(
-            f"{path} has format_version {excerpt(version)}, and this release reads {known}. "
+            f"{path} has format_version {excerpt(version)}, and this release reads up to {known}. "
             "Upgrade hf-cosdisc."
         )
 

@@ -1,43 +1,72 @@
-"""Publishing a saved fit on the Hub, in one commit."""
+"""Publishing a fit on the Hub, in one commit."""
 
 import logging
+import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, errors
+from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete, HfApi, errors
 
+from hf_cosdisc.artifact.card import render_card
 from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.artifact.folder import CARD, OWN_FILE
+from hf_cosdisc.artifact.resolving import backbone_of
+from hf_cosdisc.artifact.saving import write
+from hf_cosdisc.encoding.backbone import Backbone
+from hf_cosdisc.encoding.loading import Loading, Token
 from hf_cosdisc.errors import InputError, first_line
-from hf_cosdisc.hub import hub_errors
+from hf_cosdisc.io.hub import hub_errors, is_hub_id
 
 logger = logging.getLogger(__name__)
 
 
-def push_folder(
-    fit: Fit,
-    folder: Path,
-    repo_id: str,
-    *,
-    private: bool | None,
-    token: str | bool | None,
-    revision: str | None,
-    create_pr: bool,
-    commit_message: str | None,
-) -> Any:
-    """Upload one fit's folder, replacing that fit only. Returns the Hub's CommitInfo."""
-    api, root = HfApi(token=token), folder.parent.parent
+@dataclass(frozen=True)
+class Push:
+    """Where a fit goes and how. Each is as `CosDisc.push_to_hub` describes it."""
+
+    repo_id: str
+    private: bool | None
+    token: Token
+    revision: str | None
+    create_pr: bool
+    commit_message: str | None
+
+
+def push(
+    fit: Fit, bundled: Backbone | None, base_model: str | None, licence: str | None, to: Push
+) -> CommitInfo:
+    """All is checked and written before the repository is touched."""
+    if base_model is not None:
+        if not is_hub_id(base_model):
+            raise InputError(f"base_model must be a Hub id, not the path {base_model}.")
+        remote = backbone_of(base_model, Loading(token=to.token, device="cpu"))
+        fit.check_model(base_model, remote.fingerprint)
+        fit = fit.named(remote.source.name, remote.source.revision)
+    elif not bundled and not fit.hub_model:
+        raise InputError(
+            "This fit is for a local model, which others cannot load. Pass base_model= with "
+            "its Hub id, or include_weights=True to publish its weights too."
+        )
+    with tempfile.TemporaryDirectory() as root:
+        card = render_card(fit, to.repo_id, licence)
+        return _upload(fit, write(fit, bundled, Path(root), card, overwrite=False), to)
+
+
+def _upload(fit: Fit, folder: Path, to: Push) -> CommitInfo:
+    """Upload one fit's folder, replacing that fit only."""
+    api, root, revision = HfApi(token=to.token), folder.parent.parent, to.revision
     prefix = folder.relative_to(root).as_posix()
     files = {f.relative_to(root).as_posix(): f for f in sorted(folder.rglob("*")) if f.is_file()}
-    with publishing(repo_id):
-        repo_id = open_repository(api, fit, repo_id, private, exist_ok=True)
+    with publishing(to.repo_id):
+        repo_id = open_repository(api, fit, to.repo_id, to.private, exist_ok=True)
         try:
             api.model_info(repo_id, revision=revision)
         except errors.RevisionNotFoundError:
-            if create_pr or revision is None:
+            if to.create_pr or revision is None:
                 raise
             api.create_branch(repo_id, branch=revision, exist_ok=True)
         present = api.list_repo_files(repo_id, revision=revision)
@@ -56,9 +85,9 @@ def push_folder(
         return api.create_commit(
             repo_id,
             operations + [CommitOperationDelete(name) for name in stale],
-            commit_message=commit_message or f"Add the {folder.name} cosdisc fit",
+            commit_message=to.commit_message or f"Add the {folder.name} cosdisc fit",
             revision=revision,
-            create_pr=create_pr,
+            create_pr=to.create_pr,
         )
 
 
@@ -82,7 +111,7 @@ def open_repository(
 
     A counted table lists its corpus's words, so with one, a new repository is private by default.
     """
-    counted = not all(table.is_wordfreq for table in fit.lexicon.tables.values())
+    counted = fit.lexicon.counted
     hidden = True if counted and private is None else private
     repo_id = api.create_repo(repo_id, private=hidden, exist_ok=exist_ok).repo_id
     is_private = api.model_info(repo_id).private

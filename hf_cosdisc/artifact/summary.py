@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from hf_cosdisc.artifact.config import Record, Result
 from hf_cosdisc.artifact.fit import Fit
-from hf_cosdisc.formula.discount import Discount, PaperDiscount
+from hf_cosdisc.formula.discount import DiscountCurve, PaperDiscount
 
 Rows = list[list[str]]
 _TITLES = {"auc": "AUC", "f1": "F1", "spearman": "Spearman", "pearson": "Pearson"}
@@ -17,6 +17,7 @@ def parameter_rows(fit: Fit) -> Rows:
         ["revision", fit.base_model.revision or ""],
         ["layers", ", ".join(map(str, parameters.layers))],
         ["token type", str(parameters.token_type or "")],
+        ["reading", "the text twice, with the target from its second copy" * parameters.twice],
         ["pooling", parameters.pooling if fit.level == "sentence" else ""],
         ["standardised", "no" if transform.mean is None else "yes"],
         ["rescaled directions", "" if transform.gain is None else str(len(transform.gain))],
@@ -89,7 +90,7 @@ def _names(measures: Iterable[Iterable[str]]) -> list[str]:
     return list(dict.fromkeys(name for names in measures for name in names))
 
 
-def _formula(discount: Discount | None) -> str:
+def _formula(discount: DiscountCurve | None) -> str:
     if discount is None:
         return "none"
     if isinstance(discount, PaperDiscount):

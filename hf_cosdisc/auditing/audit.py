@@ -1,46 +1,91 @@
 """Does a model have the problem, and does its fit remove it?"""
 
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from hf_cosdisc.artifact.finding import Wanted, shipped_fit
+from hf_cosdisc.artifact.config import Method
 from hf_cosdisc.artifact.fit import NoFit
+from hf_cosdisc.artifact.resolving import Wanted
 from hf_cosdisc.auditing.performance import PLAIN, measure, score_pairs, system
 from hf_cosdisc.auditing.profile import Profile
 from hf_cosdisc.auditing.report import Report
-from hf_cosdisc.data.pairs import check_direction, labelled_pairs
+from hf_cosdisc.data.pairs import Pairs, check_direction, labelled_pairs
 from hf_cosdisc.data.sampling import sample_passages
-from hf_cosdisc.encoding.backbone import Backbone
+from hf_cosdisc.encoding.backbone import Cache
+from hf_cosdisc.encoding.loading import Device, Dtype, Loading, Token
 from hf_cosdisc.errors import InputError
+from hf_cosdisc.formula.statistics import classification
+from hf_cosdisc.frequency.corpus import Corpus
+from hf_cosdisc.frequency.lexicon import Tables
 from hf_cosdisc.frequency.stop_words import choose_stop_words
 from hf_cosdisc.frequency.words import Languages, side_languages
-from hf_cosdisc.measures import classification
-from hf_cosdisc.model import CosDisc, load_backbone
+from hf_cosdisc.levels import LevelName
+from hf_cosdisc.model import CosDisc, ModelLike, load
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase as Tokenizer
 
 MIN_PAIRS = 10
 _CORPUS_PASSAGES, _PAIR_PASSAGES = 2000, 600
 
 
 def audit(
-    model: Any,
-    pairs: Any = None,
+    model: ModelLike,
+    pairs: "Pairs | None" = None,
     *,
-    corpus: Any = None,
+    corpus: "Corpus | None" = None,
     language: Languages = None,
     seed: int = 0,
-    cache: bool | str | Path = False,
-    **options: Any,
+    cache: Cache = False,
+    level: LevelName | None = None,
+    method: Method | None = None,
+    frequencies: Tables = None,
+    base_model: "ModelLike | None" = None,
+    allow_mismatch: bool = False,
+    revision: str | None = None,
+    token: Token = None,
+    device: Device = None,
+    dtype: Dtype = None,
+    tokenizer: "Tokenizer | None" = None,
+    trust_remote_code: bool = False,
 ) -> Report:
-    """Measure frequency bias on labelled `pairs`, on a `corpus` of plain texts, or on both.
+    """Measure a model's frequency bias, and what its fit does about it.
 
-    `model` is a CosDisc, or any model with or without a fit; `options` then go to
-    `CosDisc.from_pretrained`. Without a corpus, the pairs' own sentences serve as one. Of a
-    folder or Hub id, `pairs` are the validation split.
+    Args:
+        model: A CosDisc, or any model with or without a fit.
+        pairs: Labelled pairs. Of a folder or Hub id, they are the validation split.
+        corpus: Plain texts. Without them, the pairs' own sentences serve.
+        seed: Seeds the samples and the bootstrap.
+        cache: A folder for hidden states, or True for the default one.
+        The others: As for `CosDisc.from_pretrained`.
+
+    Example:
+        >>> audit(model, "dev.csv").save("report.html")  # doctest: +SKIP
     """
     if pairs is None and corpus is None:
         raise InputError("An audit needs labelled pairs, or a corpus of plain texts.")
-    model = fitted_or_plain(model, language=language, **options).shared(cache)
+    options = Loading(revision, token, device, dtype, tokenizer, trust_remote_code)
+    if isinstance(model, CosDisc):
+        if options != Loading() or (level, method, frequencies, base_model) != (None,) * 4:
+            raise InputError("A loaded CosDisc takes no loading options.")
+        loaded = CosDisc(
+            model.backbone, model.fit.with_frequencies(None, language) if language else model.fit
+        )
+    else:
+        rest = options, frequencies, language, base_model, allow_mismatch
+        try:
+            loaded = load(model, Wanted(level, method), *rest)
+        except NoFit:
+            if method:
+                raise
+            loaded = load(model, Wanted(level, "plain"), *rest)
+    loaded = CosDisc(loaded.backbone.distributed(cache), loaded.fit)
+    return _report(loaded, pairs, corpus, language, seed)
+
+
+def _report(
+    model: CosDisc, pairs: "Pairs | None", corpus: "Corpus | None", language: Languages, seed: int
+) -> Report:
     language = language or model.fit.lexicon.sides
     code = side_languages(language)[0] or model.fit.lexicon.language
     if pairs is None:
@@ -51,7 +96,7 @@ def audit(
                 "occur in two texts, which takes about a hundred sentences."
             )
         return Report(model.signature, seed, None, {}, {}, profile)
-    checked = labelled_pairs(pairs, model.pipeline.has_targets, language, code, "validation")
+    checked = labelled_pairs(pairs, model.batcher.has_targets, language, code, "validation")
     model.fit.lexicon.check_used({use.language for use in checked.uses})
     if len(checked) < MIN_PAIRS:
         raise InputError(f"An audit needs at least {MIN_PAIRS} pairs; there are {len(checked)}.")
@@ -73,44 +118,9 @@ def audit(
     return Report(model.signature, seed, scored, measure(scored, seed), retuned, profile)
 
 
-def fitted_or_plain(model: Any, **options: Any) -> CosDisc:
-    """The model with its fit if it has one, and else with every correction off."""
-    if isinstance(model, CosDisc):
-        if any(value is not None for name, value in options.items() if name != "language"):
-            raise InputError("A loaded CosDisc takes no loading options.")
-        return model
-    method, level = options.pop("method", None), options.pop("level", None)
-    tables = {name: options.pop(name, None) for name in ("frequencies", "language")}
-    try:
-        if isinstance(model, str | Path):
-            return CosDisc.from_pretrained(model, level=level, method=method, **tables, **options)
-        if method != "plain":
-            model = load_backbone(model, **options)
-            return _with_own_fit(model, Wanted(level, method), **tables)
-    except NoFit:
-        if method:
-            raise
-    return CosDisc.plain(
-        options.pop("base_model", model), level=level or "word", **tables, **options
-    )
-
-
-def _with_own_fit(
-    backbone: Backbone, wanted: Wanted, frequencies: Any, language: Languages
-) -> CosDisc:
-    """A model in memory, with the fit that is attached to it, or else the one shipped for it."""
-    if attached := getattr(backbone.sentence_model, "discount", None):
-        fit = attached.pipeline.fit
-        wanted.among([fit.name], "The attached model")
-    else:
-        fit = shipped_fit(backbone.source.name, backbone.fingerprint, wanted)
-    lexicon = fit.lexicon.with_frequencies(frequencies, language)
-    return CosDisc(backbone, replace(fit, lexicon=lexicon))
-
-
 def _profile(model: CosDisc, texts: list[str], language: str, seed: int) -> Profile | None:
     """The corpus's words on the model's raw last layer, whatever the fit's level."""
     lexicon = model.fit.lexicon
     stop_words = {**choose_stop_words(None, [language], required=False), **lexicon.stop_words}
-    listed = model.with_fit(replace(model.fit, lexicon=replace(lexicon, stop_words=stop_words)))
-    return Profile.of(listed.uncorrected("word"), texts, language, seed)
+    listed = replace(model.fit, lexicon=replace(lexicon, language=language, stop_words=stop_words))
+    return Profile.of(model.backbone, listed.uncorrected(model.backbone, "word"), texts, seed)

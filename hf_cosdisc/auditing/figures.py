@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from hf_cosdisc.auditing.performance import DISCOUNTED, PLAIN, Scored
 from hf_cosdisc.auditing.profile import Profile
-from hf_cosdisc.measures import Array, bin_means, frequency_bins, trend
+from hf_cosdisc.formula.statistics import Array, bin_means, frequency_bins, trend
 
 _BLUE, _ORANGE, _GREEN, _BLACK = "#0072B2", "#D55E00", "#009E73", "#222222"
 _AXIS = "log2 frequency"

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from hf_cosdisc.artifact.config import Result
 from hf_cosdisc.data.pairs import LabelledPairs
-from hf_cosdisc.measures import (
+from hf_cosdisc.encoding.batch import for_alpha
+from hf_cosdisc.formula.statistics import (
     Array,
     assign_folds,
     auc,
@@ -20,8 +22,9 @@ from hf_cosdisc.measures import (
     spearman,
     trend,
 )
-from hf_cosdisc.model import CosDisc
-from hf_cosdisc.pipeline.comparison import Comparison
+from hf_cosdisc.frequency.lexicon import Frequencies
+from hf_cosdisc.levels.comparison import Comparison, of_vectors
+from hf_cosdisc.model import CosDisc, compare_uses
 
 PLAIN, UNDISCOUNTED, DISCOUNTED = "plain", "undiscounted", "discounted"
 HEADLINE = ("accuracy", "f1", "auc", "frequency_gap", "spearman", "pearson")
@@ -59,13 +62,20 @@ class Performance:
     difference_intervals: dict[str, Interval]
 
 
+class _Figure(NamedTuple):
+    system: str
+    measure: str
+    is_difference: bool
+
+
 def score_pairs(model: CosDisc, pairs: LabelledPairs, seed: int = 0) -> Scored:
     """Score the pairs with plain cosine, and with the fit where it differs from that."""
-    model.pipeline.check_coverage(pairs.uses)
     starts = range(0, len(pairs), _PAIRS_AT_ONCE)
     parts = [_compare(model, pairs, slice(start, start + _PAIRS_AT_ONCE)) for start in starts]
-    fitted = [own for own, _ in parts]
-    scores = {PLAIN: np.concatenate([plain.score for _, plain in parts])}
+    fitted, plain, frequencies = zip(*parts, strict=True)
+    words = Frequencies.joined(frequencies)
+    words.check_coverage()
+    scores = {PLAIN: np.concatenate([part.score for part in plain])}
     if model.method != "plain":
         scores[UNDISCOUNTED] = np.concatenate([part.cosine for part in fitted])
         scores[DISCOUNTED] = np.concatenate([part.score for part in fitted])
@@ -78,8 +88,7 @@ def score_pairs(model: CosDisc, pairs: LabelledPairs, seed: int = 0) -> Scored:
     if model.fit.parameters.discount is None or np.array_equal(scores[PLAIN], scores[UNDISCOUNTED]):
         systems.pop(UNDISCOUNTED, None)
     log_frequency = np.concatenate([part.log_frequency for part in fitted])
-    seen = [entry.seen for use in pairs.uses for entry in model.pipeline.words(use)]
-    return Scored(pairs, log_frequency, sum(seen) / max(1, len(seen)), systems)
+    return Scored(pairs, log_frequency, words.coverage, systems)
 
 
 def system(scores: Array, threshold: float | None, pairs: LabelledPairs, seed: int = 0) -> System:
@@ -96,38 +105,31 @@ def measure(scored: Scored, seed: int = 0, trends: bool = True) -> dict[str, Per
     """Each system's measures, with paired bootstrap intervals."""
     baseline = next(iter(scored.systems))
 
-    def everything(weights: Array) -> dict[str, float]:
+    def everything(weights: Array) -> dict[_Figure, float]:
         found = {name: _measures(scored, s, weights, trends) for name, s in scored.systems.items()}
-        flat = {}
+        figures = {}
         for name, measures in found.items():
             for key, value in measures.items():
-                flat[f"{name} {key}"], flat[f"{name} Δ{key}"] = value, value - found[baseline][key]
-        return flat
+                figures[_Figure(name, key, False)] = value
+                figures[_Figure(name, key, True)] = value - found[baseline][key]
+        return figures
 
-    values = everything(np.ones(len(scored.pairs)))
-    # Resampling adds noise, which only widens a gap, so its interval could miss its own value.
-    intervals = {
-        key: (min(low, values[key]), max(high, values[key]))
-        for key, (low, high) in bootstrap(everything, scored.pairs.groups, seed).items()
-    }
-    keys = [key.split()[-1] for key in values if key.startswith(baseline) and "Δ" not in key]
-    return {
-        name: Performance(
-            {key: values[f"{name} {key}"] for key in keys},
-            {key: intervals[f"{name} {key}"] for key in keys},
-            {key: values[f"{name} Δ{key}"] for key in keys},
-            {key: intervals[f"{name} Δ{key}"] for key in keys},
-        )
-        for name in scored.systems
-    }
+    intervals = bootstrap(everything, scored.pairs.groups, seed)
+    performances = {name: Performance({}, {}, {}, {}) for name in scored.systems}
+    for figure, value in everything(np.ones(len(scored.pairs))).items():
+        own, key, (low, high) = performances[figure.system], figure.measure, intervals[figure]
+        # Resampling adds noise, which only widens a gap, so its interval could miss its own value.
+        interval = min(low, value), max(high, value)
+        if figure.is_difference:
+            own.differences[key], own.difference_intervals[key] = value, interval
+        else:
+            own.measures[key], own.intervals[key] = value, interval
+    return performances
 
 
 def results_on(model: CosDisc, pairs: LabelledPairs, seed: int = 0) -> list[Result]:
     """The headline measures of the fit and its baselines, for a fit's record."""
-    return as_results(pairs, measure(score_pairs(model, pairs, seed), seed, trends=False))
-
-
-def as_results(pairs: LabelledPairs, performances: Mapping[str, Performance]) -> list[Result]:
+    performances = measure(score_pairs(model, pairs, seed), seed, trends=False)
     return [
         Result(
             data=pairs.name,
@@ -153,16 +155,23 @@ def _measures(scored: Scored, own: System, weights: Array, trends: bool) -> dict
     return found
 
 
-def _compare(model: CosDisc, pairs: LabelledPairs, rows: slice) -> tuple[Comparison, Comparison]:
-    """The fit's comparison and plain cosine's."""
-    first, second, own = pairs.first[rows], pairs.second[rows], model.fit.parameters
-    pipeline, plain = model.pipeline, model.uncorrected().pipeline
-    if not pipeline.has_targets:
-        return pipeline.compare(model.reader, first, second), plain.compare(
-            model.reader, first, second
-        )
+def _compare(
+    model: CosDisc, pairs: LabelledPairs, rows: slice
+) -> tuple[Comparison, Comparison, Frequencies]:
+    """The fit's comparison, plain cosine's, and the uses' frequencies."""
+    first, second, name = pairs.first[rows], pairs.second[rows], pairs.places[rows].__getitem__
+    backbone, own = model.backbone, model.fit.parameters
+    plain = CosDisc(backbone, model.fit.uncorrected(backbone))
+    if own.twice or not model.batcher.has_targets:
+        fitted, frequencies = compare_uses(model, first, second, name=name)
+        return fitted, compare_uses(plain, first, second, name=name)[0], frequencies
     # Both pool the same pieces, so one pass serves both.
-    states = model.every_layer(first + second)
-    entries = [pipeline.entry(use) for use in first + second]
-    fitted = pipeline.compare_pooled(states[:, list(own.layers)], entries)
-    return fitted, plain.compare_pooled(states[:, -1:], entries)
+    batch = model.batcher.batch_of_pairs(first, second, name)
+    states = backbone.reader.pooled(batch, backbone.network.layers)
+
+    def compared(system: CosDisc) -> Comparison:
+        layers = list(system.fit.parameters.layers)
+        vectors = system.head(states[:, layers], *for_alpha(batch.frequencies))
+        return of_vectors(vectors, batch.frequencies, None)
+
+    return compared(model), compared(plain), batch.frequencies

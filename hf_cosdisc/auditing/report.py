@@ -13,7 +13,7 @@ from hf_cosdisc.auditing import wording
 from hf_cosdisc.auditing.performance import Performance, Scored
 from hf_cosdisc.auditing.profile import Profile
 from hf_cosdisc.errors import InputError
-from hf_cosdisc.files import replacing
+from hf_cosdisc.io.files import replacing
 
 REPORT_SUFFIXES = (".html", ".htm", ".json")
 
@@ -72,7 +72,8 @@ class Report:
                     for key, value in own.differences.items()
                 },
             }
-        plain, *_, final = [*scored.systems.values()] * 2
+        in_order = list(scored.systems.values())
+        plain, final = in_order[0], in_order[-1]
         changed = [
             {
                 "row": int(row),

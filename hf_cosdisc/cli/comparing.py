@@ -10,9 +10,8 @@ from typer import Argument, Option
 
 from hf_cosdisc.cli import options as o
 from hf_cosdisc.cli.output import print_json, print_table, whole_output
-from hf_cosdisc.errors import InputError, RowErrors, check_choice, check_rows
-from hf_cosdisc.files import check_writable
-from hf_cosdisc.frequency.words import side_languages
+from hf_cosdisc.errors import InputError, check_choice, check_rows
+from hf_cosdisc.io.files import check_writable
 
 logger = logging.getLogger(__name__)
 
@@ -34,34 +33,42 @@ def compare(
     json: o.Json = False,
 ) -> None:
     """Compare a word in two contexts, or two texts."""
-    loaded = o.load(locals())
-    from hf_cosdisc.pipeline.comparison import result_columns
+    from hf_cosdisc.levels.comparison import UNSEEN_CONTEXT, result_columns
+    from hf_cosdisc.model import CosDisc
 
-    if word is not None and not loaded.pipeline.has_targets:
+    loaded = CosDisc.from_pretrained(
+        model,
+        level=level,
+        method=method,
+        frequencies=frequencies,
+        language=language,
+        base_model=base_model,
+        revision=revision,
+        device=device,
+        dtype=dtype,
+        trust_remote_code=trust_remote_code,
+    )
+    if word is not None and not loaded.batcher.has_targets:
         raise InputError(f"--word needs a fit at level word; this one is at level {loaded.level}.")
-    try:
-        items = [text if word is None else (text, word) for text in (first, second)]
-        parsed = loaded.pipeline.parse_item
-        sides = zip(items, side_languages(language), strict=True)
-        uses = check_rows(lambda s: parsed(s[0], s[1] or loaded.frequencies.language), sides)
-    except RowErrors as error:
-        names = {"row 0": "the first text", "row 1": "the second text"}
-        raise InputError(
-            "\n".join(f"In {names[at]}: {what}" for at, what in error.problems)
-        ) from None
+    items = [text if word is None else (text, word) for text in (first, second)]
+    sides = zip(items, loaded.fit.lexicon.side_languages, strict=True)
+    names = ["In the first text", "In the second text"]
+    uses = check_rows(lambda s: loaded.batcher.parse_item(*s).cleaned(), sides, names.__getitem__)
     found = loaded.compare(uses[:1], uses[1:])
     result = {name: values[0] for name, values in result_columns(found).items()}
     if json:
         print_json(result | {"signature": loaded.signature})
         return
-    names = {
+    titles = {
         "score": "score",
         "cosine": "undiscounted",
         "precision": "precision",
         "recall": "recall",
     }
-    rows = [[title, f"{result[name]:.3f}"] for name, title in names.items() if name in result]
-    if "same" in result:
+    rows = [[title, f"{result[name]:.3f}"] for name, title in titles.items() if name in result]
+    if found.unseen_context:
+        rows.append(["verdict", f"none. {UNSEEN_CONTEXT}"])
+    elif "same" in result:
         odds = f"threshold {loaded.threshold:.3f}, probability of same {result['probability']:.2f}"
         rows.append(["verdict", f"{'same' if result['same'] else 'different'} meaning ({odds})"])
     for n, use, seen in zip("12", uses, (found.seen_a[0], found.seen_b[0]), strict=True):
@@ -93,7 +100,6 @@ def score(
     json: o.Json = False,
 ) -> None:
     """Score a file of pairs, keeping its own columns. Prints CSV by default."""
-    given = dict(locals())
     # oneDNN keeps a kernel for every shape of batch, which over a long file adds 200 MB.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
     from hf_cosdisc.data.pair_file import open_pairs
@@ -105,12 +111,26 @@ def score(
     check_choice("decimal mark", excel or "point", DECIMAL_MARKS)
     if output:
         check_writable(output, file, frequencies)
-    from hf_cosdisc.processes import join, rank_and_size
-    from hf_cosdisc.scoring import ScoredFile
+    from hf_cosdisc.integrations.scoring import ScoredFile
+    from hf_cosdisc.model import CosDisc
+    from hf_cosdisc.runtime.processes import join, rank_and_size
 
-    loaded = o.load(given | {"device": join(device)})
+    loaded = CosDisc.from_pretrained(
+        model,
+        level=level,
+        method=method,
+        frequencies=frequencies,
+        language=language,
+        base_model=base_model,
+        revision=revision,
+        device=join(device),
+        dtype=dtype,
+        trust_remote_code=trust_remote_code,
+    )
     rank, size = rank_and_size()
-    scored = ScoredFile(loaded.shared() if size > 1 else loaded, pairs, language)
+    if size > 1:
+        loaded = CosDisc(loaded.backbone.distributed(), loaded.fit)
+    scored = ScoredFile(loaded, pairs, language)
     if rank:
         deque(scored, maxlen=0)
         return

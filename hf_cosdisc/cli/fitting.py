@@ -1,15 +1,16 @@
 """`cosdisc fit`, `audit`, `count` and `push`."""
 
 import logging
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from hf_cosdisc.cli import options as o
 from hf_cosdisc.cli.output import print_json, print_table
 from hf_cosdisc.errors import InputError
-from hf_cosdisc.files import check_writable
+from hf_cosdisc.io.files import check_writable
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ def fit(
     stop_words: Annotated[str | None, Option(help="nltk, sklearn, none, or a file.")] = None,
     weight: Annotated[list[float] | None, Option(help="One weight for each --train.")] = None,
     objective: Annotated[
-        str, Option(help="For --method paper: accuracy, f1 or recall-weighted.")
+        Literal["accuracy", "f1", "recall-weighted"], Option(help="For --method paper.")
     ] = "accuracy",
     token_type: Annotated[int, Option(min=0, help="The paper's notebooks use 1.")] = 0,
     seed: o.Seed = 0,
@@ -50,12 +51,11 @@ def fit(
     json: o.Json = False,
 ) -> None:
     """Fit a model on labelled pairs, or on plain texts with --corpus."""
-    options = o.for_loading(locals())
     check_writable(output / "cosdisc")
     from hf_cosdisc.artifact import summary
     from hf_cosdisc.data.corpora import open_corpus
     from hf_cosdisc.data.loading import WIC, find_pairs
-    from hf_cosdisc.processes import rank_and_size
+    from hf_cosdisc.runtime.processes import rank_and_size
     from hf_cosdisc.training.trainer import DiscountTrainer
 
     if not train and not corpus:
@@ -74,7 +74,14 @@ def fit(
         token_type=token_type,
         seed=seed,
         cache=cache,
-        **options,
+        level=level or "word",
+        method=method,
+        frequencies=frequencies,
+        language=language,
+        revision=revision,
+        device=device,
+        dtype=dtype,
+        trust_remote_code=trust_remote_code,
     )
     if not overwrite:
         trainer.check_output(output)
@@ -122,7 +129,6 @@ def audit(
     json: o.Json = False,
 ) -> None:
     """Measure a model's frequency bias, and what its fit does about it."""
-    options = o.for_loading(locals())
     from hf_cosdisc.auditing import audit as auditing
     from hf_cosdisc.auditing import wording
     from hf_cosdisc.auditing.report import check_report_name
@@ -138,7 +144,21 @@ def audit(
         else find_pairs(pairs, split or "validation", language, named=o.named(columns))
     )
     texts = corpus and open_corpus(corpus, column)
-    report = auditing.audit(model, loaded, corpus=texts, seed=seed, **options)
+    report = auditing.audit(
+        model,
+        loaded,
+        corpus=texts,
+        seed=seed,
+        level=level,
+        base_model=base_model,
+        method=method,
+        frequencies=frequencies,
+        language=language,
+        revision=revision,
+        device=device,
+        dtype=dtype,
+        trust_remote_code=trust_remote_code,
+    )
     for path in output or ():
         report.save(path)
         logger.info("Wrote %s.", path)
@@ -203,13 +223,22 @@ def push(
     json: o.Json = False,
 ) -> None:
     """Publish a fit, its frequency table and its card on the Hub."""
-    given = dict(locals())
+    from hf_cosdisc.model import CosDisc
+
+    load = partial(
+        CosDisc.from_pretrained,
+        model,
+        level=level,
+        method=method,
+        token=token,
+        trust_remote_code=trust_remote_code,
+    )
     try:
-        loaded = o.load(given)
+        loaded = load()
     except FileNotFoundError:  # The local model may have moved since the fit was made.
         if hub_model is None:
             raise
-        loaded = o.load(given | {"base_model": hub_model})
+        loaded = load(base_model=hub_model)
     commit = loaded.push_to_hub(
         repository,
         private=private,

@@ -50,7 +50,7 @@ def main(arguments: list[str] | None = None) -> None:
         # Typer keeps the classes of its usage errors private.
         if not hasattr(error, "format_message"):
             raise
-        status = _fail(f"{error.format_message()} See --help.")
+        status = _fail(f"{' '.join(error.format_message().split())} See --help.")
     finally:
         logger.removeHandler(handler)
     if status:

@@ -1,8 +1,7 @@
 """Options that several commands share."""
 
 import re
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
@@ -16,9 +15,13 @@ BERT = "google-bert/bert-base-uncased"
 Fitted = Annotated[
     str, Option("--model", "-m", help="A model with a shipped fit, or a fit's folder or Hub id.")
 ]
-Level = Annotated[str | None, Option(help="word, sentence or tokens.", show_default=False)]
+Level = Annotated[
+    Literal["word", "sentence", "tokens"] | None,
+    Option(help="What is compared.", show_default=False),
+]
 Method = Annotated[
-    str | None, Option(help="calibrated, unlabelled, paper or plain.", show_default=False)
+    Literal["calibrated", "unlabelled", "paper", "plain"] | None,
+    Option(help="How the fit is made.", show_default=False),
 ]
 Language = Annotated[
     str | None, Option(help="The texts' language, such as fr; for pairs, also en,fr.")
@@ -37,17 +40,14 @@ Columns = Annotated[
 ]
 Revision = Annotated[str | None, Option(help="A branch, tag or commit on the Hub.")]
 Device = Annotated[str | None, Option(help="Such as cpu or cuda:1. By default, the best there is.")]
-Dtype = Annotated[str | None, Option(help="float32 (default), bfloat16 or float16.")]
+Dtype = Annotated[
+    Literal["float32", "bfloat16", "float16"] | None, Option(help="By default, float32.")
+]
 BaseModel = Annotated[str | None, Option(help="Another copy of the fit's model, to run it on.")]
 Trust = Annotated[bool, Option("--trust-remote-code", help="Run the base model's own code.")]
 Weights = Annotated[bool, Option("--include-weights", help="Bundle the base model's weights.")]
 Seed = Annotated[int, Option(min=0, help="Seeds every random choice.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-
-_FOR_LOADING = (
-    *("level", "method", "language", "frequencies", "revision", "base_model"),
-    *("device", "dtype", "token", "trust_remote_code"),
-)
 
 
 def named(columns: list[str] | None) -> "Named":
@@ -58,15 +58,3 @@ def named(columns: list[str] | None) -> "Named":
     if odd := [part for part in parts if "=" not in part]:
         raise InputError(f"--columns takes ROLE=COLUMN, such as label=gold, not {odd[0]!r}.")
     return named_columns(dict(part.split("=", 1) for part in parts))
-
-
-def for_loading(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a command's arguments that say how to load its model."""
-    return {name: arguments[name] for name in _FOR_LOADING if arguments.get(name)}
-
-
-def load(arguments: Mapping[str, Any]) -> Any:
-    """The CosDisc that a command's arguments name."""
-    from hf_cosdisc.model import CosDisc
-
-    return CosDisc.from_pretrained(arguments["model"], **for_loading(arguments))

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
-from hf_cosdisc.files import replacing
+from hf_cosdisc.io.files import replacing
 
 
 def print_json(value: Any) -> None:

@@ -1,17 +1,17 @@
 """`cosdisc index`, `similar` and `analogy`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from hf_cosdisc.cli import options as o
 from hf_cosdisc.cli.output import print_json, print_table
-from hf_cosdisc.files import check_writable
+from hf_cosdisc.io.files import check_writable
 
 Index = Annotated[Path, Argument(metavar="INDEX", help="What `cosdisc index` wrote.")]
 IndexModel = Annotated[
-    str | None, Option("--model", "-m", help="The index's fit, unless that is a shipped one.")
+    str | None, Option("--model", "-m", help="The index's fit, unless its model is on the Hub.")
 ]
 TopK = Annotated[int, Option("--top-k", "-k", min=1, help="How many words to show.")]
 Keep = Annotated[bool, Option("--keep-query", help="Allow the query's own words as answers.")]
@@ -26,7 +26,7 @@ def index(
     column: o.Column = None,
     max_contexts: Annotated[int, Option(min=1, help="The most uses to average a word.")] = 16,
     space: Annotated[
-        str | None, Option(help="adapted, fit or plain. By default, the best.")
+        Literal["adapted", "fit", "plain"] | None, Option(help="By default, the best.")
     ] = None,
     method: o.Method = None,
     language: o.Language = None,
@@ -40,15 +40,26 @@ def index(
     json: o.Json = False,
 ) -> None:
     """Build an index with one vector for each word."""
-    given = dict(locals())
     from hf_cosdisc.data.corpora import open_corpus
     from hf_cosdisc.frequency.word_list import read_word_list
-    from hf_cosdisc.search.index import WordIndex
+    from hf_cosdisc.model import CosDisc
+    from hf_cosdisc.words.index import WordIndex
 
     check_writable(output, words, frequencies, *corpus or ())
     listed, texts = words and read_word_list(words), corpus and open_corpus(corpus, column)
+    loaded = CosDisc.from_pretrained(
+        model,
+        method=method,
+        frequencies=frequencies,
+        language=language,
+        base_model=base_model,
+        revision=revision,
+        device=device,
+        dtype=dtype,
+        trust_remote_code=trust_remote_code,
+    )
     built = WordIndex.build(
-        o.load(given),
+        loaded,
         listed,
         corpus=texts,
         size=size,
@@ -78,7 +89,22 @@ def similar(
     json: o.Json = False,
 ) -> None:
     """Show the words nearest to a word, or to a use of it."""
-    _show(_open(locals()).most_similar(query, top_k, exclude=not keep_query), json)
+    from hf_cosdisc import CosDisc, WordIndex
+
+    loaded = (
+        None
+        if model is None
+        else CosDisc.from_pretrained(
+            model,
+            method=method,
+            frequencies=frequencies,
+            language=language,
+            base_model=base_model,
+            revision=revision,
+            trust_remote_code=trust_remote_code,
+        )
+    )
+    _show(WordIndex.load(path, loaded).most_similar(query, top_k, exclude=not keep_query), json)
 
 
 def analogy(
@@ -86,7 +112,7 @@ def analogy(
     a: str,
     b: str,
     c: str,
-    rule: Annotated[str, Option(help="3cosadd or 3cosmul.")] = "3cosadd",
+    rule: Annotated[Literal["3cosadd", "3cosmul"], Option(case_sensitive=False)] = "3cosadd",
     top_k: TopK = 10,
     keep_query: Keep = False,
     model: IndexModel = None,
@@ -99,13 +125,25 @@ def analogy(
     json: o.Json = False,
 ) -> None:
     """A is to B as C is to what?"""
-    _show(_open(locals()).analogy(a, b, c, top_k, rule=rule, exclude=not keep_query), json)
+    from hf_cosdisc import CosDisc, WordIndex
 
-
-def _open(given: dict[str, Any]) -> Any:
-    from hf_cosdisc.search.index import WordIndex
-
-    return WordIndex.load(given["path"], o.load(given) if given["model"] else None)
+    loaded = (
+        None
+        if model is None
+        else CosDisc.from_pretrained(
+            model,
+            method=method,
+            frequencies=frequencies,
+            language=language,
+            base_model=base_model,
+            revision=revision,
+            trust_remote_code=trust_remote_code,
+        )
+    )
+    _show(
+        WordIndex.load(path, loaded).analogy(a, b, c, top_k, rule=rule, exclude=not keep_query),
+        json,
+    )
 
 
 def _show(neighbours: list[tuple[str, float]], json: bool) -> None:

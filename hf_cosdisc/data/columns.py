@@ -8,7 +8,6 @@ from functools import lru_cache
 from typing import Any
 
 from hf_cosdisc.data.labels import parse_label
-from hf_cosdisc.delimited import column_key
 from hf_cosdisc.encoding.offsets import check_offsets
 from hf_cosdisc.encoding.targets import (
     CLOSE,
@@ -22,6 +21,7 @@ from hf_cosdisc.encoding.targets import (
 )
 from hf_cosdisc.errors import InputError, check_choice, excerpt
 from hf_cosdisc.frequency.words import Languages, language_code, side_languages
+from hf_cosdisc.io.delimited import column_key
 
 # The columns that a user has named for some roles. An empty name leaves a role unfilled.
 Named = tuple[tuple[str, str], ...]

@@ -6,7 +6,7 @@ from typing import Any
 
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.frequency.corpus import CorpusFiles
-from hf_cosdisc.hub import is_hub_id, split_configuration
+from hf_cosdisc.io.hub import is_hub_id, split_configuration
 
 
 def open_corpus(sources: Sequence[str], column: str | None = None, split: str = "train") -> Any:

@@ -15,10 +15,10 @@ from hf_cosdisc.data.labels import settle_labels
 from hf_cosdisc.data.pair_file import PairFile, open_pairs
 from hf_cosdisc.encoding.offsets import is_misplaced
 from hf_cosdisc.errors import InputError, check_rows, first_line
-from hf_cosdisc.files import ending
 from hf_cosdisc.frequency.words import Languages
-from hf_cosdisc.hub import hub_errors, is_hub_id, split_configuration
-from hf_cosdisc.rows import Row
+from hf_cosdisc.io.files import ending
+from hf_cosdisc.io.hub import hub_errors, is_hub_id, split_configuration
+from hf_cosdisc.io.rows import Row
 
 WIC = "aps/super_glue"
 _SPLITS = (("train", "training"), ("validation", "valid", "val", "dev"))
@@ -42,6 +42,10 @@ def load_pairs(
     `language2` where they are known; and the source's other columns. `split` picks from a
     folder or a Hub data set, "train" by default, and `name` is the Hub configuration.
     `columns` says which of the source's columns plays a role, as in {"label": "relatedness"}.
+    `language` is one code, or one for each side.
+
+    Example:
+        >>> load_pairs("sick.tsv", columns={"label": "relatedness_score"})  # doctest: +SKIP
     """
     found = find_pairs(
         source, split, language, name, named_columns(columns), revision=revision, token=token

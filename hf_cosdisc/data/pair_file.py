@@ -8,14 +8,14 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from hf_cosdisc import rows
 from hf_cosdisc.data.columns import NAME_THEM, Named, by_role, has_sentences, is_own_output
 from hf_cosdisc.data.published import FORMATS, is_superglue, mended
 from hf_cosdisc.data.writing import unprotected
-from hf_cosdisc.delimited import column_key
 from hf_cosdisc.errors import InputError, excerpt
-from hf_cosdisc.files import existing_file, start_of
-from hf_cosdisc.rows import Row
+from hf_cosdisc.io import rows
+from hf_cosdisc.io.delimited import column_key
+from hf_cosdisc.io.files import existing_file, start_of
+from hf_cosdisc.io.rows import Row
 
 logger = logging.getLogger(__name__)
 

@@ -1,11 +1,11 @@
 """A labelled set of pairs, ready for fitting or measuring."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -15,8 +15,14 @@ from hf_cosdisc.data.loading import dataset_rows, find_pairs, parsed_pairs
 from hf_cosdisc.data.pair_file import PairFile
 from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError, RowErrors
+from hf_cosdisc.formula.statistics import spearman
 from hf_cosdisc.frequency.words import Languages
-from hf_cosdisc.measures import spearman
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+# What `load_pairs` takes or gives, or rows with its columns, as in a list or a DataFrame.
+Pairs: TypeAlias = "str | Path | Dataset | Iterable[Mapping[str, object]] | PairFile"
 
 # Standard errors. Labels that are pure noise pass it about once in a hundred sets.
 _BEYOND_CHANCE = 2.3
@@ -33,6 +39,7 @@ class LabelledPairs:
     groups: list[str]
     name: str
     licence: str
+    places: list[str]
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -49,7 +56,7 @@ class LabelledPairs:
 
 
 def labelled_pairs(
-    source: Any,
+    source: Pairs,
     targets: bool,
     language: Languages = None,
     default_language: str = "en",
@@ -87,6 +94,7 @@ def labelled_pairs(
         [(pair.lemma if targets else pair.first.text).casefold() for pair in pairs],
         re.sub(r"[^\w./:+ -]", "_", found.name or "pairs"),
         found.licence,
+        [row.where for row in rows],
     )
 
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from hf_cosdisc.data.columns import by_role, has_offsets, row_languages, side, word_of
-from hf_cosdisc.delimited import Delimited
 from hf_cosdisc.encoding.inflection import find_word
 from hf_cosdisc.encoding.offsets import is_misplaced
 from hf_cosdisc.errors import InputError
-from hf_cosdisc.files import is_compressed, lines
-from hf_cosdisc.rows import Row, json_array, named
+from hf_cosdisc.io.delimited import Delimited
+from hf_cosdisc.io.files import is_compressed, lines
+from hf_cosdisc.io.rows import Row, json_array, named
 
 _XL_WIC_LANGUAGES = "bg|da|de|en|et|fa|fr|hr|it|ja|ko|nl|zh"
 

@@ -1,21 +1,27 @@
-"""A base model, ready to turn uses and texts into hidden states."""
+"""A base model, ready to turn a Batch into hidden states."""
 
 import copy
-from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from tokenizers import normalizers
+from torch import nn
 
 from hf_cosdisc.encoding import loading
-from hf_cosdisc.encoding.batches import Reading, plan, read_batch
+from hf_cosdisc.encoding.cache import default_cache
 from hf_cosdisc.encoding.fingerprint import Fingerprint, fingerprint
-from hf_cosdisc.encoding.network import Network, share_weights
+from hf_cosdisc.encoding.loading import Loading, Source
+from hf_cosdisc.encoding.network import Network
 from hf_cosdisc.encoding.pieces import Splitter
+from hf_cosdisc.encoding.reading import DistributedReader, Reader
+from hf_cosdisc.encoding.sentence_settings import SentenceSettings
+from hf_cosdisc.encoding.weights import is_placed_by_owner, share_weights, with_adapters_merged
 from hf_cosdisc.errors import InputError, first_line
-from hf_cosdisc.progress import progress
+from hf_cosdisc.formula.parameters import PoolingMode
+
+Cache = bool | str | Path
 
 
 def encoder_of(model: Any) -> Any:
@@ -25,7 +31,7 @@ def encoder_of(model: Any) -> Any:
     return model.base_model
 
 
-def is_sentence_transformer(model: Any) -> bool:
+def is_sentence_transformer(model: object) -> bool:
     return isinstance(model, nn.Sequential) and hasattr(model, "encode")
 
 
@@ -36,54 +42,55 @@ def transformer_of(sentence_model: Any) -> Any:
             f"This model starts with {type(sentence_model[0]).__name__}, not a Transformer. "
             "Static embeddings have no contextual vectors to correct; use a transformer model."
         )
+    if sentence_model.backend != "torch":
+        raise InputError('A SentenceTransformer must have backend="torch".')
     return sentence_model[0].auto_model
 
 
 class Backbone:
     """A model and its tokenizer. Objects that the caller passes in are never altered.
 
-    `model` is a Hub id, a folder, a `transformers` model or a SentenceTransformer.
+    `model` is a Hub id, a folder, a `transformers` model or a SentenceTransformer. One that is
+    passed in keeps its dtype and device, unless `options` name others.
     """
 
-    def __init__(
-        self,
-        model: Any,
-        tokenizer: Any = None,
-        *,
-        revision: str | None = None,
-        device: str | torch.device | None = None,
-        dtype: str | torch.dtype | None = None,
-        token: str | bool | None = None,
-        trust_remote_code: bool = False,
-    ) -> None:
-        self.device, self.dtype = loading.choose_device(device), loading.choose_dtype(dtype)
-        self.sentence_model = model if is_sentence_transformer(model) else None
-        if self.sentence_model is not None:
-            model, tokenizer = transformer_of(model), model.tokenizer
-        self.loaded_here = isinstance(model, str | Path)
-        if self.loaded_here:
-            self.source = loading.locate(model, revision, token)
-            model, own = loading.load(self.source, self.dtype, trust_remote_code)
+    def __init__(self, model: Any, options: Loading) -> None:
+        tokenizer, settings = options.tokenizer, None
+        if is_sentence_transformer(model):
+            model, tokenizer, settings = (
+                transformer_of(model),
+                model.tokenizer,
+                SentenceSettings.of_model(model),
+            )
+        self._loaded_here = isinstance(model, str | Path)
+        if self._loaded_here:
+            self.device = loading.choose_device(options.device)
+            self.dtype = loading.choose_dtype(options.dtype)
+            self.source = loading.locate(model, options.revision, options.token)
+            self.model, own = loading.load(self.source, self.dtype, options.trust_remote_code)
             tokenizer = own if tokenizer is None else copy.deepcopy(tokenizer)
-        elif not hasattr(model, "config") or tokenizer is None:
+        elif hasattr(model, "config") and tokenizer is not None:
+            self._adopt(model, options)
+            tokenizer = copy.deepcopy(tokenizer)
+        else:
             raise InputError(
                 "The model must be a Hub id, a folder, a SentenceTransformer, or a transformers "
                 "model together with tokenizer=."
             )
-        else:
-            name = model.name_or_path
-            self.source = loading.Source(str(Path(name).resolve()) if _is_folder(name) else name)
-            model, tokenizer = share_weights(model), copy.deepcopy(tokenizer)
-            if model.dtype != self.dtype:
-                model.to(self.dtype)
         if not hasattr(tokenizer, "backend_tokenizer"):
             raise InputError(f"{self.source.name} has no fast tokenizer, which offsets need.")
-        self.model, self.tokenizer = model, tokenizer
-        self.encoder = encoder_of(model)
-        limit = _max_length(self.encoder, tokenizer)
-        self.splitter = Splitter(tokenizer.backend_tokenizer, tokenizer.unk_token_id, limit)
-        ((ids, offsets),) = self.splitter.split(["a b c"])
-        probe = self.splitter.across(ids, offsets)[0].ids
+        settings = settings or SentenceSettings.of_files(self.source)
+        self.encoder = encoder_of(self.model)
+        self.max_length = _max_length(
+            self.encoder, settings.max_length or tokenizer.model_max_length
+        )
+        self.settings = replace(settings, max_length=self.max_length)
+        if settings.lower_case:
+            backend = tokenizer.backend_tokenizer
+            steps = [normalizers.Lowercase(), backend.normalizer]
+            backend.normalizer = normalizers.Sequence([s for s in steps if s is not None])
+        self.tokenizer, self.splitter = tokenizer, Splitter(tokenizer, self.max_length)
+        probe = tokenizer.backend_tokenizer.encode("a b c").ids
         try:
             self.network = Network(self.encoder, self.device, tokenizer.pad_token_id or 0, probe)
         except (AttributeError, TypeError, ValueError) as error:
@@ -91,49 +98,79 @@ class Backbone:
                 f"{type(self.encoder).__name__} gives no hidden states for text alone "
                 f"({first_line(error)}). Use a text model, or pass this one's text encoder."
             ) from error
+        self.reader = Reader(self.network)
+
+    def _adopt(self, model: Any, options: Loading) -> None:
+        name = model.name_or_path
+        self.source = Source(str(Path(name).resolve()) if name and Path(name).is_dir() else name)
+        # An offloaded model's weights are on no device until it runs.
+        hooks = (getattr(module, "_hf_hook", None) for module in model.modules())
+        places = (getattr(hook, "execution_device", None) for hook in hooks)
+        own_device = next((place for place in places if place is not None), model.device)
+        self.device = loading.choose_device(options.device or own_device)
+        self.dtype = loading.choose_dtype(options.dtype) if options.dtype else model.dtype
+        if not is_placed_by_owner(model):
+            self.model = share_weights(with_adapters_merged(model))
+            if model.dtype != self.dtype:
+                self.model.to(self.dtype)
+        elif (self.device, self.dtype) == (loading.choose_device(own_device), model.dtype):
+            self.model = model
+        else:
+            raise InputError(
+                "A quantised or offloaded model runs as it is: give no device or dtype."
+            )
 
     @cached_property
     def fingerprint(self) -> Fingerprint:
-        return fingerprint(self.encoder, self.splitter.backend)
+        return fingerprint(self.encoder, self.tokenizer.backend_tokenizer)
 
     @cached_property
     def is_stored(self) -> bool:
         """Whether loading `source` gives this model. One that was passed in may have changed."""
-        if self.loaded_here or not self.source.name:
-            return self.loaded_here
+        if self._loaded_here or not self.source.name:
+            return self._loaded_here
         try:
-            return Backbone(self.source.name, device="cpu").fingerprint.matches(self.fingerprint)
+            stored = Backbone(self.source.name, Loading(device="cpu", dtype=self.dtype))
         except (FileNotFoundError, InputError):
             return False
+        return stored.fingerprint.matches(self.fingerprint)
+
+    def pooling(self) -> PoolingMode:
+        """The model's own pooling, or the mean for a model that has none."""
+        # sentence-transformers saves a model without any task head.
+        is_headless = any(name.endswith("Model") for name in self.model.config.architectures or ())
+        if self.settings.modules is None and is_headless and not self.network.is_causal:
+            raise FileNotFoundError(
+                f"The pooling of {self.source.name} is not cached, and the Hub is out of reach. "
+                "Load it once with a connection, or give its folder."
+            )
+        return self.settings.pooling_mode()
+
+    def distributed(self, cache: Cache = False) -> "Backbone":
+        """A copy that deals its work out among a launcher's processes, and may cache it.
+
+        `cache` is a folder, True for the default one, or False.
+        """
+        folder = default_cache() if cache is True else Path(cache) if cache else None
+        own = copy.copy(self)
+        # The cache's key is a hash of the weights, which does not reach packed ones.
+        own.reader = DistributedReader(
+            self.network, None if is_placed_by_owner(self.model) else folder
+        )
+        return own
 
     def save(self, folder: Path) -> None:
+        self.network.watch.check()
         with loading.quiet():
             self.model.save_pretrained(folder)
             self.tokenizer.save_pretrained(folder)
-
-    def read(
-        self,
-        readings: Sequence[Reading],
-        layers: Sequence[int],
-        token_type: int = 0,
-        batch_size: int | None = None,
-    ) -> list[Tensor]:
-        """Each reading's states, in order and on the device. Each distinct input runs once."""
-        states: dict[int, Tensor] = {}
-        for batch in progress("Embedding", plan(self.network, readings, batch_size), unit="batch"):
-            found = read_batch(self.network, [readings[n] for n in batch], layers, token_type)
-            states.update(zip(batch, found, strict=True))
-        return [states[number] for number in range(len(readings))]
+        self.settings.save(folder, self.network.width)
 
 
-def _is_folder(name: str) -> bool:
-    return bool(name) and Path(name).is_dir()
-
-
-def _max_length(encoder: Any, tokenizer: Any) -> int:
+def _max_length(encoder: Any, stated: int) -> int:
     positions = getattr(encoder.config, "max_position_embeddings", None) or -1
     table = getattr(getattr(encoder, "embeddings", None), "position_embeddings", None)
     if (padding := getattr(table, "padding_idx", None)) is not None:
         positions -= padding + 1  # RoBERTa's kind numbers positions from after the padding id.
-    stated = [n for n in (positions, tokenizer.model_max_length) if 0 < n < 10**9]
-    return int(min(*stated, 8192)) if stated else 512
+    limits = [n for n in (positions, stated) if 0 < n < 10**9]
+    return int(min(*limits, 8192)) if limits else 512

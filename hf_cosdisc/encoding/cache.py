@@ -4,15 +4,12 @@ import hashlib
 import logging
 import os
 import sqlite3
-from collections.abc import Iterable, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 
-import torch
+import numpy as np
 from huggingface_hub.constants import HF_HOME
-from torch import Tensor
-
-from hf_cosdisc.encoding.batches import Reading
 
 logger = logging.getLogger(__name__)
 
@@ -27,34 +24,25 @@ class StateCache:
     A cache that cannot be read or written costs time only.
     """
 
-    def __init__(self, folder: Path, model: bytes, layers: Sequence[int], token_type: int) -> None:
-        self._path = folder / f"{model.hex()[:32]}.sqlite"
-        self._setting = (tuple(layers), token_type)
-        self._usable = True
+    def __init__(self, folder: Path, model: bytes) -> None:
+        self._path, self._usable = folder / f"{model.hex()[:32]}.sqlite", True
 
-    def get(self, readings: Sequence[Reading]) -> list[Tensor | None]:
-        """Each reading's states, flat, or None where they are not stored."""
-        try:
-            with closing(self._connect()) as database:
+    def fill(self, keys: Sequence[bytes], states: Sequence[np.ndarray]) -> list[int]:
+        """Copy what is stored into `states`. Returns the numbers of the keys that are not there."""
+        missing = set(range(len(keys)))
+        with self._tolerant(), closing(self._connect()) as database:
+            for number, key in enumerate(keys):
                 query = "SELECT states FROM states WHERE key = ?"
-                rows = (database.execute(query, (self._key(r),)).fetchone() for r in readings)
-                return [
-                    torch.frombuffer(bytearray(row[0]), dtype=torch.float32) if row else None
-                    for row in rows
-                ]
-        except (OSError, sqlite3.Error) as error:
-            self._give_up(error)
-            return [None] * len(readings)
+                if row := database.execute(query, (_hashed(key),)).fetchone():
+                    states[number].reshape(-1)[:] = np.frombuffer(row[0], np.float32)
+                    missing.remove(number)
+        return sorted(missing)
 
-    def put(self, entries: Iterable[tuple[Reading, Tensor]]) -> None:
-        if not self._usable:
-            return
-        rows = ((self._key(reading), states.numpy().tobytes()) for reading, states in entries)
-        try:
-            with closing(self._connect()) as database, database:
+    def put(self, entries: Iterable[tuple[bytes, np.ndarray]]) -> None:
+        if self._usable:
+            rows = ((_hashed(key), states.tobytes()) for key, states in entries)
+            with self._tolerant(), closing(self._connect()) as database, database:
                 database.executemany("INSERT OR IGNORE INTO states VALUES (?, ?)", rows)
-        except (OSError, sqlite3.Error) as error:
-            self._give_up(error)
 
     def _connect(self) -> sqlite3.Connection:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -62,10 +50,14 @@ class StateCache:
         database.execute("CREATE TABLE IF NOT EXISTS states (key BLOB PRIMARY KEY, states BLOB)")
         return database
 
-    def _key(self, reading: Reading) -> bytes:
-        pooling = None if reading.positions is None else (*reading.positions, *reading.weights)
-        return hashlib.sha256(repr((self._setting, reading.ids, pooling)).encode()).digest()
+    @contextmanager
+    def _tolerant(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.Error) as error:
+            self._usable = False
+            logger.warning("Going on without the cache at %s: %s", self._path, error)
 
-    def _give_up(self, error: Exception) -> None:
-        self._usable = False
-        logger.warning("Going on without the cache at %s: %s", self._path, error)
+
+def _hashed(key: bytes) -> bytes:
+    return hashlib.sha256(key).digest()

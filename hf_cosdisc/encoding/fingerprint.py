@@ -2,10 +2,13 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
+from torch import nn
 
 _SAMPLES_PER_TENSOR = 64
 
@@ -61,10 +64,22 @@ def exact_digest(model: Any) -> bytes:
     return digest.digest()
 
 
-def _weights(model: Any) -> list[torch.Tensor]:
-    # The pooler is unused, and random wherever a checkpoint has none.
-    named = model.named_parameters()
-    return [p.detach() for name, p in named if not name.startswith("pooler.") and p.numel()]
+def _weights(model: nn.Module) -> Iterator[torch.Tensor]:
+    """Each weight once. Offloaded ones are fetched a module at a time."""
+    seen: dict[int, nn.Parameter] = {}
+    for name, module in model.named_modules():
+        own = {key: p for key, p in module.named_parameters(recurse=False) if id(p) not in seen}
+        seen |= {id(p): p for p in own.values()}
+        # The pooler is unused, and random wherever a checkpoint has none.
+        if own and name.partition(".")[0] != "pooler":
+            with _fetched(module) if any(p.is_meta for p in own.values()) else nullcontext():
+                yield from (p for key in own if (p := getattr(module, key).detach()).numel())
+
+
+def _fetched(module: nn.Module) -> Any:
+    from accelerate.utils import align_module_device
+
+    return align_module_device(module, "cpu")
 
 
 def _digest(data: bytes) -> str:

@@ -3,11 +3,13 @@
 import json
 import logging
 import re
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import transformers
@@ -16,11 +18,25 @@ from huggingface_hub.errors import EntryNotFoundError
 from safetensors import SafetensorError
 
 from hf_cosdisc.errors import InputError, check_choice, first_line
-from hf_cosdisc.hub import hub_errors, is_hub_id
-
-logger = logging.getLogger(__name__)
+from hf_cosdisc.io.hub import hub_errors, is_hub_id, quiet_downloads, status_of
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+Device = str | torch.device | None
+Dtype = Literal["float32", "bfloat16", "float16"] | torch.dtype | None
+Token = str | bool | None
+
+
+@dataclass(frozen=True)
+class Loading:
+    """How to load and run a base model. Each is as `CosDisc.from_pretrained` describes it."""
+
+    revision: str | None = None
+    token: Token = None
+    device: Device = None
+    dtype: Dtype = None
+    tokenizer: Any = None
+    trust_remote_code: bool = False
 
 
 @dataclass(frozen=True)
@@ -36,25 +52,32 @@ class Source:
         return Path(self.name).is_absolute()
 
     def read_json(self, filename: str) -> Any:
-        """One of the model's JSON files, or None if it has no such file."""
+        """One of the model's JSON files, or None if it has no such file.
+
+        Raises FileNotFoundError if that cannot be told, since the Hub is out of reach.
+        """
+        if not (self.is_local or is_hub_id(self.name)):
+            return None
         path = Path(self.name, filename)
         if not self.is_local:
-            try:
-                path = Path(
-                    hf_hub_download(self.name, filename, revision=self.revision, token=self.token)
-                )
-            except EntryNotFoundError as error:
-                if not self._is_known_absent(filename, error):
-                    message = "The Hub is out of reach, so %s is taken to have no pooling (%s)."
-                    logger.warning(message, self.name, filename)
-                return None
+            cached = try_to_load_from_cache(self.name, filename, revision=self.revision)
+            path = Path(cached if isinstance(cached, str) else "")
+            if cached is None:
+                with hub_errors(f"model {self.name}"):
+                    path = self._downloaded(filename)
         return json.loads(path.read_bytes()) if path.is_file() else None
 
-    def _is_known_absent(self, filename: str, error: Exception) -> bool:
-        """Whether the Hub, or a mirror, has answered for the file, now or earlier."""
-        answered = hasattr(error, "response") or hasattr(error.__cause__, "response")
-        noted = try_to_load_from_cache(self.name, filename, revision=self.revision)
-        return answered or noted is not None
+    def _downloaded(self, filename: str) -> Path:
+        """No file where the Hub, or a mirror, answers that there is none."""
+        try:
+            with quiet_downloads():
+                return Path(
+                    hf_hub_download(self.name, filename, revision=self.revision, token=self.token)
+                )
+        except EntryNotFoundError as error:
+            if status_of(error) not in (403, 404):
+                raise
+            return Path()
 
 
 def locate(
@@ -125,13 +148,22 @@ def _cached_folder(source: Source) -> str | None:
 def quiet() -> Iterator[None]:
     """Hide the report on unused task heads, and the bars for reading and writing weights."""
     controls: Any = transformers.utils.logging
-    level = controls.get_verbosity()
+    level, had_bars = controls.get_verbosity(), controls.is_progress_bar_enabled()
     controls.set_verbosity(max(level, logging.ERROR))
-    hook = controls.set_tqdm_hook(
-        lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True})
-    )
+    if had_bars:
+        _switch_bars(controls.disable_progress_bar)
     try:
         yield
     finally:
         controls.set_verbosity(level)
-        controls.set_tqdm_hook(hook)
+        if had_bars:
+            _switch_bars(controls.enable_progress_bar)
+
+
+def _switch_bars(switch: Callable[[], None]) -> None:
+    """transformers' switch moves the Hub client's too, whose bars for downloads are put back."""
+    client: Any = import_module("huggingface_hub.utils")
+    were_off = client.are_progress_bars_disabled()
+    with warnings.catch_warnings(action="ignore"):  # An environment variable may overrule both.
+        switch()
+        (client.disable_progress_bars if were_off else client.enable_progress_bars)()

@@ -1,95 +1,41 @@
-"""The forward pass, with every shortcut that the architecture allows."""
+"""The forward pass, with the shortcuts that its architecture is known to allow."""
 
-import copy
-import re
 from collections.abc import Sequence
+from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-# Every piece needs its key and value; a layer's other projections only serve their own piece.
-_KEY_OR_VALUE = re.compile(r"key|value|qkv|kv|c_attn|in_proj|^[kv](_|$)", re.IGNORECASE)
+from hf_cosdisc.encoding.kernels import quick_linear_layers
+from hf_cosdisc.encoding.weights import WeightWatch, is_placed_by_owner, share_weights
 
+_BERT = ("attention.self.query", "attention.output.dense", "intermediate.dense", "output.dense")
+_LLAMA = ("self_attn.o_proj", "mlp.gate_proj", "mlp.up_proj", "mlp.down_proj")
+# The architectures whose blocks take the previous layer's states, so that a pass can stop early.
+# With each are the linear layers of a block that take one row a piece and serve that piece alone.
+OWN_PIECE_LAYERS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("bert", "camembert", "electra", "roberta", "xlm-roberta"), _BERT),
+    **dict.fromkeys(("llama", "mistral", "qwen2", "qwen3"), _LLAMA),
+    "bart": ("self_attn.q_proj", "self_attn.out_proj", "fc1", "fc2"),
+    "deberta-v2": _BERT[1:],
+    "distilbert": ("attention.q_lin", "attention.out_lin", "ffn.lin1", "ffn.lin2"),
+    "gpt2": ("attn.c_proj", "mlp.c_fc", "mlp.c_proj"),
+    "modernbert": ("attn.Wo", "mlp.Wi", "mlp.Wo"),
+    "mpnet": ("attention.attn.q", "attention.attn.o", *_BERT[2:]),
+    "t5": (),
+}
 
-@dataclass
-class _Pass:
-    """What one forward pass wants. Kept in a context variable so that threads don't mix."""
-
-    layers: Sequence[int]
-    rows: Tensor | None
-    shape: torch.Size
-    states: dict[int, Tensor] = field(default_factory=dict)
-
-
-_current: ContextVar[_Pass | None] = ContextVar("pass", default=None)
+# The layers that this thread's pass wants, each with its states once they are there.
+_wanted: ContextVar[dict[int, Tensor | None]] = ContextVar("wanted")
 
 
 class _Finished(Exception):
     """The last wanted layer has run."""
-
-
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """`F.linear`; for float32 on x86, as a 1×1 convolution.
-
-    That reaches oneDNN without copying the weights. torch's default float32 kernel leaves
-    AVX-512 unused on AMD processors.
-    """
-    if not (_ONEDNN and x.is_cpu and x.dtype == weight.dtype == torch.float32 and x.numel()):
-        return nn.functional.linear(x, weight, bias)
-    outputs, inputs = weight.shape
-    image = x.reshape(1, -1, 1, inputs).permute(0, 3, 1, 2)
-    kernel = weight.view(outputs, 1, 1, inputs).permute(0, 3, 1, 2)
-    result = torch.mkldnn_convolution(image, kernel, bias, (0, 0), (1, 1), (1, 1), 1)
-    return result.permute(0, 2, 3, 1).reshape(*x.shape[:-1], outputs)
-
-
-_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
-
-
-class _FastLinear(nn.Linear):
-    def forward(self, x: Tensor) -> Tensor:
-        if (
-            torch.jit.is_tracing()  # type: ignore[attr-defined]
-            or torch.compiler.is_compiling()
-            or not self.weight.is_contiguous()
-        ):
-            return super().forward(x)
-        return linear(x, self.weight, self.bias)
-
-
-def use_fast_linear(module: nn.Module) -> None:
-    """Switch a module's linear layers to `linear`, in place. It saves and pickles as before."""
-    for child in module.modules():
-        if type(child) is nn.Linear:
-            child.__class__ = _FastLinear
-
-
-class _Linear(nn.Module):
-    """A linear layer that, in the last wanted layer, computes only the wanted pieces."""
-
-    def __init__(self, source: Any, layer: int | None) -> None:
-        super().__init__()
-        weight = source.weight.t() if isinstance(source, Conv1D) else source.weight
-        self.weight = nn.Parameter(weight.contiguous(), requires_grad=False)
-        self.bias = source.bias
-        self.layer = layer
-
-    def forward(self, x: Tensor) -> Tensor:
-        wanted = _current.get()
-        if (
-            wanted is None
-            or wanted.rows is None
-            or self.layer != max(wanted.layers)
-            or x.shape[:-1] != wanted.shape
-        ):
-            return linear(x, self.weight, self.bias)
-        result = x.new_zeros(wanted.shape.numel(), len(self.weight))
-        result[wanted.rows] = linear(x.flatten(0, 1)[wanted.rows], self.weight, self.bias)
-        return result.view(*wanted.shape, -1)
 
 
 @dataclass(frozen=True)
@@ -99,98 +45,142 @@ class _Tap:
     layer: int
 
     def __call__(self, block: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        wanted = _current.get()
-        if wanted is not None and self.layer in wanted.layers:
-            wanted.states[self.layer] = args[0] if args else kwargs["hidden_states"]
-            if self.layer == max(wanted.layers):
+        wanted = _wanted.get({})
+        if self.layer in wanted:
+            wanted[self.layer] = args[0] if args else kwargs["hidden_states"]
+            if self.layer == max(wanted):
                 raise _Finished
 
 
-def share_weights(module: Any) -> Any:
-    """A copy of a module that can be moved, cast and rewired while it shares the weights."""
-    shared: dict[int, Any] = {id(b): b for b in module.buffers()}
-    for parameter in module.parameters():
-        shared[id(parameter)] = copy.copy(parameter).requires_grad_(False)
-    return copy.deepcopy(module, shared)
-
-
 class Network:
-    """Runs a copy of a `transformers` model. Layer 0 is the embeddings and `depth` the last."""
+    """Runs a `transformers` encoder. Layer 0 is the embeddings and `depth` the last.
+
+    It runs a copy that shares the weights, except of a model that is quantised or spread over
+    devices. `probe` is the ids of a short input.
+    """
 
     def __init__(self, model: Any, device: torch.device, pad_id: int, probe: Sequence[int]) -> None:
-        self.module = share_weights(model).to(device).eval()
-        self.device, self._pad_id = device, pad_id
+        is_copy = not is_placed_by_owner(model)
+        self.module = share_weights(model).to(device).eval() if is_copy else model
+        self.device, self.pad_id = device, pad_id
         self.token_types = getattr(model.config, "type_vocab_size", 1) or 1
-        self._shortcuts = False
-        with torch.no_grad():
-            ids = torch.tensor([probe], device=device)
-            # Asking for hidden states leaves hooks that cannot be pickled, so a spare copy runs.
-            spare = share_weights(self.module)
-            reference = spare(input_ids=ids, output_hidden_states=True).hidden_states
+        self._probe = torch.tensor([probe], device=device)
+        # Asking for hidden states leaves hooks that cannot be pickled, so a spare copy runs.
+        reference = _all_layers(share_weights(self.module) if is_copy else model, self._probe)
         self.depth, self.width = len(reference) - 1, reference[-1].shape[-1]
-        self._rewire()
-        # Shortcuts and padding are each kept only if they reproduce the plain pass.
-        for self._shortcuts, self.pads in (True, True), (False, True), (False, False):
-            if not self.pads or self._reproduces(probe, reference):
-                break
+        self._blocks = self._tapped_blocks() if is_copy else []
+        self.watch = WeightWatch(self.module)
+        if self._blocks and not self._reproduces(reference):
+            self._blocks = []
+        # Some architectures let padding leak through the mask. They get batches of one length.
+        self.pads = bool(self._blocks) or self._reproduces(reference)
 
     @torch.no_grad()
     def __call__(
         self,
-        batch: Sequence[Sequence[int]],
+        ids: Tensor,
+        mask: Tensor,
         layers: Sequence[int],
         token_type: int = 0,
         rows: Tensor | None = None,
     ) -> list[Tensor]:
-        """Hidden states, a (texts × longest, width) tensor for each layer, padded on the right.
-
-        With `rows`, only those rows are sure to be computed.
-        """
-        longest = max(map(len, batch))
-        padded = [[*ids, *[self._pad_id] * (longest - len(ids))] for ids in batch]
-        ids = torch.tensor(padded, device=self.device)
-        lengths = torch.tensor([len(row) for row in batch], device=self.device)
-        inputs: dict[str, Any] = {
-            "input_ids": ids,
-            "attention_mask": (torch.arange(longest, device=self.device) < lengths[:, None]).long(),
-        }
+        """An (inputs × length, width) tensor for each layer. With `rows`, only those are right."""
+        inputs = {"attention_mask": mask.to(self.device)}
+        ids = ids.to(self.device)
         if token_type:
             inputs["token_type_ids"] = torch.full_like(ids, token_type)
-        if not self._shortcuts:
-            states = self.module(**inputs, output_hidden_states=True).hidden_states
-            return [states[layer][:, :longest].flatten(0, 1) for layer in layers]
-        wanted = _Pass(layers, rows, ids.shape)
-        token = _current.set(wanted)
-        try:
-            wanted.states[self.depth] = self.module(**inputs)[0]
-        except _Finished:
-            pass
-        finally:
-            _current.reset(token)
-        return [wanted.states[layer].flatten(0, 1) for layer in layers]
+        if self._blocks:
+            states = self._up_to_last_wanted(ids, inputs, layers, rows)
+        else:
+            with quick_linear_layers(self.device, self.width):
+                states = _all_layers(self.module, ids, **inputs)
+        return [states[n][:, : ids.shape[1]].flatten(0, 1).to(self.device) for n in layers]
+
+    @cached_property
+    def is_causal(self) -> bool:
+        """Whether a piece's states ignore all that follows it, as in a decoder."""
+        ids = self._probe.repeat(2, 2)
+        ids[1, self._probe.shape[1] :] = self._probe[0, self._probe.shape[1] // 2]
+        first, second = self(ids, torch.ones_like(ids), [self.depth])[0][1 :: ids.shape[1]].float()
+        return bool((first - second).norm() <= 1e-6 * first.norm())
+
+    @property
+    def layers(self) -> range:
+        """Fits and audits read every layer, so that they share one cache."""
+        return range(self.depth + 1)
 
     def layers_at(self, *twelfths: int) -> tuple[int, ...]:
         """The layers at these places in a model of twelve, scaled to this one's depth."""
         return tuple(sorted({max(1, round(self.depth * n / 12)) for n in twelfths}))
 
-    def _rewire(self) -> None:
-        self.module.config.use_cache = False
-        stacks = (m for m in self.module.modules() if isinstance(m, nn.ModuleList))
-        for number, block in enumerate(next((s for s in stacks if len(s) == self.depth), [])):
-            block.register_forward_pre_hook(_Tap(number), with_kwargs=True)
-            for parent in list(block.modules()):
-                for name, child in parent.named_children():
-                    if type(child) in (nn.Linear, Conv1D):
-                        layer = None if _KEY_OR_VALUE.search(name) else number + 1
-                        setattr(parent, name, _Linear(child, layer))
-
-    def _reproduces(self, probe: Sequence[int], reference: Sequence[Tensor]) -> bool:
-        layers, row = (self.depth // 2, self.depth), len(probe) // 2
-        rows = torch.tensor([row], device=self.device)
+    def _up_to_last_wanted(
+        self, ids: Tensor, inputs: dict[str, Tensor], layers: Sequence[int], rows: Tensor | None
+    ) -> Any:
+        config, wanted = self.module.config, dict[int, Tensor | None].fromkeys(layers)
+        is_whole = max(layers) and not getattr(config, "chunk_size_feed_forward", 0)
+        names = OWN_PIECE_LAYERS[config.model_type] if is_whole else ()
+        weights = [self._blocks[max(layers) - 1].get_parameter(f"{name}.weight") for name in names]
+        token = _wanted.set(wanted)
         try:
-            states = self([probe, [*probe, *probe]], layers, rows=rows)
+            with suppress(_Finished), quick_linear_layers(self.device, self.width, rows, weights):
+                wanted[self.depth] = self.module(input_ids=ids, **inputs)[0]
+        finally:
+            _wanted.reset(token)
+        return wanted
+
+    def _tapped_blocks(self) -> list[nn.Module]:
+        """The blocks of a known architecture, each set to record its input."""
+        module = self.module
+        module.config.use_cache = False
+        is_stock = type(module).__module__.startswith("transformers.")
+        if not is_stock or module.config.model_type not in OWN_PIECE_LAYERS:
+            return []
+        stacks = (own for own in module.modules() if isinstance(own, nn.ModuleList))
+        blocks = list(next((stack for stack in stacks if len(stack) == self.depth), []))
+        for number, block in enumerate(blocks):
+            block.register_forward_pre_hook(_Tap(number), with_kwargs=True)
+            for name, child in list(block.named_modules()):
+                if isinstance(child, Conv1D) and child.weight.is_cpu:
+                    block.set_submodule(name, _as_linear(child))
+        return blocks
+
+    def _reproduces(self, reference: Sequence[Tensor]) -> bool:
+        """Whether the probe, padded beside a longer input, gets the states of a plain pass."""
+        length, layers = self._probe.shape[1], (self.depth // 2, self.depth)
+        ids, row = self._probe.repeat(2, 2), length // 2
+        mask = torch.ones_like(ids)
+        ids[0, length:], mask[0, length:] = self.pad_id, 0
+        try:
+            states = self(ids, mask, layers, rows=torch.tensor([row]))
             pairs = [(s[row], reference[n][0, row]) for s, n in zip(states, layers, strict=True)]
             tolerance = 1e-4 if states[0].dtype == torch.float32 else 5e-2
-            return all((a - b).norm() <= tolerance * b.norm() for a, b in pairs)
-        except (KeyError, IndexError, RuntimeError):
+            return all((a - b.to(a)).norm() <= tolerance * a.norm() for a, b in pairs)
+        except (AttributeError, IndexError, RuntimeError, TypeError):
             return False
+
+
+@torch.no_grad()
+def _all_layers(module: Any, ids: Tensor, **inputs: Tensor) -> Any:
+    """A plain pass without dropout, which leaves the module in the mode that it was in."""
+    training = [own for own in module.modules() if own.training]
+    module.eval()
+    try:
+        run = partial(module, input_ids=ids, **inputs, output_hidden_states=True)
+        if (states := run().hidden_states) is not None:
+            return states
+        # transformers learns what a class can record as it builds one, which unpickling skips.
+        with torch.device("meta"):
+            type(module)(module.config)
+        return run().hidden_states
+    finally:
+        for own in training:
+            own.training = True
+
+
+def _as_linear(layer: Conv1D) -> nn.Linear:
+    """GPT-2's linear layers keep their weights transposed, which the quick kernel cannot use."""
+    inputs, outputs = layer.weight.shape
+    plain = nn.Linear(inputs, outputs, device="meta")
+    plain.weight = nn.Parameter(layer.weight.T.contiguous(), requires_grad=False)
+    plain.bias = layer.bias
+    return plain

@@ -1,109 +1,133 @@
-"""Texts as a tokenizer's pieces, and windows of them that fit a model."""
+"""Texts as a tokenizer's pieces, in arrays."""
 
+import re
+import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
-from hf_cosdisc.encoding.targets import Span, Use
-from hf_cosdisc.errors import InputError, excerpt
+import numpy as np
+from tokenizers import Encoding, Regex, Tokenizer, models, pre_tokenizers
 
-SPECIAL: Span = (0, 0)
-WORD_START = "▁"
+from hf_cosdisc.encoding.batch import runs
 
-
-@dataclass(frozen=True, slots=True)
-class Window:
-    """One model input. `offsets` are characters; special and blank pieces have none."""
-
-    ids: tuple[int, ...]
-    offsets: Sequence[Span]
-    special: Sequence[bool]
+# A space alone, as SentencePiece and byte-level vocabularies write it.
+_BLANKS = ("▁", "Ġ")
 
 
-def target_positions(use: Use, offsets: Sequence[Span]) -> list[int]:
-    """The pieces that share a character with the target."""
-    positions = [
-        position
-        for position, (left, right) in enumerate(offsets)
-        for start, end in use.spans
-        if left < end and start < right and left < right
-    ]
-    if not positions:
-        raise InputError(
-            f"the tokenizer keeps nothing of the target {excerpt(use.target)}. Mark visible text."
-        )
-    return sorted(set(positions))
+@dataclass(frozen=True, eq=False)
+class Pieces:
+    """Pieces end to end, in groups of `lengths`: a group is a text, or a model input.
+
+    `starts` and `ends` count characters of the texts joined by spaces, and are equal for special
+    and blank pieces. `unknown` is 0, or a number for characters that the vocabulary lacks.
+    """
+
+    ids: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+    special: np.ndarray
+    unknown: np.ndarray
+    lengths: np.ndarray
+
+    @property
+    def firsts(self) -> np.ndarray:
+        firsts: np.ndarray = self.lengths.cumsum() - self.lengths
+        return firsts
+
+    @property
+    def places(self) -> np.ndarray:
+        """Each piece's position in its group."""
+        return runs(np.zeros_like(self.lengths), self.lengths)
+
+    def each(self, values: np.ndarray) -> np.ndarray:
+        """A value for each group as a value for each piece."""
+        return np.repeat(values, self.lengths)
+
+    def taken(self, numbers: np.ndarray, lengths: np.ndarray) -> "Pieces":
+        own = self.ids, self.starts, self.ends, self.special, self.unknown
+        ids, starts, ends, special, unknown = (values[numbers] for values in own)
+        return Pieces(ids, starts, ends, special, unknown, lengths)
+
+
+def text_starts(texts: Sequence[str]) -> np.ndarray:
+    """Where each text starts once they are joined by spaces."""
+    sizes = np.fromiter(map(len, texts), int, len(texts)) + 1
+    starts: np.ndarray = sizes.cumsum() - sizes
+    return starts
+
+
+def pieces_of(encodings: Sequence[Encoding], texts: Sequence[str], tokenizer: Any) -> Pieces:
+    """The pieces that a `transformers` tokenizer has made of `texts`."""
+    backend = tokenizer.backend_tokenizer
+    lengths = np.fromiter(map(len, encodings), int, len(encodings))
+    ids = np.fromiter(chain.from_iterable(own.ids for own in encodings), int, lengths.sum())
+    spans = chain.from_iterable(own.offsets for own in encodings)
+    offsets = np.fromiter(chain.from_iterable(spans), int, 2 * len(ids)).reshape(-1, 2)
+    starts, ends = offsets.T + np.repeat(text_starts(texts), lengths)
+    for blank in set(map(backend.token_to_id, _BLANKS)) - {None}:
+        ends = np.where(ids == blank, starts, ends)
+    unknown = np.zeros_like(ids)
+    lacking = np.flatnonzero((ids == tokenizer.unk_token_id) & (starts < ends))
+    joined = " ".join(texts) if len(lacking) else ""
+    for n in lacking:
+        written = joined[starts[n] : ends[n]]
+        normal = backend.normalizer.normalize_str(written) if backend.normalizer else written
+        unknown[n] = 1 + zlib.crc32(normal.strip().encode())
+    return Pieces(ids, starts, ends, np.zeros(len(ids), bool), unknown, lengths)
+
+
+def keep_special_tokens_apart(backend: Tokenizer) -> None:
+    """A Unigram vocabulary has "</s>" as a piece too, so it is cut after its first character."""
+    specials = [t.content for t in backend.get_added_tokens_decoder().values() if t.special]
+    if isinstance(backend.model, models.Unigram) and (long := [s for s in specials if s[1:]]):
+        cuts = "|".join(f"{re.escape(s[0])}(?={re.escape(s[1:])})" for s in long)
+        steps = [backend.pre_tokenizer, pre_tokenizers.Split(Regex(cuts), "merged_with_previous")]
+        backend.pre_tokenizer = pre_tokenizers.Sequence([s for s in steps if s is not None])
+
+
+def has_special_tokens(prompt: str, tokenizer: Any) -> bool:
+    return bool(prompt) and any(token in prompt for token in tokenizer.all_special_tokens)
 
 
 class Splitter:
     """Tokenises as the model expects, except that special tokens in a text stay text.
 
-    It configures `backend`, a `tokenizers.Tokenizer`, so it needs one of its own.
+    It configures `tokenizer`, so it needs one of its own. `room` is how many pieces of text fit
+    in a model input, between `head` and `tail`.
     """
 
-    def __init__(self, backend: Any, unknown_id: int | None, max_length: int) -> None:
-        self.backend = backend
+    def __init__(self, tokenizer: Any, max_length: int) -> None:
+        self.tokenizer, backend = tokenizer, tokenizer.backend_tokenizer
         backend.no_padding()
         backend.no_truncation()
-        added = backend.get_added_tokens_decoder()
-        self._reserved = {i for i, token in added.items() if token.special} - {unknown_id}
+        keep_special_tokens_apart(backend)
         probe = backend.encode("a")
         own = [position for position, s in enumerate(probe.sequence_ids) if s is not None]
-        self._head, self._tail = tuple(probe.ids[: own[0]]), tuple(probe.ids[own[-1] + 1 :])
-        self.room = max_length - len(self._head) - len(self._tail)
+        self.head, self.tail = probe.ids[: own[0]], probe.ids[own[-1] + 1 :]
+        self.room = max_length - len(self.head) - len(self.tail)
 
-    def split(self, texts: Sequence[str]) -> list[tuple[list[int], list[Span]]]:
-        """Each text's piece ids and offsets, without special tokens."""
-        self.backend.encode_special_tokens = True  # A pickled tokenizer forgets this.
-        distinct = list(dict.fromkeys(texts))
-        encodings = self.backend.encode_batch(distinct, add_special_tokens=False)
-        found = {text: self._pieces(text, e) for text, e in zip(distinct, encodings, strict=True)}
-        return [found[text] for text in texts]
+    def split(self, texts: Sequence[str], prompt: str = "") -> Pieces:
+        """The pieces of `texts`, which start with `prompt`, without special tokens around them."""
+        backend = self.tokenizer.backend_tokenizer
+        backend.encode_special_tokens = not has_special_tokens(prompt, self.tokenizer)
+        encodings = backend.encode_batch(list(texts), add_special_tokens=False)
+        return pieces_of(encodings, texts, self.tokenizer)
 
-    def around(self, use: Use, ids: list[int], offsets: list[Span]) -> Window:
-        """The whole text if it fits, else a window with the target in its middle."""
-        positions = target_positions(use, offsets)
-        width = positions[-1] - positions[0] + 1
-        if width > self.room:
-            raise InputError(f"the target has {width} pieces; the model takes {self.room}.")
-        start = max(0, min(positions[0] - (self.room - width) // 2, len(ids) - self.room))
-        return self._window(ids[start : start + self.room], offsets[start : start + self.room])
-
-    def across(self, ids: list[int], offsets: list[Span]) -> list[Window]:
-        """Windows of near-equal length that cover the text."""
-        if not ids:
-            return [self._window([], [])] if self._head or self._tail else []
-        size = -(-len(ids) // -(-len(ids) // self.room))
-        starts = range(0, len(ids), size)
-        return [self._window(ids[i : i + size], offsets[i : i + size]) for i in starts]
-
-    def _window(self, ids: list[int], offsets: list[Span]) -> Window:
-        head, tail = len(self._head), len(self._tail)
-        return Window(
-            (*self._head, *ids, *self._tail),
-            [SPECIAL] * head + offsets + [SPECIAL] * tail,
-            [True] * head + [False] * len(ids) + [True] * tail,
+    def windows(self, pieces: Pieces, *stretches: tuple[np.ndarray, np.ndarray]) -> Pieces:
+        """Model inputs. Each of `stretches` gives every input some pieces: (firsts, counts)."""
+        added, count = np.array([*self.head, *self.tail], int), len(pieces.ids)
+        nothing, ones = np.zeros_like(added), np.ones_like(stretches[0][0])
+        extended = replace(
+            pieces,
+            ids=np.r_[pieces.ids, added],
+            starts=np.r_[pieces.starts, nothing],
+            ends=np.r_[pieces.ends, nothing],
+            special=np.r_[pieces.special, nothing == 0],
+            unknown=np.r_[pieces.unknown, nothing],
         )
-
-    def _pieces(self, text: str, encoding: Any) -> tuple[list[int], list[Span]]:
-        ids, offsets = [], []
-        for id_, token, span in zip(encoding.ids, encoding.tokens, encoding.offsets, strict=True):
-            if id_ in self._reserved and len(token) > 1:
-                # A Unigram vocabulary matches "</s>" even with special tokens switched off.
-                parts = [part.id for c in token for part in self.backend.model.tokenize(c)]
-                ids += parts
-                offsets += [span] * len(parts)
-            else:
-                ids.append(id_)
-                offsets.append(own_characters(text, token == WORD_START, span))
-        return ids, offsets
-
-
-def own_characters(text: str, is_word_start: bool, span: Span) -> Span:
-    """A piece's offsets, without the space before it and empty for a lone word-start mark."""
-    start, end = span
-    if is_word_start:
-        return start, start
-    while start < end and text[start].isspace():
-        start += 1
-    return start, end
+        head = count * ones, len(self.head) * ones
+        tail = (count + len(self.head)) * ones, len(self.tail) * ones
+        firsts, counts = (np.stack(own, 1) for own in zip(head, *stretches, tail, strict=True))
+        return extended.taken(runs(firsts.ravel(), counts.ravel()), counts.sum(1))

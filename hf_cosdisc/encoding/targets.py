@@ -1,6 +1,7 @@
 """Which word is meant: markers, a word to find, or offsets."""
 
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, permutations
 from numbers import Integral
@@ -43,6 +44,11 @@ class Use:
         if text == self.text:
             return self
         return Use(text, tuple(clean_span(self.text, *span) for span in self.spans), self.language)
+
+
+# Marked text or a whole text, (text, word), (text, span) or (text, spans).
+UseLike = str | tuple[str, str | Span | Sequence[Span]] | Use
+Uses = UseLike | Iterable[UseLike]
 
 
 def check_text(text: Any) -> str:

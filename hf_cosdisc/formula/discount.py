@@ -55,9 +55,9 @@ class ExponentialDiscount:
         return alpha.clamp(SMALLEST_ALPHA, 1 / SMALLEST_ALPHA)
 
 
-Discount = PaperDiscount | ExponentialDiscount
+def piece_discount(m: float) -> ExponentialDiscount:
+    """For level `tokens`: α is 1 for words of under one in a million, and falls from there."""
+    return ExponentialDiscount(m, pivot=-20.0, low=-20.0, high=-5.0)
 
 
-def discounted(vectors: Tensor, alpha: Tensor) -> Tensor:
-    """x / (‖x‖ α), so that a dot product is the discounted cosine. A zero vector stays zero."""
-    return torch.nn.functional.normalize(vectors, dim=-1, eps=1e-30) / alpha.unsqueeze(-1)
+DiscountCurve = PaperDiscount | ExponentialDiscount

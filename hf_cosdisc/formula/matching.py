@@ -1,46 +1,86 @@
-"""Greedy matching of two texts' pieces."""
+"""Greedy matching of texts' pieces, for many pairs at once."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-_CELLS_AT_ONCE = 1 << 24
+_NUMBERS_AT_ONCE = 1 << 21
 
 
 @dataclass(frozen=True, eq=False)
-class Pieces:
-    """One text: (pieces, width) unit vectors, and each one's α and weight."""
+class MatchedTexts:
+    """Texts' pieces, end to end: (pieces, width) discounted vectors, and each one's weight.
+
+    `unknown` is 0 for a piece in the vocabulary, and else stands for its characters. `sizes`
+    is how many pieces each text has. All but the vectors are on the CPU.
+    """
 
     vectors: Tensor
-    alpha: Tensor
     weights: Tensor
+    unknown: Tensor
+    sizes: Tensor
+
+    def padded(self, texts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Some texts' vectors, weights and `unknown`, padded to one length and on the device.
+
+        The padding repeats a text's first piece with no weight, so it changes no best match.
+        """
+        sizes, firsts = self.sizes[texts], (self.sizes.cumsum(0) - self.sizes)[texts]
+        places = torch.arange(int(sizes.max()))
+        is_own = places < sizes[:, None]
+        pieces, device = firsts[:, None] + places * is_own, self.vectors.device
+        vectors = torch.nn.functional.embedding(pieces.to(device), self.vectors)
+        return vectors, (self.weights[pieces] * is_own).to(device), self.unknown[pieces].to(device)
 
 
-def greedy_match(prediction: Pieces, reference: Pieces) -> Tensor:
-    """Precision, recall and F1, with the discount and without: (2, 3). An empty text scores 0."""
-    if not (len(prediction.vectors) and len(reference.vectors)):
-        return torch.zeros(2, 3)
-    step = max(1, _CELLS_AT_ONCE // len(reference.vectors))
-    forward, backward = [], reference.vectors.new_zeros(2, len(reference.vectors))
-    for vectors, alpha in zip(
-        prediction.vectors.split(step), prediction.alpha.split(step), strict=True
-    ):
-        cosines = vectors @ reference.vectors.T
-        matches = torch.stack([cosines / torch.outer(alpha, reference.alpha), cosines])
-        forward.append(matches.amax(-1))
-        backward = torch.maximum(backward, matches.amax(-2))
-    return f1_of(torch.cat(forward, -1), prediction.weights, backward, reference.weights)
-
-
-def f1_of(forward: Tensor, weights: Tensor, backward: Tensor, backward_weights: Tensor) -> Tensor:
-    """Precision, recall and F1 from each piece's best match, along the last dimension.
+def greedy_match(texts: MatchedTexts, predictions: Tensor, references: Tensor) -> Tensor:
+    """Precision, recall and F1 for pairs of texts' numbers, with α and without: (2, 3, pairs).
 
     A match is held within [0, 1]. As α is at most 1, a copy scores 1 and nothing scores more.
+    An empty text scores 0.
     """
-    precision, recall = _mean(forward, weights), _mean(backward, backward_weights)
-    f1 = 2 * precision * recall / (precision + recall).clamp(min=1e-30)
-    return torch.stack([precision, recall, f1], -1).clamp(max=1)
+    scores = texts.vectors.new_zeros(2, 3, len(predictions))
+    has_unknown = bool(texts.unknown.any())
+    for pairs in _groups(texts.sizes[predictions], texts.sizes[references], texts.vectors):
+        a, weights_a, unknown_a = texts.padded(predictions[pairs])
+        b, weights_b, unknown_b = texts.padded(references[pairs])
+        forward, backward = _best_matches(a, b, (unknown_a, unknown_b) if has_unknown else None)
+        precision, recall = _mean(forward, weights_a), _mean(backward, weights_b)
+        f1 = 2 * precision * recall / (precision + recall).clamp(min=1e-30)
+        scores[..., pairs.to(scores.device)] = torch.stack([precision, recall, f1], 1)
+    return scores.clamp(max=1)
+
+
+def _groups(sizes_a: Tensor, sizes_b: Tensor, vectors: Tensor) -> Iterator[Tensor]:
+    """The numbers of pairs of about one length, as many at a time as the memory allows."""
+    budget = _NUMBERS_AT_ONCE * (1 if vectors.is_cpu else 32)
+    longest = torch.maximum(sizes_a, sizes_b) * (torch.minimum(sizes_a, sizes_b) > 0)
+    order = longest.argsort(descending=True, stable=True)[: int(longest.count_nonzero())]
+    while len(order):
+        length = int(longest[order[0]])
+        most = max(1, budget // (length * max(length, vectors.shape[1])))
+        count = int((longest[order[:most]] >= 0.75 * length).sum())
+        yield order[:count]
+        order = order[count:]
+
+
+def _best_matches(
+    a: Tensor, b: Tensor, unknown: tuple[Tensor, Tensor] | None
+) -> tuple[Tensor, Tensor]:
+    """Each piece's best match in the other text, with α and without: (2, pairs, pieces) a side."""
+    lengths_a, lengths_b = (side.norm(dim=-1).clamp(min=1e-15) for side in (a, b))
+    forward, backward = [], b.new_zeros(2, *b.shape[:2])
+    step = max(1, 4 * _NUMBERS_AT_ONCE // b.shape[:2].numel())
+    for rows in (slice(first, first + step) for first in range(0, a.shape[1], step)):
+        products = a[:, rows] @ b.mT
+        if unknown:  # The model sees all unknown pieces as one, so their characters must agree.
+            products = products * (unknown[0][:, rows, None] == unknown[1][:, None])
+        cosines = products / (lengths_a[:, rows, None] * lengths_b[:, None])
+        forward.append(torch.stack([products.amax(2), cosines.amax(2)]))
+        backward = torch.maximum(backward, torch.stack([products.amax(1), cosines.amax(1)]))
+    return torch.cat(forward, -1), backward
 
 
 def _mean(matches: Tensor, weights: Tensor) -> Tensor:

@@ -1,33 +1,52 @@
 """Scores of vectors."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, overload
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from hf_cosdisc.errors import InputError, first_line
-from hf_cosdisc.formula.discount import discounted
+from hf_cosdisc.formula.head import discounted
+
+Vectors = ArrayLike | Tensor | Sequence[Tensor]
+Listed = np.ndarray | Sequence[float] | Sequence[Sequence[float]]
+Scores = np.ndarray | Tensor
 
 
-def discounted_cos_sim(a: Any, b: Any, alpha_a: Any, alpha_b: Any) -> Any:
-    """The (n, m) matrix of a·b / (‖a‖ α_a ‖b‖ α_b), for raw vectors (n, d) and (m, d).
+@overload
+def discounted_cos_sim(a: Tensor, b: Vectors, alpha_a: Vectors, alpha_b: Vectors) -> Tensor: ...
+@overload
+def discounted_cos_sim(a: Listed, b: Listed, alpha_a: Vectors, alpha_b: Vectors) -> np.ndarray: ...
+@overload
+def discounted_cos_sim(a: Vectors, b: Vectors, alpha_a: Vectors, alpha_b: Vectors) -> Scores: ...
+def discounted_cos_sim(a: Vectors, b: Vectors, alpha_a: Vectors, alpha_b: Vectors) -> Scores:
+    """The discounted cosine, a·b / (‖a‖ α_a ‖b‖ α_b), for vectors and α of your own.
 
-    Each α is one positive number, or one for each vector. The result is a tensor if `a` or `b`
-    is one, and else a NumPy array.
+    Args:
+        a, b: Raw vectors, (n, d) and (m, d).
+        alpha_a, alpha_b: One positive number, or one for each vector.
+
+    Returns:
+        The (n, m) scores: a tensor if `a` or `b` is one, and else a NumPy array.
+
+    Example:
+        >>> discounted_cos_sim([[3, 4]], [[4, 3]], 0.9, 1.1)
     """
     left, right = matrices(a, b)
     scores = discounted(left, _alphas(alpha_a, left)) @ discounted(right, _alphas(alpha_b, right)).T
     return _like(scores, a, b)
 
 
-def dot(a: Any, b: Any) -> Any:
+def dot(a: Vectors, b: Vectors) -> Scores:
     """The (n, m) matrix of dot products."""
     left, right = matrices(a, b)
     return _like(left @ right.T, a, b)
 
 
-def dot_pairwise(a: Any, b: Any) -> Any:
+def dot_pairwise(a: Vectors, b: Vectors) -> Scores:
     """The (n,) dot products of corresponding rows."""
     left, right = matrices(a, b)
     if len(left) != len(right):
@@ -46,7 +65,7 @@ def _tensor(value: Any) -> Tensor:
         raise InputError(f"Expected an array of numbers: {first_line(error)}") from error
 
 
-def matrices(a: Any, b: Any) -> tuple[Tensor, Tensor]:
+def matrices(a: Vectors, b: Vectors) -> tuple[Tensor, Tensor]:
     """Two sets of vectors as checked float tensors on one device."""
     left, right = torch.atleast_2d(_tensor(a)), torch.atleast_2d(_tensor(b))
     if left.ndim != 2 or right.ndim != 2 or left.shape[1] != right.shape[1]:
@@ -69,6 +88,6 @@ def _alphas(value: Any, vectors: Tensor) -> Tensor:
     return alpha
 
 
-def _like(result: Tensor, *inputs: Any) -> Any:
+def _like(result: Tensor, *inputs: Vectors) -> Scores:
     given = [x[0] if isinstance(x, list | tuple) and x else x for x in inputs]
     return result if any(isinstance(x, Tensor) for x in given) else result.numpy()

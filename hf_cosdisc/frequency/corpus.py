@@ -8,12 +8,20 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from hf_cosdisc import rows
-from hf_cosdisc.delimited import column_key
 from hf_cosdisc.errors import InputError, excerpt
-from hf_cosdisc.files import check_is_text, ending, existing_file, is_compressed, lines
+from hf_cosdisc.io import rows
+from hf_cosdisc.io.delimited import column_key
+from hf_cosdisc.io.files import check_is_text, ending, existing_file, is_compressed, lines
+
+if TYPE_CHECKING:
+    from datasets import Dataset, IterableDataset
+
+# Texts or rows with a text, one or more files or folders, or a `datasets` dataset.
+Corpus: TypeAlias = (
+    "str | Path | Iterable[str | Path | Mapping[str, object]] | Dataset | IterableDataset"
+)
 
 logger = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
 
-from hf_cosdisc.delimited import Delimited, cells_of, column_key
 from hf_cosdisc.errors import InputError, RowErrors, check_choice, excerpt
-from hf_cosdisc.files import check_size, lines
-from hf_cosdisc.frequency import table_files
+from hf_cosdisc.frequency import parquet
+from hf_cosdisc.io.delimited import Delimited, cells_of, column_key
+from hf_cosdisc.io.files import check_size, lines
 
 # Each role's names, best first.
 NAMES = {
@@ -37,7 +37,7 @@ class _Layout:
 
 def read_counts(path: Path, columns: Mapping[str, str]) -> list[tuple[str, float]]:
     """The (word, count) entries. All bad lines are raised together."""
-    head = list(islice(lines(check_size(path, table_files.MAX_BYTES)), 200))
+    head = list(islice(lines(check_size(path, parquet.MAX_BYTES)), 200))
     layout = _with_header(head, columns) or _without_header(head)
     if columns and not layout.skip:
         raise InputError(f"{path} has no header with the columns {', '.join(columns.values())}.")
@@ -46,8 +46,8 @@ def read_counts(path: Path, columns: Mapping[str, str]) -> list[tuple[str, float
     grouped: dict[str, tuple[int, str]] = {}
     fractional = set()
     for seen, (number, word, count) in enumerate(_cells(path, layout)):
-        if seen == table_files.MAX_WORDS:
-            raise InputError(f"{path} is over the limit of {table_files.MAX_WORDS:,} words.")
+        if seen == parquet.MAX_WORDS:
+            raise InputError(f"{path} is over the limit of {parquet.MAX_WORDS:,} words.")
         value = float(count.replace(",", ".")) if _NUMBER.fullmatch(count) else math.inf
         if not word.strip() or value == math.inf:
             problems.append((f"{path}, line {number}", _what_is_wrong(word, count, not seen)))
@@ -100,10 +100,10 @@ def _cells(path: Path, layout: _Layout) -> Iterator[tuple[int, str, str]]:
     """Each line's number, word and count. A line of another shape has no word."""
     rows: Iterator[tuple[int, list[str]]]
     if layout.delimiter == " ":
-        numbered = islice(enumerate(lines(path, table_files.MAX_BYTES), 1), layout.skip, None)
+        numbered = islice(enumerate(lines(path, parquet.MAX_BYTES), 1), layout.skip, None)
         rows = ((number, line.split()) for number, line in numbered if line.strip())
     else:
-        table = Delimited(path, layout.delimiter, layout.skip, limit=table_files.MAX_BYTES)
+        table = Delimited(path, layout.delimiter, layout.skip, limit=parquet.MAX_BYTES)
         rows = table.with_quoting().rows()
     for number, cells in rows:
         if len(cells) < layout.width or any(map(str.strip, cells[layout.width :])):

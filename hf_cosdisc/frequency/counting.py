@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hf_cosdisc.files import not_utf8
 from hf_cosdisc.frequency.corpus import CorpusFiles, is_dataset, texts
 from hf_cosdisc.frequency.words import SEGMENTED, without_secrets, words
-from hf_cosdisc.parts import parts
-from hf_cosdisc.progress import progress
+from hf_cosdisc.io.files import not_utf8
+from hf_cosdisc.runtime.parts import parts
+from hf_cosdisc.runtime.progress import progress
 
 _BLOCK_BYTES = 1 << 22
 _PENDING_LIMIT = 500_000

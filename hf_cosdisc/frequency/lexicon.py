@@ -1,15 +1,18 @@
 """What a fit knows about words: a frequency table and stop words for each language."""
 
 import logging
+import math
+import struct
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+
+import numpy as np
 
 from hf_cosdisc.errors import InputError, excerpt
 from hf_cosdisc.frequency.stop_words import StopWords
-from hf_cosdisc.frequency.table import FrequencyTable
-from hf_cosdisc.frequency.words import Languages, side_languages, spelling
+from hf_cosdisc.frequency.table import FrequencyTable, read_table
+from hf_cosdisc.frequency.words import Languages, side_languages, spelling, word_spans
 
 logger = logging.getLogger(__name__)
 
@@ -18,15 +21,80 @@ COVERAGE_REMEDY = (
     "Check the language. A table of your own needs millions of words like these; "
     'with fewer, use "wordfreq" for the frequencies.'
 )
-_REMEMBERED = 200_000
+_REMEMBERED, _LONGEST_REMEMBERED = 200_000, 100
+# A stretch of text that is one word, or else lies between words and has NaN for its frequency.
+_STRETCH = np.dtype([("length", "=i4"), ("log_frequency", "=f8"), ("seen", "?")])
+_pack = struct.Struct("=id?").pack
+
+TableSource = FrequencyTable | str | Path | Mapping[str, float]
+Tables = TableSource | Sequence[TableSource] | None
 
 
-class Entry(NamedTuple):
-    """log2 of a word's frequency, and whether it is in the table and on the stop list."""
+@dataclass(frozen=True, eq=False)
+class Frequencies:
+    """For each use: its mean log2 frequency, whether it is a stop word, how many words it has,
+    and how many of them the table lacks."""
 
-    log_frequency: float
-    seen: bool
-    is_stop: bool
+    log: np.ndarray
+    is_stop: np.ndarray
+    words: np.ndarray
+    unseen: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Sequence["Frequencies"]) -> "Frequencies":
+        return cls(*map(np.concatenate, zip(*(vars(own).values() for own in parts), strict=True)))
+
+    def __getitem__(self, uses: np.ndarray | slice) -> "Frequencies":
+        return Frequencies(*(values[uses] for values in vars(self).values()))
+
+    @property
+    def seen(self) -> np.ndarray:
+        seen: np.ndarray = (self.unseen == 0) & (self.words > 0)
+        return seen
+
+    @property
+    def coverage(self) -> float:
+        return 1 - float(self.unseen.sum() / max(1, self.words.sum()))
+
+    def check_coverage(self, least: int = 0) -> None:
+        """Warn if the table is likely the wrong one, given `least` words to judge by."""
+        unseen, words = self.unseen.sum(), self.words.sum()
+        if unseen >= 2 and words >= least and self.coverage < LOW_COVERAGE:
+            message = "Low coverage: %d of the %d words are not in the frequency table, and count "
+            logger.warning(message + "as rare. %s", unseen, words, COVERAGE_REMEDY)
+
+
+@dataclass(frozen=True, eq=False)
+class Words:
+    """Texts' words. `starts` and `ends` count from the start of the texts joined by spaces."""
+
+    starts: np.ndarray
+    ends: np.ndarray
+    log_frequency: np.ndarray
+    seen: np.ndarray
+
+
+class _Runs(dict[str, bytes]):
+    """The packed stretches of each run of text between spaces, with the space after it.
+
+    Runs recur, so a text's words cost one dictionary look-up each, and no Python code.
+    """
+
+    def __init__(self, table: FrequencyTable) -> None:
+        self._table = table
+
+    def __missing__(self, run: str) -> bytes:
+        packed, done = [], 0
+        for start, end in word_spans(run, self._table.language):
+            packed.append(_pack(start - done, math.nan, True) if start > done else b"")
+            packed.append(_pack(end - start, *self._table.look_up(run[start:end])))
+            done = end
+        stretches = b"".join(packed) + _pack(len(run) + 1 - done, math.nan, True)
+        if len(self) > _REMEMBERED:
+            self.clear()
+        if len(run) <= _LONGEST_REMEMBERED:
+            self[run] = stretches
+        return stretches
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +110,18 @@ class Lexicon:
     stop_words: StopWords = field(default_factory=dict)
     given: tuple[str, ...] = ()
     sides: Languages = None
-    _entries: dict[tuple[str, str], Entry] = field(default_factory=dict, init=False, repr=False)
+    _runs: dict[str, _Runs] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def side_languages(self) -> tuple[str, str]:
+        """The default language of each side of a pair."""
+        first, second = side_languages(self.sides)
+        return first or self.language, second or self.language
+
+    @property
+    def counted(self) -> dict[str, FrequencyTable]:
+        """The tables that were counted from someone's texts, and are not wordfreq's public ones."""
+        return {c: t for c, t in self.tables.items() if not t.origin.name.startswith("wordfreq")}
 
     def table(self, language: str | None = None) -> FrequencyTable:
         language = language or self.language
@@ -50,17 +129,30 @@ class Lexicon:
             return self.tables[language]
         return FrequencyTable.from_wordfreq(language)
 
-    def look_up(self, text: str, language: str) -> Entry:
-        entry = self._entries.get((text, language))
-        if entry is None:
-            if len(self._entries) > _REMEMBERED:
-                self._entries.clear()
-            is_stop = spelling(text, language) in self.stop_words.get(language, ())
-            entry = Entry(*self.table(language).look_up(text), is_stop)
-            self._entries[text, language] = entry
-        return entry
+    def look_up(self, keys: Sequence[tuple[str, str]]) -> Frequencies:
+        """The frequencies of (target, language) pairs. Each distinct one is looked up once."""
+        entries = {}
+        for target, language in set(keys):
+            stop_words = self.stop_words.get(language)
+            is_stop = stop_words is not None and spelling(target, language) in stop_words
+            entries[target, language] = *self.table(language).look_up(target), is_stop
+        log, seen, is_stop = np.array([entries[key] for key in keys]).reshape(-1, 3).T
+        return Frequencies(log, is_stop > 0, np.ones(len(keys), int), (seen == 0).astype(int))
 
-    def with_frequencies(self, frequencies: Any, languages: Languages = None) -> "Lexicon":
+    def words(self, texts: Sequence[str], languages: Sequence[str]) -> Words:
+        for language in set(languages) - self._runs.keys():
+            self._runs[language] = _Runs(self.table(language))
+        packed = [
+            b"".join(map(self._runs[language].__getitem__, text.split(" ")))
+            for text, language in zip(texts, languages, strict=True)
+        ]
+        stretches = np.frombuffer(b"".join(packed), _STRETCH)
+        is_word = ~np.isnan(stretches["log_frequency"])
+        ends = stretches["length"].cumsum()[is_word]
+        length, log_frequency, seen = (stretches[name][is_word] for name in _STRETCH.names or ())
+        return Words(ends - length, ends, log_frequency, seen)
+
+    def with_frequencies(self, frequencies: Tables, languages: Languages = None) -> "Lexicon":
         """This lexicon with other tables: a table, a file, counts, "wordfreq", or a list of them.
 
         The default language becomes the first of `languages`, or else the first table's. Counts
@@ -71,7 +163,9 @@ class Lexicon:
         lexicon = replace(self, language=language or self.language, sides=sides)
         if frequencies is None:
             return lexicon
-        sources = frequencies if isinstance(frequencies, list | tuple) else [frequencies]
+        sources: Sequence[object] = (
+            frequencies if isinstance(frequencies, list | tuple) else [frequencies]
+        )
         assumed = [lexicon.language, *[other or lexicon.language] * len(sources)]
         tables = {table.language: table for table in map(_as_table, sources, assumed)}
         if len(tables) < len(sources):
@@ -95,20 +189,7 @@ class Lexicon:
             )
 
 
-def warn_of_low_coverage(seen: Sequence[bool], least: int = 0) -> None:
-    """Log a warning if so many words are unseen that the table is likely the wrong one."""
-    unseen = len(seen) - sum(seen)
-    if unseen >= 2 and len(seen) >= least and unseen > (1 - LOW_COVERAGE) * len(seen):
-        logger.warning(
-            "Low coverage: %d of the %d words checked are not in the frequency table, and count "
-            "as rare. %s",
-            unseen,
-            len(seen),
-            COVERAGE_REMEDY,
-        )
-
-
-def _as_table(source: Any, assumed: str) -> FrequencyTable:
+def _as_table(source: object, assumed: str) -> FrequencyTable:
     if isinstance(source, FrequencyTable):
         return source
     if isinstance(source, Mapping):
@@ -117,4 +198,4 @@ def _as_table(source: Any, assumed: str) -> FrequencyTable:
         raise InputError(f"Expected a FrequencyTable, a file or counts, got {excerpt(source)}.")
     if source == "wordfreq":
         return FrequencyTable.from_wordfreq(assumed)
-    return FrequencyTable.read(source, assumed)
+    return read_table(source, assumed)

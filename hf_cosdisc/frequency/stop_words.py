@@ -2,16 +2,19 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 from hf_cosdisc.errors import InputError, as_list
 from hf_cosdisc.frequency.word_list import read_word_list
 from hf_cosdisc.frequency.words import language_code, language_name, languages_with_names, spelling
 
 StopWords = Mapping[str, frozenset[str]]
+StopList = str | Path | Iterable[str] | None
+StopChoice = StopList | Mapping[str, StopList]
 
 
-def choose_stop_words(choice: Any, languages: Iterable[str], required: bool = True) -> StopWords:
+def choose_stop_words(
+    choice: StopChoice, languages: Iterable[str], required: bool = True
+) -> StopWords:
     """The lists, by language, that `choice` stands for.
 
     None is scikit-learn's list for English and NLTK's for other languages; "nltk" is all of

@@ -3,21 +3,21 @@
 import hashlib
 import heapq
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from importlib.metadata import version
 from numbers import Real
 from pathlib import Path
-from typing import Any
 
 from hf_cosdisc.errors import InputError, RowErrors, check_positive, excerpt
-from hf_cosdisc.files import existing_file, replacing
-from hf_cosdisc.frequency import table_files
+from hf_cosdisc.frequency import parquet
+from hf_cosdisc.frequency.corpus import Corpus
 from hf_cosdisc.frequency.count_file import read_counts
 from hf_cosdisc.frequency.counting import count_words
 from hf_cosdisc.frequency.words import language_code, spelling, word_shaped, words
+from hf_cosdisc.io.files import existing_file, replacing
 
 WORDFREQ_CREDITS = (
     "wordfreq, by Robyn Speer (https://github.com/rspeer/wordfreq). Its data draws on Wikipedia, "
@@ -58,14 +58,22 @@ class FrequencyTable:
 
     @classmethod
     def from_wordfreq(cls, language: str = "en") -> "FrequencyTable":
-        """wordfreq's table. Its counts are shares, so its total is 1."""
+        """wordfreq's table. Its counts are shares, so its total is 1.
+
+        Example:
+            >>> FrequencyTable.from_wordfreq("fr").frequency("banque")
+        """
         return _wordfreq(language_code(language))
 
     @classmethod
     def from_counts(
         cls, counts: Mapping[str, float], language: str = "en", total: float | None = None
     ) -> "FrequencyTable":
-        """A table of the given counts. `total` is the corpus size, if words are left out."""
+        """A table of the given counts. `total` is the corpus size, if words are left out.
+
+        Example:
+            >>> FrequencyTable.from_counts({"the": 900, "bank": 40}, total=1000)
+        """
         problems = [
             (excerpt(word), f"expected a word and a count of 0 or more, got {excerpt(count)}.")
             for word, count in counts.items()
@@ -87,32 +95,21 @@ class FrequencyTable:
         """A saved table, or text with a word and a count on each line (English by default).
 
         `columns` names a text file's columns, as in {"word": "Wort", "count": "Anzahl"}.
+        `total` is the corpus size, if words are left out.
+
+        Example:
+            >>> FrequencyTable.from_file("counts.txt", "de")  # doctest: +SKIP
         """
         code = language_code(language or "en")
-        table = cls.read(path, code, total, columns)
+        table = read_table(path, code, total, columns)
         if language and code != table.language:
             raise InputError(f"{path} is a table for {table.language!r}, not {language!r}.")
         return table
 
     @classmethod
-    def read(
-        cls,
-        path: str | Path,
-        assumed: str,
-        total: float | None = None,
-        columns: Mapping[str, str] | None = None,
-    ) -> "FrequencyTable":
-        """A file's table in the language that it states, or else in the code `assumed`."""
-        path = existing_file(path)
-        if not table_files.is_parquet(path):
-            return cls._merged(read_counts(path, columns or {}), assumed, total)
-        counts, origin = table_files.read_parquet(path, Origin)
-        return cls._merged(counts, assumed, total) if origin is None else cls(dict(counts), origin)
-
-    @classmethod
     def from_corpus(
         cls,
-        corpus: Any,
+        corpus: Corpus,
         language: str = "en",
         min_count: int = 5,
         column: str | None = None,
@@ -121,7 +118,11 @@ class FrequencyTable:
         """Count texts, a `datasets` dataset, or `Path`s of text files, tables or folders.
 
         Words seen fewer than `min_count` times are dropped, and so are addresses, keys and the
-        like, so that a shared table does not give away a private corpus's strings.
+        like, so that a shared table does not give away a private corpus's strings. `column` is a
+        table's text column, and `num_proc` the number of processes.
+
+        Example:
+            >>> FrequencyTable.from_corpus(["The dog saw the cat."], min_count=1)
         """
         check_positive("min_count", min_count)
         check_positive("num_proc", num_proc)
@@ -139,16 +140,11 @@ class FrequencyTable:
     def save(self, path: str | Path) -> None:
         """Write the table as Parquet, with its total, floor and licence."""
         with replacing(path) as draft:
-            table_files.write_parquet(draft, self.counts, asdict(self.origin))
+            parquet.write_parquet(draft, self.counts, asdict(self.origin))
 
     @property
     def language(self) -> str:
         return self.origin.language
-
-    @property
-    def is_wordfreq(self) -> bool:
-        """Whether this is wordfreq's public table, and not counted from someone's texts."""
-        return self.origin.name.startswith("wordfreq")
 
     @property
     def total(self) -> float:
@@ -212,7 +208,7 @@ class FrequencyTable:
     def _merged(
         cls, entries: Iterable[tuple[str, float]], language: str, total: float | None
     ) -> "FrequencyTable":
-        counts: Any = Counter()
+        counts: dict[str, float] = defaultdict(int)
         for word, count in entries:
             if count:
                 counts[spelling(word.strip(), language)] += count
@@ -234,6 +230,22 @@ class FrequencyTable:
 
 def _combined(counts: list[float]) -> float:
     return 1 / sum(1 / count for count in counts) if all(counts) else 0.0
+
+
+def read_table(
+    path: str | Path,
+    assumed: str,
+    total: float | None = None,
+    columns: Mapping[str, str] | None = None,
+) -> FrequencyTable:
+    """A file's table in the language that it states, or else in the code `assumed`."""
+    path = existing_file(path)
+    if not parquet.is_parquet(path):
+        return FrequencyTable._merged(read_counts(path, columns or {}), assumed, total)
+    counts, origin = parquet.read_parquet(path, Origin)
+    if origin is None:
+        return FrequencyTable._merged(counts, assumed, total)
+    return FrequencyTable(dict(counts), origin)
 
 
 @cache

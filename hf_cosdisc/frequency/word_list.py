@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from hf_cosdisc.delimited import column_key
 from hf_cosdisc.errors import InputError, RowErrors, excerpt
-from hf_cosdisc.files import check_size, existing_file, lines
 from hf_cosdisc.frequency.count_file import NAMES
+from hf_cosdisc.io.delimited import column_key
+from hf_cosdisc.io.files import check_size, existing_file, lines
 
 MAX_BYTES = 100_000_000
 

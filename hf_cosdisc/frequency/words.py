@@ -109,6 +109,9 @@ def word_shaped(entries: Iterable[str]) -> list[str]:
 
 def word_spans(text: str, language: str) -> Iterator[tuple[int, int]]:
     """Where the words of `text` are, in order."""
+    if text.isascii() and text.isalpha() and language not in SEGMENTED:
+        yield 0, len(text)
+        return
     from wordfreq.tokens import TOKEN_RE
 
     for match in TOKEN_RE.finditer(text):

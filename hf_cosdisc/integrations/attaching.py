@@ -1,5 +1,6 @@
 """Adding the discount to a SentenceTransformer, and loading one that has it."""
 
+import copy
 import json
 import logging
 from dataclasses import replace
@@ -10,19 +11,21 @@ from huggingface_hub import snapshot_download
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.base.modules import Transformer
 
-from hf_cosdisc.artifact.finding import Wanted, find_fit, shipped_fit
+from hf_cosdisc.artifact.config import Method
 from hf_cosdisc.artifact.fit import Fit, fit_command
 from hf_cosdisc.artifact.folder import damaged
+from hf_cosdisc.artifact.resolving import Wanted
 from hf_cosdisc.encoding.backbone import is_sentence_transformer, transformer_of
-from hf_cosdisc.encoding.loading import quiet
-from hf_cosdisc.encoding.network import share_weights
-from hf_cosdisc.encoding.pooling_mode import pooling_of
+from hf_cosdisc.encoding.loading import Loading, Token, quiet
+from hf_cosdisc.encoding.sentence_settings import SETTINGS
 from hf_cosdisc.errors import InputError, first_line
 from hf_cosdisc.formula.transform import Transform
+from hf_cosdisc.frequency.lexicon import Tables
 from hf_cosdisc.frequency.words import language_code
-from hf_cosdisc.hub import hub_errors, is_hub_id
-from hf_cosdisc.integrations.sentence_model import SETTINGS, Discount, fingerprint_of
-from hf_cosdisc.model import CosDisc
+from hf_cosdisc.integrations.sentence_model import Discount
+from hf_cosdisc.io.hub import hub_errors, is_hub_id
+from hf_cosdisc.levels import LevelName
+from hf_cosdisc.model import CosDisc, load
 
 logger = logging.getLogger(__name__)
 
@@ -30,49 +33,42 @@ _CARRIED_OVER = ("prompts", "default_prompt_name", "similarity_fn_name", "trunca
 
 
 def attach(
-    model: Any,
+    model: SentenceTransformer,
     fit: CosDisc | str | Path | None = None,
     *,
-    level: str | None = None,
-    method: str | None = None,
-    frequencies: Any = None,
+    level: LevelName | None = None,
+    method: Method | None = None,
+    frequencies: Tables = None,
     language: str | None = None,
     revision: str | None = None,
-    token: str | bool | None = None,
+    token: Token = None,
     allow_mismatch: bool = False,
-) -> Any:
+) -> SentenceTransformer:
     """A new SentenceTransformer that shares `model`'s weights and applies a fit.
 
     Its vectors differ from `model`'s, so **vectors that you have stored must be encoded again**.
-    `fit` is a CosDisc, a folder or a Hub id; by default, the fit shipped for the model at level
-    "sentence". Attaching to an attached model replaces its fit, or keeps it if none is named.
+
+    Args:
+        model: Any SentenceTransformer. An attached one gets the fit named, or else keeps its own.
+        fit: A CosDisc, a folder or a Hub id. By default, the model's own at level "sentence".
+        The others: As for `CosDisc.from_pretrained`.
+
+    Example:
+        >>> encoder = attach(SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2"))
     """
     if not is_sentence_transformer(model):
         raise InputError(f"attach takes a SentenceTransformer, not {type(model).__name__}.")
-    transformer = transformer_of(model)
-    if model.backend != "torch" or not hasattr(model.tokenizer, "backend_tokenizer"):
-        raise InputError('attach needs a text model with a fast tokenizer and backend="torch".')
-    earlier = model[-1] if isinstance(model[-1], Discount) else None
-    if earlier and fit is None and _is_wanted(earlier.pipeline.fit, level, method):
-        chosen, allow_mismatch = earlier.pipeline.fit, earlier.allow_mismatch
-    else:
-        chosen = _chosen(model, fit, level, method, revision, token)
-    if chosen.level == "tokens":
-        raise InputError('Level "tokens" has no single vector. Use the evaluate metric for it.')
-    config = transformer.config
-    if not allow_mismatch:
-        chosen.check_model(transformer.name_or_path, fingerprint_of(model))
-    types = getattr(config, "type_vocab_size", 1) or 1
-    chosen.check_shape(config.num_hidden_layers, model[0].get_embedding_dimension(), types)
-    if chosen.level == "sentence" and chosen.parameters.layers != (config.num_hidden_layers,):
-        raise InputError("At level sentence, attach takes a fit of the last layer only.")
-    pooling, include_prompt = pooling_of(model, checked=chosen.level == "sentence")
-    if chosen.level == "sentence" and pooling != chosen.parameters.pooling:
-        chosen = _for_pooling(chosen, pooling, transformer.name_or_path)
-    lexicon = chosen.lexicon.with_frequencies(frequencies, language and language_code(language))
-    width = model[0].get_embedding_dimension()
+    wanted, earlier = Wanted(level, method, usual="sentence"), getattr(model, "discount", None)
+    if isinstance(fit, CosDisc) and not wanted.accepts(fit.level, fit.method):
+        raise InputError(f"The fit given is {fit.fit.name}, not the level or method asked for.")
+    if earlier and fit is None:
+        allow_mismatch = allow_mismatch or earlier.allow_mismatch
+    code, options = language and language_code(language), Loading(revision, token)
+    twin = load(fit or model, wanted, options, frequencies, code, model, allow_mismatch)
+    chosen, backbone = _suited(twin), twin.backbone
+    own = backbone.settings
     discount = Discount(
-        replace(chosen, lexicon=lexicon), width, pooling, include_prompt, allow_mismatch
+        chosen, backbone.network.width, own.pooling, own.pools_prompt, allow_mismatch
     )
     settings = {name: getattr(model, name) for name in _CARRIED_OVER}
     if earlier:
@@ -80,21 +76,25 @@ def attach(
     else:
         message = "Attached a %s fit. The vectors are new: encode any stored texts again."
         logger.warning(message, chosen.name)
-    modules = [share_weights(model[0]), discount]
-    return SentenceTransformer(modules=modules, device=str(model.device), **settings)
+    # The new module has a tokenizer of its own, around the weights that the Backbone shares.
+    transformer = copy.deepcopy(model[0], {id(transformer_of(model)): backbone.model})
+    return _assembled(transformer, discount, str(backbone.device), settings)
 
 
 def load_sentence_transformer(
     name: str | Path,
     *,
     revision: str | None = None,
-    token: str | bool | None = None,
+    token: Token = None,
     device: str | None = None,
     trust_remote_code: bool = False,
-) -> Any:
+) -> SentenceTransformer:
     """Load an attached model from a folder or the Hub. No code comes from there.
 
     `trust_remote_code` is only for a base model that has code of its own.
+
+    Example:
+        >>> encoder = load_sentence_transformer("me/my-attached-model")  # doctest: +SKIP
     """
     root = Path(name)
     if is_hub_id(name):
@@ -119,7 +119,15 @@ def load_sentence_transformer(
         raise
     except Exception as error:  # Each file's library has its own error for a damaged file.
         raise InputError(f"Cannot load the model {name}: {first_line(error)}") from error
-    return SentenceTransformer(modules=[transformer, discount], device=device, **settings)
+    return _assembled(transformer, discount, device, settings)
+
+
+def _assembled(
+    transformer: Transformer, discount: Discount, device: str | None, settings: dict[str, Any]
+) -> SentenceTransformer:
+    model = SentenceTransformer(modules=[transformer, discount], device=device, **settings)
+    discount.on_model_ready(model)
+    return model
 
 
 def _check_options(root: Path) -> None:
@@ -131,29 +139,21 @@ def _check_options(root: Path) -> None:
         )
 
 
-def _is_wanted(fit: Fit, level: str | None, method: str | None) -> bool:
-    return level in (None, fit.level) and method in (None, fit.method)
-
-
-def _chosen(
-    model: Any,
-    fit: CosDisc | str | Path | None,
-    level: str | None,
-    method: str | None,
-    revision: str | None,
-    token: str | bool | None,
-) -> Fit:
-    if isinstance(fit, CosDisc):
-        if not _is_wanted(fit.fit, level, method):
-            raise InputError(f"The fit given is {fit.fit.name}, not the level or method asked for.")
-        return fit.fit
-    wanted = Wanted(level, method, usual="sentence")
-    if fit is not None and (found := find_fit(fit, wanted, revision, token)):
-        return found.fit
-    if fit is not None:
-        raise InputError(f"{fit} holds a model but no such fit.")
-    name = transformer_of(model).name_or_path
-    return shipped_fit(name, fingerprint_of(model), wanted)
+def _suited(twin: CosDisc) -> Fit:
+    """The fit as it can be attached to the model."""
+    fit, backbone = twin.fit, twin.backbone
+    if not twin.batcher.is_pooled:
+        raise InputError('Level "tokens" has no single vector. Use the evaluate metric for it.')
+    if twin.batcher.has_targets:
+        return fit
+    if fit.parameters.layers != (backbone.network.depth,):
+        raise InputError("At level sentence, attach takes a fit of the last layer only.")
+    pooling = backbone.pooling()
+    return (
+        fit
+        if pooling == fit.parameters.pooling
+        else _for_pooling(fit, pooling, backbone.source.name)
+    )
 
 
 def _for_pooling(fit: Fit, pooling: str, name: str) -> Fit:

@@ -1,54 +1,56 @@
-"""A batch as sentence-transformers passes it between modules, with what the discount needs."""
+"""A sentence model's own tokenising, as a Batch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import torch
+import numpy as np
+from torch import Tensor
 
-from hf_cosdisc.encoding.pieces import WORD_START, Window, own_characters
-from hf_cosdisc.encoding.targets import Use
+from hf_cosdisc.encoding.batch import Batch
+from hf_cosdisc.encoding.pieces import Pieces, pieces_of
 from hf_cosdisc.errors import InputError
-from hf_cosdisc.pipeline.base import Bag
+from hf_cosdisc.levels.sentence import SentenceLevel
 
 
-def sentence_features(
-    pipeline: Any,
-    tokenizer: Any,
-    features: dict[str, Any],
-    uses: Sequence[Use],
-    prompt: str,
-    skip: int,
-) -> dict[str, Any]:
-    """Add to the model's own features. The first `skip` pieces, a prompt's, are not pooled."""
-    if pipeline.fit.parameters.weighting and features.get("modality", "text") != "text":
+def batch_of(level: SentenceLevel, inputs: Sequence[object], features: Any) -> tuple[Batch, Tensor]:
+    """The Batch for `inputs`, and where its pieces are in the flattened `features`."""
+    parts = [_texts_in(item) for item in inputs]
+    texts = [level.prompt + " ".join(own) for own in parts]
+    mask = features["attention_mask"].bool()
+    if features.get("modality", "text") == "text":
+        pieces = _placed(level, features.encodings, parts, texts)
+    elif level.parameters.weighting:
         raise InputError("This model wraps texts in a chat template, so words cannot be weighted.")
-    features, blank = dict(features), tokenizer.backend_tokenizer.token_to_id(WORD_START)
-    ids, masks = features["input_ids"].tolist(), features["attention_mask"].tolist()
-    # A chat template's input may come without these, and needs them for weights only.
-    blanks = torch.zeros(*features["input_ids"].shape, 2, dtype=torch.long)
-    offsets = features.pop("offset_mapping", blanks).tolist()
-    special = features.pop("special_tokens_mask", blanks[..., 0]).tolist()
-    prompted = [with_prompt(use, prompt) for use in uses]
-    bags: list[Bag] = []
-    for row, use in enumerate(prompted):
-        first = masks[row].index(1) if any(masks[row]) else 0
-        own = slice(first, first + sum(masks[row]))
-        spans = [
-            own_characters(use.text, id_ == blank, span) if span[1] <= len(use.text) else (0, 0)
-            for id_, span in zip(ids[row][own], offsets[row][own], strict=True)
-        ]
-        window = Window(tuple(ids[row][own]), spans, special[row][own])
-        positions, weights = pipeline.bags(use, [window], skip)[0] if spans else ([], [])
-        bags.append(([first + position for position in positions], weights))
-    if token_type := pipeline.fit.parameters.token_type:
-        features["token_type_ids"] = torch.full_like(features["input_ids"], token_type)
-    return features | {
-        "cosdisc_bags": bags,
-        "cosdisc_alpha": pipeline.alpha_of(uses if skip else prompted),
-    }
+    else:  # Offsets would count the template's characters, and only weights need them.
+        nothing = np.zeros(mask.numel(), int)
+        pieces = Pieces(nothing, nothing, nothing, nothing > 0, nothing, nothing[:0])
+    rows = mask.flatten().nonzero()[:, 0]
+    windows = pieces.taken(rows.numpy(), mask.sum(1).numpy())
+    languages = [level.lexicon.language] * len(texts)
+    unweighted = level.annotated(windows, np.arange(len(texts)), texts, languages)
+    return unweighted.weighted(level.parameters.weighting), rows
 
 
-def with_prompt(use: Use, prompt: str) -> Use:
-    spans = tuple((start + len(prompt), end + len(prompt)) for start, end in use.spans)
-    return replace(use, text=prompt + use.text, spans=spans) if prompt else use
+def _texts_in(item: object) -> list[str]:
+    """The texts of an input: a text, a pair of texts, or either under the key "text"."""
+    if isinstance(item, str):
+        return [item]
+    if isinstance(item, Mapping):
+        return _texts_in(item.get("text", item.get("content")))
+    return [text for own in item for text in _texts_in(own)] if isinstance(item, Sequence) else []
+
+
+def _placed(
+    level: SentenceLevel, encodings: Any, parts: list[list[str]], texts: list[str]
+) -> Pieces:
+    """The padded pieces, with the second text of a pair placed after the first."""
+    splitter = level.splitter
+    pieces = pieces_of(encodings, texts, splitter.tokenizer)
+    shift = np.zeros((len(texts), len(encodings[0])), int)
+    for row in (row for row, own in enumerate(parts) if len(own) == 2):
+        is_second = np.array(encodings[row].sequence_ids) == 1
+        shift[row, is_second] = len(level.prompt) + len(parts[row][0]) + 1
+    special = np.isin(pieces.ids, [*splitter.head, *splitter.tail]) & (pieces.starts == pieces.ends)
+    moved = shift.ravel()
+    return replace(pieces, starts=pieces.starts + moved, ends=pieces.ends + moved, special=special)

@@ -1,14 +1,17 @@
 """The sentence-transformers module, and the model that keeps its discount intact."""
 
+import hashlib
 import inspect
 import json
-import tempfile
+import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
+from huggingface_hub import HfApi
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.base.modules import Module
 
@@ -16,24 +19,25 @@ from hf_cosdisc import __version__
 from hf_cosdisc.artifact.card import render_card
 from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.artifact.folder import FITS, fits_in, read_fit, write_fit
-from hf_cosdisc.artifact.pushing import publishing
-from hf_cosdisc.encoding.backbone import Backbone, encoder_of, transformer_of
-from hf_cosdisc.encoding.fingerprint import Fingerprint, fingerprint
-from hf_cosdisc.encoding.network import use_fast_linear
+from hf_cosdisc.artifact.pushing import open_repository, publishing
+from hf_cosdisc.encoding.backbone import Backbone
+from hf_cosdisc.encoding.batch import for_alpha
+from hf_cosdisc.encoding.kernels import quick_linear_layers
+from hf_cosdisc.encoding.loading import Loading
+from hf_cosdisc.encoding.pieces import has_special_tokens, keep_special_tokens_apart
+from hf_cosdisc.encoding.sentence_settings import SETTINGS
 from hf_cosdisc.errors import InputError
-from hf_cosdisc.files import writing
-from hf_cosdisc.formula.pooling import pool
-from hf_cosdisc.integrations.features import sentence_features, with_prompt
-from hf_cosdisc.pipeline import pipeline_for
+from hf_cosdisc.integrations.features import batch_of
+from hf_cosdisc.io.files import draft_in, writing
+from hf_cosdisc.levels.sentence import SentenceLevel
+from hf_cosdisc.model import CosDisc, embed
 
-SETTINGS = "config_sentence_transformers.json"
+logger = logging.getLogger(__name__)
+
 _ENCODE = inspect.signature(SentenceTransformer.encode)
+_PUSH = inspect.signature(SentenceTransformer.push_to_hub)
 # Kept outside the models, which must pickle and save without them.
-_BACKBONES: WeakKeyDictionary[Any, tuple[Any, Backbone]] = WeakKeyDictionary()
-
-
-def fingerprint_of(model: Any) -> Fingerprint:
-    return fingerprint(encoder_of(transformer_of(model)), model.tokenizer.backend_tokenizer)
+_TWINS: WeakKeyDictionary[Any, tuple[Any, CosDisc]] = WeakKeyDictionary()
 
 
 class Discount(Module):
@@ -45,37 +49,46 @@ class Discount(Module):
         self, fit: Fit, width: int, pooling_mode: Any, include_prompt: bool, allow_mismatch: bool
     ) -> None:
         super().__init__()
-        self.pipeline, self.fit_name, self.width = pipeline_for(fit), fit.name, width
+        self.fit, self.head, self.fit_name, self.width = fit, fit.head(), fit.name, width
         self.pooling_mode, self.include_prompt = pooling_mode, include_prompt
         self.allow_mismatch = allow_mismatch
 
     def forward(self, features: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
-        if "cosdisc_bags" not in features:
-            raise InputError("This module needs the text. Use hf_cosdisc.attach(model) to add it.")
-        last = features["token_embeddings"]
-        own = features["cosdisc_bags"]
-        bags = [[row * last.shape[1] + p for p in bag[0]] for row, bag in enumerate(own)]
-        pooled = pool([last.flatten(0, 1)], bags, [bag[1] for bag in own])
-        features["sentence_embedding"] = self.pipeline(pooled, features["cosdisc_alpha"])
+        if "cosdisc" not in features:
+            raise InputError(
+                "This module needs the text. Add it with hf_cosdisc.attach, or load a saved model "
+                "with hf_cosdisc.load_sentence_transformer."
+            )
+        batch, rows = features.pop("cosdisc")
+        last = features["token_embeddings"].flatten(0, 1)
+        pooled = self.head.pool([last], rows, batch.lengths, batch.weights)
+        features["sentence_embedding"] = self.head(pooled, *for_alpha(batch.frequencies))
         return features
 
     def get_embedding_dimension(self) -> int:
         return self.width
 
     def on_model_ready(self, model: Any) -> None:
-        """Runs however the model was built, so even the stock loader gives a guarded model."""
-        fit = self.pipeline.fit
-        if not self.allow_mismatch:
-            fit.check_model(transformer_of(model).name_or_path, fingerprint_of(model))
+        """sentence-transformers 6 calls this, so even its own loader gives a guarded model."""
+        if isinstance(model, DiscountedSentenceTransformer):
+            return
         model.__class__ = DiscountedSentenceTransformer
         model[0].unpad_inputs = False
-        use_fast_linear(model[0])
+        keep_special_tokens_apart(model.tokenizer.backend_tokenizer)
+        fit, twin = self.fit, twin_of(model)
+        if not self.allow_mismatch:
+            fit.check_model(twin.backbone.source.name, twin.backbone.fingerprint)
+        # MTEB files its results under these two.
+        revision = hashlib.sha256(twin.signature.encode()).hexdigest()[:10]
+        base = fit.hub_model if "/" in (fit.hub_model or "") else "local/model"
+        model.model_card_data.model_name = f"{base}-cosdisc-{fit.name}-{revision}"
+        model.model_card_data.base_model_revision = revision
         if fit.parameters.discount:
             model.similarity_fn_name = "dot"
 
     def save(self, output_path: str, *args: Any, **kwargs: Any) -> None:
         """The fit goes beside the weights, where `CosDisc.from_pretrained` finds it too."""
-        fit, root = self.pipeline.fit, Path(output_path).resolve().parent
+        fit, root = self.fit, Path(output_path).resolve().parent
         card = render_card(fit)
         write_fit(fit.named(str(root)), root, card)
         self.save_config(output_path)
@@ -124,38 +137,46 @@ class DiscountedSentenceTransformer(SentenceTransformer):
             self._refuse_if_scaled("truncate_dim")
         if given.get("precision") not in (None, "float32"):
             self._refuse_if_scaled(f"precision={given['precision']!r}")
-        pipeline = self.discount.pipeline
-        uses = pipeline.parse(given["inputs"])
-        if pipeline.has_targets and given.get("output_value") == "token_embeddings":
-            raise InputError("A word-level model gives one vector for each text, and no tokens.")
-        if pipeline.has_targets and not all(isinstance(x, str) for x in given["inputs"]):
-            raise InputError("Give each use as one text with its word marked: <t>word</t>.")
-        if pipeline.fit.parameters.weighting or pipeline.fit.parameters.discount:
-            pipeline.check_coverage(uses, least=20)  # A search would warn at every odd query.
+        twin = twin_of(self)
+        if twin.batcher.has_targets:
+            if given.get("output_value") == "token_embeddings":
+                raise InputError(
+                    "A word-level model gives one vector for each text, and no tokens."
+                )
+            if not all(isinstance(item, str) for item in given["inputs"]):
+                raise InputError("Give each use as one text with its word marked: <t>word</t>.")
+            twin.batcher.parse(given["inputs"])  # Batches would number their bad rows anew.
         return super().encode(*args, **kwargs)
 
     def preprocess(self, inputs: Sequence[Any], prompt: str | None = None, **kwargs: Any) -> Any:
         if not len(inputs):
             return {}
-        pipeline = self.discount.pipeline
-        uses = pipeline.parse(inputs)
-        if pipeline.has_targets:
-            return {"cosdisc_uses": [with_prompt(use, prompt or "") for use in uses]}
-        own = kwargs.pop("processing_kwargs", None) or {}
-        wanted = {"return_offsets_mapping": True, "return_special_tokens_mask": True}
-        if self._needs_no_special_tokens(prompt or ""):
-            wanted["split_special_tokens"] = True
-        options = {**own, "text": {**own.get("text", {}), **wanted}}
-        features = super().preprocess(inputs, prompt, processing_kwargs=options, **kwargs)
-        skip = 0 if self.discount.include_prompt else features.get("prompt_length", 0)
-        return sentence_features(pipeline, self.tokenizer, features, uses, prompt or "", skip)
+        level = replace(twin_of(self).batcher, prompt=prompt or "")
+        if isinstance(level, SentenceLevel):
+            features = super().preprocess(inputs, prompt, **self._as_text(level.prompt, kwargs))
+            batch, rows = batch_of(level, inputs, features)
+            if batch.token_type:
+                features["token_type_ids"] = torch.full_like(
+                    features["input_ids"], batch.token_type
+                )
+        else:
+            features, batch, rows = {}, level.batch(level.parse(inputs)), None
+        for problem in batch.problems.values():  # One odd document must not end an indexing run.
+            logger.warning("A vector means little: %s", problem)
+        if level.parameters.weighting or level.parameters.discount:
+            batch.frequencies.check_coverage(
+                least=100
+            )  # Or a search would warn at every odd query.
+        return {**features, "cosdisc": (batch, rows)}
 
     def forward(self, input: dict[str, Any], **kwargs: Any) -> Any:
-        """Words take the pipeline's own pass: the stock one cuts off a late target."""
-        if "cosdisc_uses" not in input:
+        """Words take our own pass: the stock one cuts off a late target."""
+        twin = twin_of(self)
+        if twin.batcher.has_targets:
+            return {"sentence_embedding": embed(twin, input["cosdisc"][0])}
+        twin.backbone.network.watch.check()
+        with quick_linear_layers(twin.backbone.device, self.discount.width):
             return super().forward(input, **kwargs)
-        vectors = self.discount.pipeline.vectors(self._backbone(), input["cosdisc_uses"])
-        return {"sentence_embedding": vectors}
 
     def save(
         self,
@@ -166,52 +187,60 @@ class DiscountedSentenceTransformer(SentenceTransformer):
         safe_serialization: bool = True,
     ) -> None:
         """Save in full to a draft first, so that a failure leaves what was there."""
-        root, fit = Path(path), self.discount.pipeline.fit
-        with writing(root):
-            root.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(".partial", ".", root) as name:
-                draft = Path(name)
-                super().save(name, model_name, False, train_datasets, safe_serialization)
-                settings = json.loads((draft / SETTINGS).read_bytes())
-                settings["requirements"] = {"hf-cosdisc": f">={__version__}"}
-                (draft / SETTINGS).write_text(json.dumps(settings, indent=2), "utf-8")
-                if create_model_card:
-                    card = render_card(fit, model_name, attached=True)
-                    (draft / "README.md").write_text(card, "utf-8")
-                # Without modules.json, the weights would load as an undiscounted model.
-                # A fit's config names its other files, so it moves after them.
-                files = [file for file in draft.rglob("*") if file.is_file()]
-                files.sort(key=lambda f: (f.name != "modules.json", f.name == "config.json"))
-                for file in files:
-                    target = root / file.relative_to(draft)
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    file.replace(target)
+        root, fit = Path(path), self.discount.fit
+        twin_of(self).backbone.network.watch.check()
+        with writing(root), draft_in(root, "model") as draft:
+            super().save(str(draft), model_name, False, train_datasets, safe_serialization)
+            settings = json.loads((draft / SETTINGS).read_bytes())
+            settings["requirements"] = {"hf-cosdisc": f">={__version__}"}
+            (draft / SETTINGS).write_text(json.dumps(settings, indent=2), "utf-8")
+            if create_model_card:
+                card = render_card(fit, model_name, attached=True)
+                (draft / "README.md").write_text(card, "utf-8")
+            # Without modules.json, the weights would load as an undiscounted model.
+            # A fit's config names its other files, so it moves after them.
+            files = [file for file in draft.rglob("*") if file.is_file() and file.suffix != ".lock"]
+            files.sort(key=lambda f: (f.name != "modules.json", f.name == "config.json"))
+            for file in files:
+                target = root / file.relative_to(draft)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                file.replace(target)
 
     def push_to_hub(self, *args: Any, **kwargs: Any) -> Any:
         """As `SentenceTransformer.push_to_hub`. `load_sentence_transformer` loads the result."""
-        with publishing(args[0]):
-            return super().push_to_hub(*args, **kwargs)
+        given = _PUSH.bind(self, *args, **kwargs).arguments
+        api, private = HfApi(token=given.get("token")), given.get("private")
+        exist_ok = given.get("exist_ok") or given.get("create_pr", False)
+        with publishing(given["repo_id"]):
+            open_repository(api, self.discount.fit, given["repo_id"], private, exist_ok)
+            return SentenceTransformer.push_to_hub(**given | {"exist_ok": True})
 
-    def _needs_no_special_tokens(self, prompt: str) -> bool:
-        """Whether all that looks like one is the user's text, and not a prompt's or template's."""
-        in_prompt = prompt and any(token in prompt for token in self.tokenizer.all_special_tokens)
-        return not in_prompt and "message" not in self[0].modality_config
+    def _as_text(self, prompt: str, options: dict[str, Any]) -> dict[str, Any]:
+        """`options`, with special tokens read as text unless a prompt or a template uses them."""
+        if has_special_tokens(prompt, self.tokenizer) or "message" in self[0].modality_config:
+            return options
+        own = options.get("processing_kwargs") or {}
+        text = {**own.get("text", {}), "split_special_tokens": True}
+        return options | {"processing_kwargs": {**own, "text": text}}
 
     def _refuse_if_scaled(self, option: str) -> None:
-        if self.discount.pipeline.fit.parameters.discount is not None:
+        if self.discount.fit.parameters.discount is not None:
             raise InputError(
                 f"{option} would erase the discount, which is in the vectors' length. Leave it "
                 "out, and score with model.similarity or a dot product. For a cosine-only "
                 "store, see hf_cosdisc.SearchForms."
             )
 
-    def _backbone(self) -> Backbone:
-        """It shares the weights, and is made anew when the model has been moved or cast."""
-        state = (self.device, self.dtype, self.max_seq_length)
-        if _BACKBONES.get(self, (None,))[0] != state:
-            with torch.inference_mode(False):
-                own = Backbone(
-                    transformer_of(self), self.tokenizer, device=self.device, dtype=self.dtype
-                )
-            _BACKBONES[self] = state, own
-        return _BACKBONES[self][1]
+
+def twin_of(model: DiscountedSentenceTransformer) -> CosDisc:
+    """A CosDisc that shares an attached model's weights, and is made anew when they move."""
+    first, discount = next(model.parameters()), model.discount
+    state = first.data_ptr(), first.dtype, model.max_seq_length, discount.fit
+    earlier_state, twin = _TWINS.get(model, (None, None))
+    if twin is None or earlier_state != state:
+        if twin is not None:
+            twin.backbone.network.watch.check()
+        with torch.inference_mode(False):
+            twin = CosDisc(Backbone(model, Loading()), discount.fit)
+        _TWINS[model] = state, twin
+    return twin

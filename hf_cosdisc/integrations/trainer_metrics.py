@@ -1,23 +1,33 @@
 """The metric as a `transformers` Trainer's `compute_metrics`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from hf_cosdisc.integrations.metric import DiscountedSimilarity
+from hf_cosdisc.integrations.metric import DiscountedSimilarity, MetricOptions
+
+if TYPE_CHECKING:
+    from transformers import EvalPrediction, PreTrainedTokenizerBase
 
 _IGNORED = -100
 
 
 def make_compute_metrics(
-    tokenizer: Any, metric: Any = None, *, causal: bool = False, **options: Any
-) -> Callable[[Any], dict[str, float]]:
+    tokenizer: "PreTrainedTokenizerBase",
+    metric: DiscountedSimilarity | None = None,
+    *,
+    causal: bool = False,
+    **options: Unpack[MetricOptions],
+) -> Callable[["EvalPrediction"], dict[str, float]]:
     """A function that decodes predicted and reference ids, and returns the metric's means.
 
     `tokenizer` is the trained model's. `metric` is a loaded one, or else one is made from
     `options`. Predictions may be generated ids or logits. Logits count only where there is a
     label, and for a decoder-only model they need `causal=True`. Rows with no label are left out.
+
+    Example:
+        >>> Trainer(model, compute_metrics=make_compute_metrics(tokenizer))  # doctest: +SKIP
     """
     loaded = DiscountedSimilarity(keep_in_memory=True, **options) if metric is None else metric
 
@@ -36,6 +46,7 @@ def make_compute_metrics(
             predicted = np.where(labels == _IGNORED, _IGNORED, predicted)
         rows = [row for row in zip(decode(predicted), decode(labels), strict=True) if row[1]]
         result = loaded.compute(predictions=[p for p, _ in rows], references=[r for _, r in rows])
+        assert result is not None, "a Trainer gathers its rows, so the metric needs one process"
         names = {"cosdisc": "scores", "cosdisc_undiscounted": "undiscounted_scores"}
         names |= {f"cosdisc_{name}": name for name in ("precision", "recall") if name in result}
         return {name: float(np.mean(result[key] or 0)) for name, key in names.items()}

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from hf_cosdisc.progress import progress
+from hf_cosdisc.runtime.progress import progress
 
 Point = tuple[float, ...]
 Bounds = Sequence[tuple[float, float]]
 
 
 @dataclass(frozen=True)
-class Search:
+class BayesianSearch:
     """A Sobol start, then `steps` points of highest expected improvement, `runs` times over."""
 
     seed: int = 0

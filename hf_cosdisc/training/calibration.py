@@ -9,8 +9,9 @@ import torch
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, log_expit
 
-from hf_cosdisc.formula.discount import ExponentialDiscount
-from hf_cosdisc.measures import (
+from hf_cosdisc.formula.discount import DiscountCurve, ExponentialDiscount
+from hf_cosdisc.formula.head import Head
+from hf_cosdisc.formula.statistics import (
     GAP_BINS,
     Array,
     best_threshold,
@@ -20,10 +21,21 @@ from hf_cosdisc.measures import (
     frequency_gap,
     trend,
 )
+from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.training.examples import Examples
 
 ACCURACY_TO_SPARE = 0.005
 _STEEPEST = 0.05
+
+
+def with_discount(
+    cosines: Array, discount: DiscountCurve, log_frequency: Array, is_stop: Array | None = None
+) -> Array:
+    """The scores that the Head gives pairs of these cosines. The others are (2, pairs)."""
+    stop = None if is_stop is None else torch.from_numpy(is_stop)
+    lengths = Head(Transform(), discount).lengths(torch.from_numpy(log_frequency), stop)
+    scores: Array = cosines * lengths.prod(0).numpy()
+    return scores
 
 
 def sharpness(scores: Array, threshold: float, shares: Array, weights: Array) -> float:
@@ -76,8 +88,7 @@ class Calibration:
         return best_threshold(scores, self.examples.shares, self.examples.weights)
 
     def discounted(self, cosines: Array, discount: ExponentialDiscount) -> Array:
-        scores: Array = cosines / discount(torch.from_numpy(self.log_frequency)).prod(0).numpy()
-        return scores
+        return with_discount(cosines, discount, self.log_frequency)
 
     def discount(self, cosines: Array, among: Array | None = None) -> ExponentialDiscount:
         """The discount under which the excess of "same" verdicts has no trend with frequency.

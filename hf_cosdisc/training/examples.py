@@ -11,7 +11,7 @@ from torch.nn.functional import cosine_similarity
 from hf_cosdisc.data.pairs import LabelledPairs, check_direction
 from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError
-from hf_cosdisc.measures import Array, assign_folds, held_out
+from hf_cosdisc.formula.statistics import Array, assign_folds, held_out
 
 FOLDS = 5
 MIN_PAIRS = 10

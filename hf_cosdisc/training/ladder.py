@@ -7,8 +7,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from hf_cosdisc.artifact.config import Step
-from hf_cosdisc.measures import Array
-from hf_cosdisc.training.bayesian import Bounds, Point, Search
+from hf_cosdisc.formula.statistics import Array
+from hf_cosdisc.training.bayesian import BayesianSearch, Bounds, Point
 from hf_cosdisc.training.examples import Examples, Measure
 
 K = TypeVar("K")
@@ -39,9 +39,14 @@ class Ladder:
     ) -> None:
         examples.check_direction(plain)
         self._examples, self._measure, self._describe = examples, measure, describe
-        self.current: Choice[Any] = self._choose({None: plain})
+        self.steps: list[Step] = []
+        self.impose("plain cosine", plain)
+
+    def impose(self, name: str, scores: Array) -> None:
+        """Take a step whether or not it helps."""
+        self.current: Choice[Any] = self._choose({None: scores})
         measures = self.measures(self.current.scores_by_fold)
-        self.steps = [Step(name="plain cosine", kept=True, measures=measures)]
+        self.steps.append(Step(name=name, kept=True, measures=measures))
 
     @property
     def scores(self) -> Array:
@@ -68,7 +73,7 @@ class Ladder:
         return choice.key
 
     def explore(
-        self, search: Search, scores_at: Callable[[Point], Array], bounds: Bounds
+        self, search: BayesianSearch, scores_at: Callable[[Point], Array], bounds: Bounds
     ) -> dict[Point, Array]:
         """The scores at every point that a Bayesian search visits."""
         visited: dict[Point, Array] = {}

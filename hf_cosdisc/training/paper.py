@@ -4,18 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import torch
+from torch import Tensor
 
 from hf_cosdisc.artifact.config import Step
 from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.formula.discount import Line, PaperDiscount
+from hf_cosdisc.formula.statistics import Array, bin_means, classification, spearman
 from hf_cosdisc.formula.verdict import Verdict
-from hf_cosdisc.measures import Array, bin_means, classification, spearman
 from hf_cosdisc.training.bayesian import Point
-from hf_cosdisc.training.calibration import sharpness
+from hf_cosdisc.training.calibration import sharpness, with_discount
+from hf_cosdisc.training.examples import cosines_of
 from hf_cosdisc.training.task import Task
-from hf_cosdisc.training.texts import Texts
+from hf_cosdisc.unlabelled.texts import Texts
 
 # Within these bounds α is at least 0.7, even for a word that makes up the whole corpus.
 _STEEPEST, _B_BOUNDS = 0.01, (0.0, 20.0)
@@ -42,45 +43,41 @@ OBJECTIVES: dict[str, Objective] = {
 
 @dataclass(frozen=True, eq=False)
 class _Cosines:
-    """The pairs' plain cosines, with (2, pairs) facts about each side."""
+    """The pairs' undiscounted cosines, with (2, pairs) facts about each side."""
 
     plain: Array
-    log_frequency: torch.Tensor
-    is_stop: torch.Tensor
+    log_frequency: Array
+    is_stop: Array
 
     @classmethod
-    def of(cls, task: Task, states: torch.Tensor) -> "_Cosines":
-        pipeline = task.model.pipeline
-        entries = [pipeline.entry(use) for use in task.examples.uses]
-        plain = pipeline.compare_pooled(states, entries).cosine.astype(float)
+    def of(cls, task: Task, states: Tensor) -> "_Cosines":
+        plain, own = cosines_of(states[:, -1]), task.frequencies
         task.examples.check_direction(plain)
-        return cls(
-            plain,
-            torch.tensor([e.log_frequency for e in entries], dtype=torch.float64).view(2, -1),
-            torch.tensor([e.is_stop for e in entries]).view(2, -1),
-        )
+        return cls(plain, own.log.reshape(2, -1), own.is_stop.reshape(2, -1))
 
-    def divisors(self, discount: PaperDiscount) -> Array:
-        return discount(self.log_frequency, self.is_stop).prod(0).numpy()
+    def factors(self, discount: PaperDiscount) -> Array:
+        """What the discount multiplies each pair's cosine by."""
+        return with_discount(np.ones(len(self.plain)), discount, self.log_frequency, self.is_stop)
 
     def steepest(self) -> float:
         """The largest m to try: smaller where cosines vary little, so that α cannot swamp them."""
         variation = self.plain.std() / max(abs(self.plain.mean()), 1e-3)
-        spread = float(self.log_frequency.std())
+        spread = float(self.log_frequency.std(ddof=1))
         return float(f"{min(_STEEPEST, variation / (4 * spread)):.2g}") if spread > 1e-6 else 0.0
 
 
 def fit_paper_words(task: Task) -> Fit:
-    """Search the threshold, and m and b for stop words and for the rest.
+    """BayesianSearch the threshold, and m and b for stop words and for the rest.
 
     α's scale trades off against the threshold, so averaging raw thresholds is unsound. The search
     is over the threshold that a typical pair's plain cosine meets, which the runs agree on.
     """
     if task.examples.graded:
         raise InputError('The paper\'s method needs yes/no labels. For ratings, use "calibrated".')
-    cosines = _Cosines.of(task, task.model.every_layer(task.examples.uses)[:, -1:])
+    states = task.states()
+    cosines = _Cosines.of(task, states)
     plain, labels = cosines.plain, task.examples.shares
-    frequency, has_stop = cosines.log_frequency.mean(0).numpy(), bool(cosines.is_stop.any())
+    frequency, has_stop = cosines.log_frequency.mean(0), bool(cosines.is_stop.any())
 
     def value(scores: Array, threshold: float) -> float:
         return OBJECTIVES[task.objective](scores > threshold, labels, frequency)
@@ -95,8 +92,8 @@ def fit_paper_words(task: Task) -> Fit:
         return PaperDiscount(Line(strength * point[3], point[4]) if has_stop else other, other)
 
     def objective(point: Point) -> float:
-        divisors = cosines.divisors(discount_at(point))
-        return value(plain / divisors, point[0] / divisors.mean())
+        factors = cosines.factors(discount_at(point))
+        return value(plain * factors, point[0] / (1 / factors).mean())
 
     plain_threshold = tuned(plain)
     place = (plain < plain_threshold).mean() + np.array([-0.15, 0.15])
@@ -105,7 +102,7 @@ def fit_paper_words(task: Task) -> Fit:
     point = task.search.average(objective, [(low, high), *line * (1 + has_stop)])
     for strength in (1, 0.5, 0.25, 0):
         discount = discount_at(point, strength)
-        scores = plain / cosines.divisors(discount)
+        scores = plain * cosines.factors(discount)
         threshold = tuned(scores)
         if value(scores, threshold) >= value(plain, plain_threshold) - _TOLERANCE:
             break
@@ -120,20 +117,22 @@ def fit_paper_words(task: Task) -> Fit:
         step("discount", scores, threshold, strength > 0, shrunk or f"by {task.objective}"),
     )
     slope = sharpness(scores, threshold, labels, np.ones(len(labels)))
-    verdict = Verdict(threshold, slope, plain_threshold, plain_threshold)
-    fit = task.model.fit.with_parameters(discount=discount, verdict=verdict)
+    verdict = Verdict(threshold, slope, tuned(task.plain_cosines(states)), plain_threshold)
+    fit = task.fit.with_parameters(discount=discount, verdict=verdict)
     return fit.with_record(steps=steps, notes=(_IN_SAMPLE,))
 
 
 def fit_paper_sentences(task: Task) -> Fit:
-    """Search one line, for Spearman's correlation. m may take either sign."""
-    cosines = _Cosines.of(task, Texts.read(task.model, task.examples.uses).pooled(None)[:, None])
+    """BayesianSearch one line, for Spearman's correlation. m may take either sign."""
+    cosines = _Cosines.of(
+        task, Texts.read(task.backbone, task.fit, task.examples.uses).pooled(None)
+    )
 
     def discount_at(point: Point) -> PaperDiscount:
         return PaperDiscount(Line(*point), Line(*point))
 
     def objective(point: Point) -> float:
-        return task.examples.measure(spearman, cosines.plain / cosines.divisors(discount_at(point)))
+        return task.examples.measure(spearman, cosines.plain * cosines.factors(discount_at(point)))
 
     steepest = cosines.steepest()
     point = task.search.average(objective, [(-steepest, steepest), _B_BOUNDS])
@@ -141,5 +140,5 @@ def fit_paper_sentences(task: Task) -> Fit:
         Step(name=name, kept=True, measures={"spearman": objective(at)})
         for name, at in (("plain cosine", (0.0, 0.0)), ("discount", point))
     )
-    fit = task.model.fit.with_parameters(discount=discount_at(point))
+    fit = task.fit.with_parameters(discount=discount_at(point))
     return fit.with_record(steps=steps, notes=(_IN_SAMPLE,))

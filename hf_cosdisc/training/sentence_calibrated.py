@@ -4,13 +4,14 @@ from dataclasses import replace
 from functools import partial
 
 from hf_cosdisc.artifact.fit import Fit
-from hf_cosdisc.formula.pooling import Weighting
-from hf_cosdisc.measures import Array, spearman
+from hf_cosdisc.formula.statistics import Array, spearman
+from hf_cosdisc.formula.transform import Transform
+from hf_cosdisc.formula.weighting import Weighting
 from hf_cosdisc.training.bayesian import Point
 from hf_cosdisc.training.examples import cosines_of
 from hf_cosdisc.training.ladder import Ladder
 from hf_cosdisc.training.task import Task
-from hf_cosdisc.training.texts import Texts
+from hf_cosdisc.unlabelled.texts import Texts
 
 # log10 of the smoothing, then the weights of punctuation and of special tokens.
 _WEIGHT_BOUNDS = [(-4.5, -0.5), (0.0, 1.0), (0.0, 1.0)]
@@ -23,13 +24,12 @@ def _weighting_at(point: Point, per_word: bool) -> Weighting:
 
 
 def fit_calibrated_sentences(task: Task) -> Fit:
-    texts, fit = Texts.read(task.model, task.examples.uses), task.model.fit
+    texts, fit = Texts.read(task.backbone, task.fit, task.examples.uses), task.fit
 
     def cosines(weighting: Weighting | None, strength: float | None = None) -> Array:
-        vectors = texts.pooled(weighting)
-        if strength is not None:
-            vectors = texts.whitener(vectors, strength)(vectors[:, None])
-        return cosines_of(vectors)
+        pooled = texts.pooled(weighting)
+        transform = Transform() if strength is None else texts.whitener(pooled, strength)
+        return cosines_of(transform(pooled))
 
     def explored(per_word: bool) -> dict[Weighting, Array]:
         weights = partial(_weighting_at, per_word=per_word)

@@ -3,29 +3,37 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from hf_cosdisc.artifact.config import LEVELS, TrainingSet
+from hf_cosdisc.artifact.config import Method, TrainingSet
 from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.artifact.folder import FITS, check_replaceable
+from hf_cosdisc.artifact.resolving import backbone_of
 from hf_cosdisc.auditing.performance import results_on
-from hf_cosdisc.data.pairs import LabelledPairs, labelled_pairs
+from hf_cosdisc.data.pairs import LabelledPairs, Pairs, labelled_pairs
+from hf_cosdisc.encoding.backbone import Backbone, Cache
+from hf_cosdisc.encoding.loading import Device, Dtype, Loading, Token
 from hf_cosdisc.errors import InputError, check_choice, check_positive
-from hf_cosdisc.frequency.lexicon import Lexicon
-from hf_cosdisc.frequency.stop_words import choose_stop_words
+from hf_cosdisc.frequency.corpus import Corpus
+from hf_cosdisc.frequency.lexicon import Lexicon, Tables
+from hf_cosdisc.frequency.stop_words import StopChoice, choose_stop_words
 from hf_cosdisc.frequency.words import Languages
-from hf_cosdisc.model import CosDisc
-from hf_cosdisc.pipeline import PIPELINES
-from hf_cosdisc.processes import gather, join
-from hf_cosdisc.training import unlabelled
-from hf_cosdisc.training.bayesian import Search
+from hf_cosdisc.levels import LEVELS, LevelName
+from hf_cosdisc.model import CosDisc, ModelLike
+from hf_cosdisc.runtime.processes import gather, join
+from hf_cosdisc.training.bayesian import BayesianSearch
 from hf_cosdisc.training.examples import Examples
 from hf_cosdisc.training.paper import OBJECTIVES, fit_paper_sentences, fit_paper_words
 from hf_cosdisc.training.sentence_calibrated import fit_calibrated_sentences
 from hf_cosdisc.training.task import Task
 from hf_cosdisc.training.tokens_calibrated import fit_calibrated_tokens
 from hf_cosdisc.training.word_calibrated import fit_calibrated_words
+from hf_cosdisc.unlabelled import recipes as unlabelled
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase as Tokenizer
 
 RECIPES: dict[tuple[str, str], Callable[[Task], Fit]] = {
     ("word", "calibrated"): fit_calibrated_words,
@@ -39,35 +47,49 @@ RECIPES: dict[tuple[str, str], Callable[[Task], Fit]] = {
 class DiscountTrainer:
     """Fits one model at one level. The data is checked here, before any model is loaded.
 
-    `model` is a Hub id, a folder, a SentenceTransformer, a CosDisc, or a `transformers` model
-    with `tokenizer=`. Give `train_dataset` (a Dataset, a file or Hub id, or a list of them,
-    weighted by `set_weights`), or else `corpus` for a fit with no labels. `eval_dataset` is only
-    reported on; of a folder or Hub id, it is the validation split.
-    `cache` is a folder for hidden states, True for the default one, or False.
-    `objective` and `runs` are for method "paper"; `steps` is the length of each Bayesian search.
-    `loading` may hold `device`, `dtype`, `revision`, `token` and `trust_remote_code`.
+    Args:
+        model: A Hub id, a folder, a SentenceTransformer, a CosDisc or a `transformers` model.
+        train_dataset: Labelled pairs, or a list of such sets, weighted by `set_weights`.
+        eval_dataset: Pairs that are only reported on; of a folder or Hub id, the validation split.
+        corpus: Plain texts, in place of pairs, for a fit with no labels.
+        level, method: The kind of fit. The method is "calibrated" or "unlabelled" by default.
+        stop_words: "nltk", "sklearn", "none", a file, a list, or one of these for each language.
+        objective, runs: What method "paper" maximises, and how many searches it averages.
+        token_type: The token type of every piece. The paper's notebooks use 1.
+        steps: The length of each Bayesian search.
+        seed: The same seed gives the same fit.
+        cache: A folder for hidden states, True for the default one, or False.
+        The others: As for `CosDisc.from_pretrained`.
+
+    Example:
+        >>> model = DiscountTrainer("roberta-base", "train.csv").train()  # doctest: +SKIP
     """
 
     def __init__(
         self,
-        model: Any,
-        train_dataset: Any = None,
-        eval_dataset: Any = None,
+        model: ModelLike,
+        train_dataset: "Pairs | Sequence[Pairs] | None" = None,
+        eval_dataset: "Pairs | Sequence[Pairs] | None" = None,
         *,
-        corpus: Any = None,
-        level: str = "word",
-        method: str | None = None,
-        frequencies: Any = None,
+        corpus: "Corpus | None" = None,
+        level: LevelName = "word",
+        method: Method | None = None,
+        frequencies: Tables = None,
         language: Languages = None,
-        stop_words: Any = None,
+        stop_words: StopChoice = None,
         set_weights: Sequence[float] | None = None,
-        objective: str = "accuracy",
+        objective: Literal["accuracy", "f1", "recall-weighted"] = "accuracy",
         token_type: int = 0,
         runs: int = 5,
         steps: int = 15,
         seed: int = 0,
-        cache: bool | str | Path = True,
-        **loading: Any,
+        cache: Cache = True,
+        revision: str | None = None,
+        token: Token = None,
+        device: Device = None,
+        dtype: Dtype = None,
+        tokenizer: "Tokenizer | None" = None,
+        trust_remote_code: bool = False,
     ) -> None:
         method = method or ("calibrated" if corpus is None else "unlabelled")
         _check_options(level, method, objective, train_dataset is not None, corpus is not None)
@@ -76,7 +98,7 @@ class DiscountTrainer:
         if min(seed, token_type) < 0:
             raise InputError("The seed and the token type must not be negative.")
         lexicon = Lexicon().with_frequencies(frequencies, language)
-        targets = PIPELINES[level].has_targets
+        targets = LEVELS[level].has_targets
         self._train, self._eval = (
             [labelled_pairs(s, targets, language, lexicon.language, split) for s in _several(sets)]
             for sets, split in ((train_dataset, None), (eval_dataset, "validation"))
@@ -88,40 +110,45 @@ class DiscountTrainer:
         self._lexicon = _completed(
             lexicon, languages, stop_words, (level, method) == ("word", "paper")
         )
-        self._model, self._loading, self._cache = model, loading, cache
+        self._model, self._cache = model, cache
+        self._options = Loading(revision, token, device, dtype, tokenizer, trust_remote_code)
         self._level, self._objective, self._token_type = level, objective, token_type
-        self._method: Any = method
-        self._search = Search(seed, runs, steps)
+        self._method = method
+        self._search = BayesianSearch(seed, runs, steps)
 
     def check_output(self, folder: str | Path) -> None:
         """Raise InputError now, and not after training, if saving would replace another's fit."""
         own = Path(folder, FITS, f"{self._level}-{self._method}")
         if own.exists():
-            check_replaceable(own, self._plain().fit.base_model)
+            check_replaceable(own, Fit.plain(self._backbone, "word").base_model)
 
-    def _plain(self) -> CosDisc:
-        loading: dict[str, Any] = self._loading | {"device": join(self._loading.get("device"))}
-        return CosDisc.plain(self._model, level=self._level, **loading)
+    @cached_property
+    def _backbone(self) -> Backbone:
+        return backbone_of(self._model, replace(self._options, device=join(self._options.device)))
 
     def train(self) -> CosDisc:
         """Fit, and return the model. Its `fit.record` says what each step contributed.
 
         Under `accelerate launch` or `torchrun`, every process calls this and gets the same fit.
         """
-        plain = self._plain()
-        start = replace(plain.fit, lexicon=self._lexicon).with_parameters(
-            token_type=self._token_type
-        )
-        if not plain.backbone.is_stored:  # Tuned in memory, so no longer the model of that name.
+        backbone, seed = self._backbone.distributed(self._cache), self._search.seed
+        start = replace(Fit.plain(backbone, self._level), lexicon=self._lexicon)
+        twice = LEVELS[self._level].has_targets and backbone.network.is_causal
+        start = start.with_parameters(token_type=self._token_type, twice=twice)
+        start.check_shape(backbone)
+        if not backbone.is_stored:  # Tuned in memory, so no longer the model of that name.
             start = start.named("")
-        shared, seed = plain.with_fit(start).shared(self._cache), self._search.seed
+        level = start.level_on(backbone)
+        for pairs in self._train + self._eval:  # Before the model runs, and with their rows' names.
+            level.batch_of_pairs(pairs.first, pairs.second, pairs.places.__getitem__)
         data: tuple[TrainingSet, ...]
         if self._examples is None:
-            fit = unlabelled.fit_unlabelled(shared, self._texts, seed)
+            fit = unlabelled.fit_unlabelled(backbone, start, self._texts, seed)
             data = (TrainingSet(name="a sample of unlabelled texts", rows=len(self._texts)),)
         else:
-            shared.pipeline.check_coverage(self._examples.uses)
-            task = Task(shared, self._examples, self._search, self._objective)
+            frequencies = level.batch(self._examples.uses).frequencies
+            frequencies.check_coverage()
+            task = Task(backbone, start, self._examples, frequencies, self._search, self._objective)
             fit = RECIPES[self._level, self._method](task)
             data = tuple(
                 TrainingSet(name=s.name, rows=len(s), licence=s.licence) for s in self._train
@@ -132,8 +159,12 @@ class DiscountTrainer:
         # Machines may round differently, so all take the first process's result.
         parameters, transform = gather([(fit.parameters, fit.transform)])[0]
         fit = replace(fit, method=self._method, parameters=parameters, transform=transform)
-        results = [r for pairs in self._eval for r in results_on(shared.with_fit(fit), pairs, seed)]
-        return plain.with_fit(fit.with_record(data=data, seed=seed, results=tuple(results)))
+        results = [
+            r for pairs in self._eval for r in results_on(CosDisc(backbone, fit), pairs, seed)
+        ]
+        return CosDisc(
+            self._backbone, fit.with_record(data=data, seed=seed, results=tuple(results))
+        )
 
 
 def _check_options(level: str, method: str, objective: str, pairs: bool, corpus: bool) -> None:
@@ -164,7 +195,9 @@ def _examples(sets: list[LabelledPairs], weights: Sequence[float] | None, seed: 
     return Examples.of(sets, weights, seed)
 
 
-def _completed(lexicon: Lexicon, used: list[str], stop_words: Any, required: bool) -> Lexicon:
+def _completed(
+    lexicon: Lexicon, used: list[str], stop_words: StopChoice, required: bool
+) -> Lexicon:
     """The lexicon with a table and a stop list for each language of the data."""
     languages = list(dict.fromkeys(used)) or [lexicon.language]
     default = lexicon.language if lexicon.language in languages else languages[0]

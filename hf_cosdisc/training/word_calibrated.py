@@ -10,13 +10,13 @@ from torch.nn.functional import normalize
 
 from hf_cosdisc.artifact.config import Step
 from hf_cosdisc.artifact.fit import Fit
+from hf_cosdisc.formula.directions import contrasts, scatter
 from hf_cosdisc.formula.discount import ExponentialDiscount
+from hf_cosdisc.formula.statistics import Array, auc, spearman
 from hf_cosdisc.formula.transform import Transform, standardiser
 from hf_cosdisc.formula.verdict import Verdict
-from hf_cosdisc.measures import Array, auc, spearman
-from hf_cosdisc.progress import progress
+from hf_cosdisc.runtime.progress import progress
 from hf_cosdisc.training.calibration import ACCURACY_TO_SPARE, Calibration, sharpness
-from hf_cosdisc.training.directions import contrasts, scatter
 from hf_cosdisc.training.examples import Examples, cosines_of
 from hf_cosdisc.training.ladder import Ladder
 from hf_cosdisc.training.task import Task
@@ -28,13 +28,13 @@ Layers = tuple[int, ...]
 
 
 def fit_calibrated_words(task: Task) -> Fit:
-    model, examples = task.model, task.examples
-    last: Layers = (model.backbone.network.depth,)
-    states = model.every_layer(examples.uses)
-    frequencies = [model.pipeline.entry(use).log_frequency for use in examples.uses]
-    calibration = Calibration(examples, np.reshape(frequencies, (2, -1)))
-    plain = cosines_of(states[:, -1])
+    examples, states = task.examples, task.states()
+    last: Layers = (task.backbone.network.depth,)
+    calibration = Calibration(examples, task.frequencies.log.reshape(2, -1))
+    plain = task.plain_cosines(states)
     ladder = Ladder(examples, spearman if examples.graded else auc, plain, calibration.describe)
+    if task.fit.parameters.twice:
+        ladder.impose("read the text twice", cosines_of(states[:, -1]))
     transform, layers, discount = Transform(), last, None
     if len(examples) < _PAIRS_FOR_STEPS:
         ladder.skip("all but the threshold", f"they need {_PAIRS_FOR_STEPS} pairs")
@@ -58,7 +58,7 @@ def fit_calibrated_words(task: Task) -> Fit:
         calibration.plain_threshold(plain),
         calibration.threshold(ladder.scores),
     )
-    fit = replace(model.fit, transform=transform).with_record(steps=tuple(ladder.steps))
+    fit = replace(task.fit, transform=transform).with_record(steps=tuple(ladder.steps))
     return fit.with_parameters(layers=layers, discount=discount, verdict=verdict)
 
 

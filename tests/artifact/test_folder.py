@@ -42,7 +42,9 @@ def folder(model, tmp_path):
 )
 def test_save_then_load_is_the_identity(saved, tmp_path_factory, m, counts):
     model = CosDisc.from_pretrained(saved, frequencies=counts | {"bank": 5})
-    model = model.with_fit(model.fit.with_parameters(discount=ExponentialDiscount(m, -9, -20, -2)))
+    model = CosDisc(
+        model.backbone, model.fit.with_parameters(discount=ExponentialDiscount(m, -9, -20, -2))
+    )
     loaded = CosDisc.from_pretrained(model.save_pretrained(tmp_path_factory.mktemp("fit")))
     assert (scores(loaded), loaded.signature) == (scores(model), model.signature)
     assert loaded.frequencies.counts == model.frequencies.counts
@@ -190,7 +192,8 @@ def test_a_save_killed_at_any_step_leaves_one_whole_fit(model, folder):
 def test_users_text_stays_text_in_the_card(model, tmp_path):
     data = (TrainingSet(name="a", rows=1, licence="<script>|[x](y)\n# Title"),)
     card = (
-        model.with_fit(model.fit.with_record(data=data)).save_pretrained(tmp_path) / "README.md"
+        CosDisc(model.backbone, model.fit.with_record(data=data)).save_pretrained(tmp_path)
+        / "README.md"
     ).read_text()
     assert r"&lt;script>\|\[x\](y) # Title" in card
 

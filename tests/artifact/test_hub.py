@@ -8,8 +8,8 @@ from huggingface_hub import HfApi, ModelCard, constants
 
 from hf_cosdisc import CosDisc, DiscountTrainer
 from hf_cosdisc.artifact.card import render_card
-from hf_cosdisc.artifact.finding import SHIPPED
 from hf_cosdisc.artifact.folder import read_fit
+from hf_cosdisc.artifact.resolving import SHIPPED
 from tests.support import hub_rules, tiny
 from tests.support.hub_server import READ_TOKEN, TOKEN
 
@@ -174,15 +174,15 @@ def test_a_fit_is_pushed_after_its_local_model_is_gone(hub, saved, base, model, 
     assert scores(CosDisc.from_pretrained("me/fit")) == scores(model)
 
 
-def test_offline_a_pooling_that_cannot_be_looked_up_is_reported(hub, caplog, monkeypatch):
-    CosDisc.plain("me/base")
+def test_offline_a_pooling_that_cannot_be_looked_up_is_not_guessed(hub, monkeypatch):
+    transformers.AutoModel.from_pretrained("me/base")
+    transformers.AutoTokenizer.from_pretrained("me/base")
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    CosDisc.plain("me/base", level="sentence")
-    assert "taken to have no pooling" in caplog.text
-    caplog.clear()
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    CosDisc.plain("me/base", level="sentence")
-    assert not caplog.text
+    with pytest.raises(FileNotFoundError, match="pooling of me/base is not cached"):
+        CosDisc.plain("me/base", level="sentence")
+    for offline in False, True:
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", offline)
+        assert CosDisc.plain("me/base", level="sentence").fit.parameters.pooling == "mean"
 
 
 def test_the_server_refuses_what_the_hub_does(hub):

@@ -7,7 +7,8 @@ from sentence_transformers import SentenceTransformer
 
 from hf_cosdisc import CosDisc, attach, load_pairs
 from hf_cosdisc.artifact.card import render_card
-from hf_cosdisc.artifact.finding import SHIPPED, Wanted, find_fit
+from hf_cosdisc.artifact.folder import read_fit
+from hf_cosdisc.artifact.resolving import SHIPPED, shipped_by_name
 
 FOLDERS = sorted(SHIPPED.glob("*/cosdisc/*"))
 
@@ -19,7 +20,7 @@ def test_all_are_there():
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda f: f"{f.parents[1].name}.{f.name}")
 def test_each_resolves_by_its_short_name_and_has_a_current_card(folder):
     owner, name = folder.parents[1].name.split("--")
-    fit = find_fit(name, Wanted(*folder.name.split("-"))).fit
+    fit = read_fit(shipped_by_name(name) / "cosdisc" / folder.name)[0]
     card = (Path(__file__).parents[2] / "model_cards" / f"{name}.{folder.name}.md").read_text(
         "utf-8"
     )
@@ -45,12 +46,12 @@ def test_a_local_copy_is_recognised_and_a_cached_model_needs_no_hub(
 
 def test_attach_finds_the_fit_of_a_raw_encoder(bert):
     texts, name = ["A man is cooking.", "Well, don’t!"], bert.fit.hub_model
-    expected = bert.with_fit(find_fit(name, Wanted("sentence")).fit).encode(texts)
+    expected = CosDisc.from_pretrained(name, level="sentence", base_model=bert).encode(texts)
     np.testing.assert_allclose(attach(SentenceTransformer(name)).encode(texts), expected, atol=1e-5)
 
 
 def test_the_published_parameters_on_the_first_wic_pairs(bert, data):
-    model = bert.with_fit(find_fit("bert-base-uncased", Wanted(method="paper")).fit)
+    model = CosDisc.from_pretrained(bert, method="paper")
     rows = load_pairs(data / "wic" / "train.data.txt").select(range(5))
     sides = ([(r[f"sentence{n}"], (r[f"start{n}"], r[f"end{n}"])) for r in rows] for n in "12")
     np.testing.assert_allclose(

@@ -9,7 +9,7 @@ from sentence_transformers import SentenceTransformer
 from sklearn import metrics
 
 from hf_cosdisc import CosDisc, attach, audit
-from hf_cosdisc.auditing.profile import Siblings
+from hf_cosdisc.unlabelled.word_states import WordStates
 from tests.support import tiny
 
 PAIRS = tiny.word_pairs(120)
@@ -87,9 +87,9 @@ def test_a_corpus_alone(base, tmp_path):
 
 def test_word_statistics_by_hand():
     vectors = torch.tensor([[3.0, 4], [4, 3], [1, 0], [0, 1], [1, 0]])
-    siblings = Siblings(["a", "b"], [], np.array([2, 3]), vectors)
-    assert siblings.self_similarity(vectors) == pytest.approx([0.96, 1 / 3])
-    assert siblings.mean_norm(vectors) == pytest.approx([24**0.5, 3**-0.5])
+    word_states = WordStates(None, np.array([2, 3]), vectors)
+    assert word_states.self_similarity(vectors) == pytest.approx([0.96, 1 / 3])
+    assert word_states.mean_norm(vectors) == pytest.approx([24**0.5, 3**-0.5])
 
 
 @pytest.mark.parametrize("label, message", [(1, "one class"), (-1, "no labels")])

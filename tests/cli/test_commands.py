@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from hf_cosdisc import CosDisc, FrequencyTable, scoring
-from hf_cosdisc.files import replacing
-from hf_cosdisc.pipeline.base import Pipeline
+from hf_cosdisc import CosDisc, FrequencyTable
+from hf_cosdisc.integrations import scoring
+from hf_cosdisc.io.files import replacing
 from tests.support import tiny
 
 SHEET = (
@@ -71,7 +71,7 @@ def test_score_in_parts_and_an_interrupted_run(cosdisc, saved, model, pairs, tmp
     monkeypatch.setattr(scoring, "_CHARACTERS_AT_ONCE", 1000)
     output = tmp_path / "out" / "scores.jsonl"
     cosdisc("score", pairs, "-m", saved, "-o", output)
-    whole, compare, calls = output.read_text(), Pipeline.compare, []
+    whole, compare, calls = output.read_text(), scoring.compare_uses, []
     expected = model.compare(*tiny.sides(tiny.word_pairs(60))).score
     assert [json.loads(line)["score"] for line in whole.splitlines()] == pytest.approx(
         expected, abs=1e-5
@@ -83,7 +83,7 @@ def test_score_in_parts_and_an_interrupted_run(cosdisc, saved, model, pairs, tmp
             raise KeyboardInterrupt
         return compare(*arguments)
 
-    monkeypatch.setattr(Pipeline, "compare", interrupted)
+    monkeypatch.setattr(scoring, "compare_uses", interrupted)
     for more in (), ("-o", output):
         done = cosdisc("score", pairs, "-m", saved, *more)
         assert (done.returncode, done.stdout) == (130, "")
@@ -92,8 +92,8 @@ def test_score_in_parts_and_an_interrupted_run(cosdisc, saved, model, pairs, tmp
 
 def test_all_bad_rows_are_found_before_the_model_runs(cosdisc, saved, write, monkeypatch):
     lines = ["sentence1,sentence2", *["<t>a</t>,<t>a</t>"] * 40_000]
-    lines[5], lines[20_000], lines[-1] = "a,<t>a</t>", "<t>\x07</t>,<t>a</t>", "a,b,c"
-    monkeypatch.setattr("hf_cosdisc.encoding.backbone.read_batch", None)
+    lines[5], lines[20_000], lines[-1] = "a,<t>a</t>", "<t>猫</t>,<t>a</t>", "a,b,c"
+    monkeypatch.setattr("hf_cosdisc.encoding.reading.run", None)
     done = cosdisc("score", write("pairs.csv", "\n".join(lines)), "-m", saved)
     assert (done.returncode, done.stdout) == (2, "")
     assert all(f"line {number}:" in done.stderr for number in (6, 20_001, 40_001))
@@ -127,7 +127,7 @@ def test_count_fit_and_audit(cosdisc, base, pairs, write, tmp_path):
         ("compare a b --wrod a", "No such option"),
         ("compare a b -m {saved}", "In the first text: no target"),
         ("compare a a -w a -m {saved} --level sentence", "--word needs"),
-        ("compare a a -w a -m {saved} --level wrod", "word, sentence, tokens"),
+        ("compare a a -w a -m {saved} --level wrod", "'word', 'sentence', 'tokens'"),
         ("compare a a -w a -m {saved} --device gpu", "Cannot use the device"),
         ("compare a a -w a -m {saved} --dtype int8", "bfloat16"),
         ("compare a a -w a -m {saved} --language english", "such as en"),
@@ -173,7 +173,7 @@ def test_our_own_output_scores_the_same_again(cosdisc, saved, write, tmp_path, t
 
 def test_the_next_run_removes_a_killed_ones_draft_and_no_other(cosdisc, saved, pairs, python):
     output = pairs.parent / "out" / "scores.csv"
-    code = "import os, sys; from hf_cosdisc.files import replacing\n"
+    code = "import os, sys; from hf_cosdisc.io.files import replacing\n"
     python("-c", code + "with replacing(sys.argv[1]): os._exit(0)", output)
     assert len(list(output.parent.glob("*.partial"))) == 1
     with replacing(output) as running:

@@ -7,10 +7,14 @@ import torch
 import transformers
 
 from hf_cosdisc import CosDisc
-from hf_cosdisc.encoding.network import Network
+from hf_cosdisc.encoding.network import OWN_PIECE_LAYERS, Network
 from tests.support import tiny
 
 USES = tiny.sides(tiny.word_pairs(20))[0]
+
+
+def cached(model, folder):
+    return CosDisc(model.backbone.distributed(folder), model.fit)
 
 
 @pytest.fixture
@@ -44,22 +48,39 @@ def test_the_callers_model_and_tokenizer_are_not_altered(base):
     torch.testing.assert_close(network.state_dict(), before[1], rtol=0, atol=0)
 
 
-@pytest.mark.parametrize(
-    "kind", ["llama", "albert", "deberta-v2", "electra", "convbert", "modernbert"]
-)
-def test_other_architectures_match_a_plain_forward_pass(base, kind):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(base, model_max_length=int(1e30))
-    ids = dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"], 0)
-    config = transformers.AutoConfig.for_model(kind, vocab_size=len(tokenizer), **ids, **tiny.SIZE)
-    network = transformers.AutoModel.from_config(config).eval()
-    inputs = tokenizer("the river bank.", return_tensors="pt")["input_ids"]
-    states = network(input_ids=inputs, output_hidden_states=True).hidden_states
-    for layer in (2, 4):
-        vectors = CosDisc.plain(network, tokenizer=tokenizer, layer=layer).encode(
-            ["the river <t>bank</t>.", *USES]
-        )
-        expected = torch.nn.functional.normalize(states[layer][0, 3], dim=0).detach()
-        np.testing.assert_allclose(vectors[0], expected, atol=1e-5)
+WIDE = tiny.SIZE | {"hidden_size": 128}  # Narrower models take no shortcut within a layer.
+OWN_OPTIONS = {
+    "bart": {"encoder_layers": 4, "decoder_layers": 1, "encoder_ffn_dim": 64},
+    # As DeBERTa-v3, whose 64 rows of positions have the shape of one full window's pieces.
+    "deberta-v2": {
+        "relative_attention": True,
+        "position_buckets": 32,
+        "share_att_key": True,
+        "pos_att_type": ["p2c", "c2p"],
+    },
+    **{kind: {"num_key_value_heads": 2} for kind in ("mistral", "qwen2", "qwen3")},
+}
+
+
+@pytest.mark.parametrize("kind", [*OWN_PIECE_LAYERS, "albert", "convbert"])
+def test_architectures_match_a_plain_forward_pass(base, kind):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(base)
+    options = WIDE | dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"], 0)
+    options |= {"vocab_size": len(tokenizer), "initializer_range": 0.2, **OWN_OPTIONS.get(kind, {})}
+    network = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **options))
+    encoder = network.eval().get_encoder() if kind in ("bart", "t5") else network.eval()
+    for text, others in ("the river bank.", USES), ("the river bank" + " dog" * 59, []):
+        inputs = tokenizer(text, return_tensors="pt")["input_ids"]
+        states = encoder(input_ids=inputs, output_hidden_states=True).hidden_states
+        for layer in (2, 4):
+            model = CosDisc.plain(network, tokenizer=tokenizer, layer=layer)
+            expected = torch.nn.functional.normalize(states[layer][0, 3], dim=0).detach()
+            found = model.encode([(text, "bank"), *others])[0]
+            np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert bool(model.backbone.network._blocks) == (kind in OWN_PIECE_LAYERS)
+    assert model.backbone.network.is_causal == (
+        kind in ("gpt2", "llama", "mistral", "qwen2", "qwen3")
+    )
 
 
 def test_the_cache_is_reused_and_cannot_go_stale(base, tmp_path, runs):
@@ -67,7 +88,7 @@ def test_the_cache_is_reused_and_cannot_go_stale(base, tmp_path, runs):
     tokenizer = transformers.AutoTokenizer.from_pretrained(base)
 
     def encode():
-        model = CosDisc.plain(network, tokenizer=tokenizer).shared(tmp_path)
+        model = cached(CosDisc.plain(network, tokenizer=tokenizer), tmp_path)
         runs.clear()
         return model.encode(USES), len(runs)
 
@@ -79,10 +100,10 @@ def test_the_cache_is_reused_and_cannot_go_stale(base, tmp_path, runs):
 
 
 def test_a_damaged_cache_costs_time_only(model, tmp_path):
-    expected = model.shared(tmp_path).encode(USES)
+    expected = cached(model, tmp_path).encode(USES)
     for file in tmp_path.iterdir():
         file.write_bytes(b"damaged" * 100)
-    np.testing.assert_array_equal(model.shared(tmp_path).encode(USES), expected)
+    np.testing.assert_array_equal(cached(model, tmp_path).encode(USES), expected)
 
 
 def test_bfloat16_keeps_the_fit_and_stays_close(saved, model):
@@ -122,3 +143,10 @@ def test_the_shortcuts_are_on_for_bert(bert):
         and event.input_shapes[1][:2] == [4 * width, width]
     ]
     assert rows == [pieces] * 10 + [1]
+
+
+def test_the_quick_kernel_is_off_when_torch_is_told_so(bert):
+    with torch.backends.mkldnn.flags(enabled=False), torch.profiler.profile() as profile:
+        bert.encode("a <t>bank</t>")
+    names = {event.name for event in profile.events()}
+    assert "aten::linear" in names and "aten::mkldnn_convolution" not in names

@@ -27,9 +27,8 @@ def family(request, pretrained):
 
 def pooled_text(model, item):
     """What the pooled pieces spell."""
-    (use,) = model.pipeline.parse([item])
-    (windows,) = model.pipeline.split(model.backbone.splitter, [use])
-    pieces = [windows[0].ids[p] for p in model.pipeline.bags(use, windows)[0][0]]
+    batch = model.batcher.batch(model.batcher.parse([item])).checked()
+    pieces = batch.ids[batch.weights > 0].tolist()
     assert "▁" not in model.backbone.tokenizer.convert_ids_to_tokens(pieces)
     return model.backbone.tokenizer.decode(pieces).strip().lower()
 
@@ -73,7 +72,7 @@ def test_a_late_target_is_encoded(family):
 
 def test_special_tokens_in_a_text_are_text(family):
     tokenizer = family.backbone.tokenizer
-    ((ids, _),) = family.backbone.splitter.split(["a [SEP] [MASK] </s> <mask> <|endoftext|> b"])
+    ids = family.backbone.splitter.split(["a [SEP] [MASK] </s> x<mask> <|endoftext|> b"]).ids
     unknown = {tokenizer.unk_token_id} - {tokenizer.eos_token_id}
     assert not set(ids) & set(tokenizer.all_special_ids) - unknown
 

@@ -8,7 +8,7 @@ import pytest
 import wordfreq
 
 from hf_cosdisc import FrequencyTable
-from hf_cosdisc.frequency import counting, table_files
+from hf_cosdisc.frequency import counting, parquet
 from hf_cosdisc.frequency.stop_words import choose_stop_words
 from hf_cosdisc.frequency.word_list import read_word_list
 
@@ -105,7 +105,7 @@ def test_bad_count_files(write, content, message):
 
 def test_a_table_past_the_limit_is_refused(write, monkeypatch, tmp_path):
     FrequencyTable.from_counts(COUNTS).save(tmp_path / "table.parquet")
-    monkeypatch.setattr(table_files, "MAX_WORDS", 2)
+    monkeypatch.setattr(parquet, "MAX_WORDS", 2)
     for path in write("counts.txt", "a 1\nb 2\nc 3\n"), tmp_path / "table.parquet":
         with pytest.raises(ValueError, match="limit of 2 words"):
             FrequencyTable.from_file(path)

@@ -12,7 +12,7 @@ from hf_cosdisc import CosDisc, DiscountTrainer, attach, load_sentence_transform
 from tests.support import tiny
 from tests.support.hub_server import TOKEN
 
-TEXTS = [*tiny.sentences(12), "", "Well-known, don’t you think?"]
+TEXTS = [*tiny.sentences(12), "", "Well-known, don’t  you think?"]
 MARKED = [*tiny.sides(tiny.word_pairs(12))[0], "dog " * 200 + "[SEP] <t>bank</t>"]
 KINDS = ["word", "word-paper", "sentence", "sentence-paper"]
 SCALED = ["word", "word-paper", "sentence-paper"]
@@ -154,7 +154,7 @@ def test_the_multi_process_pool(original, models):
 def test_push_and_load_in_a_new_process(original, models, hub, python, base, tmp_path):
     model = attach(original, models["sentence"])
     model.prompts, model.default_prompt_name, model.max_seq_length = {"own": "a cat: "}, "own", 12
-    model.push_to_hub("me/attached", token=TOKEN, replace_model_card=True)
+    model.push_to_hub("me/attached", token=TOKEN, private=False)
     assert not any(
         base.encode() in data for data in hub.repositories["models/me/attached"].files().values()
     )
@@ -188,6 +188,68 @@ def test_a_saved_model_cannot_choose_how_it_is_loaded(original, models, tmp_path
         load_sentence_transformer(tmp_path)
 
 
+@pytest.mark.parametrize("kind", ["word", "sentence-paper"])
+def test_a_pushed_model_with_a_counted_table_is_private(original, models, hub, kind):
+    model = attach(original, models[kind])
+    model.push_to_hub("me/attached", token=TOKEN)
+    assert hub.repositories["models/me/attached"].private
+    assert "README.md" in hub.repositories["models/me/attached"].files()
+    loaded = load_sentence_transformer("me/attached", token=TOKEN)
+    np.testing.assert_allclose(loaded.encode(inputs(kind)), model.encode(inputs(kind)), atol=1e-6)
+
+
+def test_whatever_the_original_accepts(original, models, table):
+    odd = [{"text": "a dog"}, "the <t>bank</t> shut", " a\n dog "]
+    for texts in odd, [("a dog", "the king"), ("the", "zephyr sat")]:
+        vectors = attach(original, models["sentence-paper"]).encode(texts)
+        units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+        np.testing.assert_allclose(units, original.encode(texts), atol=1e-5)
+    # The tiny tokenizer has no token types, so a pair is its two texts around a [SEP].
+    (states,) = original.encode([("the", "zephyr")], output_value="token_embeddings")
+    the, zephyr = (0.01 / (0.01 + table.frequency(word)) for word in ("the", "zephyr"))
+    weights = torch.tensor([0.1, the, 0.1, zephyr, 0.1])
+    expected = models["sentence"].fit.transform((weights @ states / weights.sum())[None])
+    found = attach(original, models["sentence"]).encode([("the", "zephyr")])[0]
+    np.testing.assert_allclose(found, expected / expected.norm(), atol=1e-5)
+
+
+@pytest.mark.parametrize("include_prompt", [True, False])
+@pytest.mark.parametrize("level", ["word", "sentence"])
+def test_a_default_prompt_and_length_hold_on_every_route(
+    base, table, tmp_path, level, include_prompt
+):
+    own = built(base, include_prompt=include_prompt)
+    own.prompts, own.default_prompt_name, own.max_seq_length = {"q": "a letter: "}, "q", 24
+    own.save(str(tmp_path / "model"), create_model_card=False)
+    plain = CosDisc.plain(tmp_path / "model", level="sentence")
+    np.testing.assert_allclose(plain.encode(TEXTS[:12]), own.encode(TEXTS[:12]), atol=1e-5)
+    assert "|length:24|prompt:" in plain.signature
+    rows, texts = (
+        (tiny.word_pairs(60), MARKED) if level == "word" else (tiny.text_pairs(60), TEXTS[:12])
+    )
+    fit = DiscountTrainer(own, rows, level=level, frequencies=table, steps=1).train()
+    saved = fit.save_pretrained(tmp_path / "fit", include_weights=True)
+    for other in attach(own, fit), CosDisc.from_pretrained(saved):
+        np.testing.assert_allclose(other.encode(texts), fit.encode(texts), atol=1e-5)
+
+
+def test_a_typed_special_token_is_text_under_a_unigram_vocabulary(pretrained):
+    original = SentenceTransformer(pretrained("google-t5/t5-small"))
+    plain, texts = CosDisc.plain(original, level="sentence"), ["Close it with </s> or<pad>."]
+    np.testing.assert_allclose(
+        attach(original, plain).encode(texts), plain.encode(texts), atol=1e-5
+    )
+
+
+def test_each_attached_model_has_the_name_and_revision_that_mteb_reads(original, models, tmp_path):
+    attached = [attach(original, models[kind]) for kind in KINDS]
+    attached.append(attach(original, models["sentence"], frequencies={"dog": 1}))
+    attached[0].save(str(tmp_path))
+    cards = [model.model_card_data for model in (*attached, load_sentence_transformer(tmp_path))]
+    assert len({c.model_name for c in cards}) == len({c.base_model_revision for c in cards}) == 5
+    assert all(card.model_name.count("/") == 1 for card in cards)
+
+
 def test_refusals(original, base, other_base, models, saved):
     static = modules.StaticEmbedding(original.tokenizer, embedding_dim=8)
     dense = SentenceTransformer(modules=[*built(base), modules.Dense(32, 8)])
@@ -210,8 +272,9 @@ def test_refusals(original, base, other_base, models, saved):
 def test_e5_with_a_typed_prompt(pretrained, models):
     e5 = SentenceTransformer(pretrained("intfloat/e5-small-v2"))
     plain = CosDisc.plain(e5, level="sentence")
-    fit = plain.with_fit(
-        plain.fit.with_parameters(weighting=models["sentence"].fit.parameters.weighting)
+    fit = CosDisc(
+        plain.backbone,
+        plain.fit.with_parameters(weighting=models["sentence"].fit.parameters.weighting),
     )
     model, typed = attach(e5, fit), ["query: " + text for text in TEXTS]
     np.testing.assert_allclose(

@@ -5,9 +5,9 @@ import pytest
 import torch
 from scipy.special import expit
 
-from hf_cosdisc.measures import auc
+from hf_cosdisc.formula.directions import contrasts, scatter, whitening
+from hf_cosdisc.formula.statistics import auc
 from hf_cosdisc.training.calibration import Calibration, sharpness
-from hf_cosdisc.training.directions import contrasts, scatter, whitening
 from hf_cosdisc.training.examples import Examples
 from hf_cosdisc.training.ladder import Ladder
 from hf_cosdisc.training.word_calibrated import _add_discount

@@ -6,8 +6,8 @@ import pytest
 
 from hf_cosdisc import CosDisc, DiscountTrainer, FrequencyTable, audit
 from hf_cosdisc.encoding.network import Network
-from hf_cosdisc.measures import pearson, spearman
-from hf_cosdisc.training.bayesian import Search
+from hf_cosdisc.formula.statistics import pearson, spearman
+from hf_cosdisc.training.bayesian import BayesianSearch
 from tests.support import tiny
 
 PAIRS, HELD_OUT = tiny.word_pairs(600), tiny.word_pairs(200, seed=1)
@@ -34,7 +34,7 @@ def relabelled(rows, label):
 
 def test_the_search_finds_a_known_peak_and_repeats_itself():
     def search(seed):
-        return Search(seed, steps=8).maximise(
+        return BayesianSearch(seed, steps=8).maximise(
             lambda p: -((p[0] - 3) ** 2) - (p[1] + 1) ** 2, [(0, 10), (-2, 2)]
         )
 
@@ -104,9 +104,10 @@ def test_the_papers_method(train, objective):
 
 
 def test_a_seed_repeats_and_a_refit_embeds_nothing(train, base, monkeypatch):
-    first, loaded = train(PAIRS, method="paper"), CosDisc.plain(base)
+    first, loaded = train(PAIRS, method="paper"), CosDisc.plain(base).backbone
+    assert not loaded.network.is_causal
     monkeypatch.setattr(Network, "__call__", None)
-    monkeypatch.setattr(CosDisc, "plain", lambda *_, **__: loaded)
+    monkeypatch.setattr("hf_cosdisc.training.trainer.backbone_of", lambda *_: loaded)
     assert train(PAIRS, method="paper").signature == first.signature
     assert train(PAIRS, method="paper", seed=1).signature != first.signature
     assert train(PAIRS).method == "calibrated"

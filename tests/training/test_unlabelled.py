@@ -6,12 +6,12 @@ import torch
 from sentence_transformers import SentenceTransformer
 
 from hf_cosdisc import METRIC_PATH, CosDisc, DiscountTrainer, attach
-from hf_cosdisc.auditing.profile import Siblings
 from hf_cosdisc.data.sampling import passages, sample_passages, word_uses
 from hf_cosdisc.encoding.targets import parse_use
-from hf_cosdisc.frequency.lexicon import Entry
-from hf_cosdisc.training.crops import crop
-from hf_cosdisc.training.unlabelled import fall
+from hf_cosdisc.frequency.lexicon import Frequencies
+from hf_cosdisc.unlabelled.crops import crop
+from hf_cosdisc.unlabelled.recipes import fall
+from hf_cosdisc.unlabelled.word_states import WordStates
 from tests.support import tiny
 
 CORPUS = tiny.sentences(400)
@@ -77,17 +77,18 @@ def test_crops_bring_a_use_and_its_crop_closer(base, table, monkeypatch):
         return model.compare(uses, [crop(use, 2, 0) for use in uses]).cosine.mean()
 
     before = likeness()
-    monkeypatch.setattr("hf_cosdisc.training.unlabelled._REPEATED_FOR_ALL", 20)
+    monkeypatch.setattr("hf_cosdisc.unlabelled.recipes._REPEATED_FOR_ALL", 20)
     assert likeness() > before
 
 
 def test_the_fall_in_self_similarity_by_hand():
     vectors = torch.tensor([[1.0, 0], [0.8, 0.6], [1, 0], [0.6, 0.8], [1, 0], [0, 1]])
-    entries = [Entry(-20, True, False), Entry(-10, True, False), Entry(-4, True, True)]
+    is_stop = np.array([False, False, True])
+    frequencies = Frequencies(np.array([-20, -10, -4]), is_stop, np.ones(3), np.zeros(3))
     # From 0.8 to 0.6 over ten doublings, around a mean of 0.7. The stop word is left out.
-    assert fall(
-        Siblings(list("abc"), entries, np.array([2, 2, 2]), vectors), vectors
-    ) == pytest.approx(0.02 / 1.4, rel=1e-4)
+    assert fall(WordStates(frequencies, np.array([2, 2, 2]), vectors), vectors) == pytest.approx(
+        0.02 / 1.4, rel=1e-4
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,200 @@
+"""From a name or a model to a fit, and to the model that it runs on."""
+
+from collections.abc import Collection
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+
+from hf_cosdisc.artifact.config import METHODS, Method
+from hf_cosdisc.artifact.fit import Fit, NoFit
+from hf_cosdisc.artifact.folder import CONFIG, FITS, fits_in, read_config, read_fit
+from hf_cosdisc.encoding.backbone import Backbone
+from hf_cosdisc.encoding.loading import Loading
+from hf_cosdisc.errors import InputError, check_choice
+from hf_cosdisc.io.hub import hub_errors, is_hub_id, quiet_downloads
+from hf_cosdisc.levels import LEVELS, LevelName
+
+SHIPPED = Path(__file__).with_name("shipped")
+# Fits that were shipped once. Indexes of format 1 hold their vectors, and only their digests.
+RETIRED = Path(__file__).with_name("retired")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Which of several fits to take. None is any, with the `usual` level preferred."""
+
+    level: LevelName | None = None
+    method: Method | None = None
+    usual: LevelName = "word"
+
+    def __post_init__(self) -> None:
+        check_choice("level", self.level or self.usual, LEVELS)
+        check_choice("method", self.method or METHODS[0], METHODS)
+
+    def accepts(self, level: str, method: str) -> bool:
+        return self.level in (None, level) and self.method in (None, method)
+
+    def at_usual_level(self) -> "Wanted":
+        """For shipped fits, where one that happens to be alone is not therefore the one meant."""
+        return replace(self, level=self.level or self.usual)
+
+    def among(self, names: Collection[str], source: str, model: str) -> str:
+        """The name of the wanted one of the fits that `source` has for `model`."""
+        levels = sorted(LEVELS, key=lambda level: level != self.usual)
+        order = [(level, method) for level in levels for method in METHODS]
+        found = [kind for kind in order if "-".join(kind) in names and self.accepts(*kind)]
+        if not found:
+            raise NoFit.of(source, self.level or self.usual, self.method, names, model)
+        if found[0][0] != self.usual and len({level for level, _ in found}) > 1:
+            raise InputError(f"{source} has several fits: {', '.join(names)}. Choose the level.")
+        return "-".join(found[0])
+
+
+@dataclass(frozen=True)
+class _Found:
+    """A fit, and the model to run it on: a Hub id or a folder, or "" if none is known."""
+
+    fit: Fit
+    model: str
+    revision: str | None = None
+
+
+def resolve(
+    source: object, wanted: Wanted, options: Loading, base_model: object = None
+) -> tuple[Backbone, Fit]:
+    """The wanted fit, and the model to run it on, which is `base_model` if that is given.
+
+    A name is a folder, else a model with shipped fits, else a Hub repository. A model, in memory
+    or in a folder, gets the fit attached to it, or else the one shipped for its fingerprint.
+    Raises NoFit if there is none.
+    """
+    found = None
+    if wanted.method != "plain" and isinstance(source, str | Path):
+        found = _find(source, wanted, options)
+    if found is None:
+        backbone = backbone_of(source if base_model is None else base_model, options)
+        return backbone, _own_fit(source, backbone, wanted)
+    if base_model is not None:
+        backbone = backbone_of(base_model, replace(options, revision=None))
+    else:
+        backbone = _base_model_of(found, options)
+    if found.fit.hub_model:
+        return backbone, found.fit
+    own = backbone.source  # The weights may have moved since the fit was saved.
+    return backbone, found.fit.named(*(own.name, own.revision) if backbone.is_stored else [""])
+
+
+def backbone_of(model: object, options: Loading) -> Backbone:
+    """A Backbone for anything that stands for a model. Shipped models' short names work too."""
+    if isinstance(loaded := getattr(model, "backbone", model), Backbone):
+        return loaded
+    if isinstance(model, str) and is_hub_id(model) and (shipped := shipped_by_name(model)):
+        model = shipped.name.replace("--", "/")
+    return Backbone(model, options)
+
+
+def base_model_of(fit: Fit) -> Backbone:
+    return _base_model_of(_Found(fit, fit.base_model.name, fit.base_model.revision), Loading())
+
+
+def shipped_by_name(name: str) -> Path | None:
+    """The folder of a model's shipped fits. The name may leave out its owner."""
+    for root in SHIPPED.glob("*--*"):
+        if name.lower() in (root.name.replace("--", "/").lower(), root.name.split("--")[1].lower()):
+            return root
+    return None
+
+
+def once_shipped(model: str, digest: str) -> Fit | None:
+    """The fit with this digest, if any release has shipped it for the Hub model."""
+    roots = (root / model.replace("/", "--") for root in (SHIPPED, RETIRED))
+    fits = (read_fit(folder)[0] for root in roots for folder in fits_in(root).values())
+    return next((fit for fit in fits if fit.digest == digest), None)
+
+
+def _own_fit(model: object, backbone: Backbone, wanted: Wanted) -> Fit:
+    if wanted.method == "plain":
+        return Fit.plain(backbone, wanted.level or wanted.usual)
+    attached = getattr(getattr(model, "discount", model), "fit", None)
+    if isinstance(attached, Fit) and wanted.accepts(attached.level, attached.method):
+        return attached
+    name, wanted = backbone.source.name, wanted.at_usual_level()
+    for fits in map(fits_in, SHIPPED.glob("*--*")):
+        shipped_for = read_config(next(iter(fits.values()))).base_model
+        if shipped_for.fingerprint.matches(backbone.fingerprint):
+            return read_fit(fits[wanted.among(fits, name, name)])[0]
+    raise NoFit.of(name, wanted.level, wanted.method, (), name)
+
+
+def _find(name: str | Path, wanted: Wanted, options: Loading) -> _Found | None:
+    """None means that `name` is a model with no such fit in its folder."""
+    if Path(name).is_dir():
+        root = Path(name).resolve()
+        fits = fits_in(root)
+        try:
+            return _read(fits[_choose(fits, wanted, str(name))])
+        except NoFit:
+            if (root / CONFIG).is_file() and root not in fits.values():
+                return None
+            if fits:
+                raise
+        raise FileNotFoundError(f"{name} holds no fit ({FITS}/…/{CONFIG}) and no model.")
+    if not is_hub_id(name):
+        raise FileNotFoundError(f"No such folder: {name}")
+    if shipped := shipped_by_name(str(name)):
+        fits = fits_in(shipped)
+        found = _read(fits[_choose(fits, wanted.at_usual_level(), str(name))])
+        return replace(found, revision=options.revision or found.revision)
+    return _from_hub(str(name), wanted, options)
+
+
+def _choose(fits: dict[str, Path], wanted: Wanted, source: str) -> str:
+    try:
+        return wanted.among(fits, source, source)
+    except NoFit:  # The advice is to fit the model that the other fits here are for.
+        model = next((read_config(folder).base_model.name for folder in fits.values()), source)
+        return wanted.among(fits, source, model)
+
+
+def _read(folder: Path) -> _Found:
+    fit, weights = read_fit(folder)
+    if weights:
+        return _Found(fit, str(weights))
+    return _Found(fit, fit.base_model.name, fit.base_model.revision)
+
+
+def _from_hub(repo: str, wanted: Wanted, options: Loading) -> _Found:
+    def download(pattern: str, revision: str | None) -> Path:
+        with hub_errors(f"fit or model {repo}"):
+            token = options.token
+            return Path(
+                snapshot_download(repo, revision=revision, token=token, allow_patterns=pattern)
+            )
+
+    with quiet_downloads():
+        root = download(f"{FITS}/*/{CONFIG}", options.revision)
+    name = _choose(fits_in(root), wanted, repo)
+    weights = read_config(root / FITS / name).weights
+    with nullcontext() if weights else quiet_downloads():
+        download(f"{FITS}/{name}/*", root.name)
+    found = _read(root / FITS / name)
+    if weights == ".":
+        return _Found(found.fit, repo, root.name)
+    # Someone else's fit does not get to name a folder on this machine.
+    return found if weights or is_hub_id(found.model) else _Found(found.fit, "")
+
+
+def _base_model_of(found: _Found, options: Loading) -> Backbone:
+    if not found.model:
+        raise InputError("This fit names no model that can be loaded. Give one as base_model=.")
+    try:
+        return Backbone(found.model, replace(options, revision=found.revision))
+    except FileNotFoundError as error:
+        if not is_hub_id(found.model):
+            raise FileNotFoundError(f"{error} If the model has moved, give base_model=.") from error
+        if options.revision is not None or found.revision is None:
+            raise
+    # A cache or mirror may have another commit only. The fingerprint still decides.
+    return Backbone(found.model, options)

@@ -1,0 +1,31 @@
+"""One line that pins down what produced a score."""
+
+import hashlib
+
+from hf_cosdisc import __version__
+from hf_cosdisc.artifact.fit import Fit
+from hf_cosdisc.encoding.backbone import Backbone
+
+
+def signature(backbone: Backbone, fit: Fit, prompt: str) -> str:
+    lexicon, own, actual = fit.lexicon, fit.base_model.fingerprint, backbone.fingerprint
+    languages = dict.fromkeys(lexicon.side_languages)
+    tables = dict.fromkeys(lexicon.table(code).origin.name for code in languages)
+    fields = {
+        "cosdisc": __version__,
+        "model": fit.hub_model or "local",
+        "weights": own.float32[:8] if own.matches(actual) else f"other-{actual.float32[:8]}",
+        "level": fit.level,
+        "method": fit.method,
+        "fit": fit.digest,
+        "language": ",".join(languages),
+        "frequencies": ",".join(tables),
+        "length": backbone.max_length,
+        "prompt": prompt and _digest(f"{backbone.settings.pools_prompt}{prompt}"),
+        "dtype": str(backbone.dtype).removeprefix("torch."),
+    }
+    return "|".join(f"{key}:{value}" for key, value in fields.items() if value)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]

@@ -1,0 +1,27 @@
+"""All that turns hidden states into scores, except for tensors and frequencies."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
+
+from hf_cosdisc.formula.discount import DiscountCurve
+from hf_cosdisc.formula.verdict import Verdict
+from hf_cosdisc.formula.weighting import Weighting
+
+PoolingMode = Literal["mean", "weightedmean", "cls", "lasttoken"]
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class Parameters(Frozen):
+    """With `twice`, a decoder reads each text twice, and the target comes from the second copy."""
+
+    layers: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1, max_length=256)]
+    token_type: NonNegativeInt = 0
+    twice: bool = False
+    pooling: PoolingMode = "mean"
+    weighting: Weighting | None = None
+    discount: Annotated[DiscountCurve, Field(discriminator="kind")] | None = None
+    verdict: Verdict | None = None

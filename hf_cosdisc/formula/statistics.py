@@ -1,0 +1,150 @@
+"""Thresholds, and measures of scores against labels. Weights default to one for each pair."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+
+Array = np.ndarray
+K = TypeVar("K")
+GAP_BINS = 5
+
+
+def best_threshold(
+    scores: Array,
+    shares: Array,
+    weights: Array | None = None,
+    smoothing: float = 0.05,
+    spare: float = 0.0,
+) -> float:
+    """The threshold with the best accuracy, for labels from 0 to 1.
+
+    Accuracy is flat and noisy near its peak, so it is first smoothed over `smoothing` of the pairs.
+    Of the thresholds within `spare` of the peak, it takes the one whose share of "same" is
+    closest to the labels'.
+    """
+    weights = _ones(weights, scores) / _ones(weights, scores).sum()
+    order = np.argsort(scores, kind="stable")
+    ranked = scores[order].astype(float)
+    gains = np.r_[0, np.cumsum(((1 - 2 * shares) * weights)[order])]
+    cuts = np.r_[ranked[0] - 1e-6, (ranked[1:] + ranked[:-1]) / 2, ranked[-1] + 1e-6]
+    possible = np.r_[True, ranked[1:] > ranked[:-1], True]
+    gains = np.interp(np.arange(len(gains)), np.flatnonzero(possible), gains[possible])
+    if smoothing:
+        gains = gaussian_filter1d(gains, smoothing * len(scores), mode="nearest", truncate=3)
+    good = possible & (gains >= gains[possible].max() - spare)
+    excess = 1 - np.r_[0, np.cumsum(weights[order])] - weights @ shares
+    return float(cuts[np.where(good, np.abs(excess), np.inf).argmin()])
+
+
+def classification(same: Array, labels: Array, weights: Array | None = None) -> dict[str, float]:
+    """Accuracy, precision, recall and F1. A ratio with nothing to count is 0."""
+    weights = _ones(weights, labels)
+    hits, said, truth = (weights @ x for x in (same * labels, same, labels))
+    return {
+        "accuracy": _ratio(weights @ (same * labels + ~same * (1 - labels)), weights.sum()),
+        "precision": _ratio(hits, said),
+        "recall": _ratio(hits, truth),
+        "f1": _ratio(2 * hits, said + truth),
+    }
+
+
+def auc(scores: Array, labels: Array, weights: Array | None = None) -> float:
+    """The area under the ROC curve, or 0.5 for a single class."""
+    weights = _ones(weights, labels)
+    positive, negative = weights * labels, weights * (1 - labels)
+    if not (positive.any() and negative.any()):
+        return 0.5
+    return float(positive @ ranks(scores, negative) / positive.sum())
+
+
+def ranks(values: Array, weights: Array | None = None) -> Array:
+    """The share of the weight below each value, with ties counted half."""
+    inverse = np.unique(values, return_inverse=True)[1]
+    mass = np.bincount(inverse, _ones(weights, values))
+    shares: Array = (np.cumsum(mass) - mass / 2)[inverse] / (mass.sum() or 1)
+    return shares
+
+
+def trend(x: Array, y: Array, weights: Array | None = None) -> tuple[float, float]:
+    """The slope of y against x, and Pearson's r. Both are 0 where either is constant."""
+    weights = _ones(weights, x)
+    counted = weights > 0
+    if not counted.any() or not np.ptp(x[counted]) or not np.ptp(y[counted]):
+        return 0.0, 0.0
+    x, y = (v - np.average(v, weights=weights) for v in (x.astype(float), y.astype(float)))
+    xy, xx, yy = weights @ (x * y), weights @ (x * x), weights @ (y * y)
+    return _ratio(xy, xx), _ratio(xy, np.sqrt(xx * yy))
+
+
+def pearson(scores: Array, labels: Array, weights: Array | None = None) -> float:
+    return trend(scores, labels, weights)[1]
+
+
+def spearman(scores: Array, labels: Array, weights: Array | None = None) -> float:
+    return pearson(ranks(scores, weights), ranks(labels, weights), weights)
+
+
+def frequency_bins(log_frequency: Array, bins: int, weights: Array | None = None) -> Array:
+    """Each pair's bin, of equal weight as far as equal frequencies stay together."""
+    numbers: Array = np.minimum(ranks(log_frequency, weights) * bins, bins - 1).astype(int)
+    return numbers
+
+
+def bin_means(values: Array, bins: Array, weights: Array | None = None) -> Array:
+    """The mean in each bin that is not empty."""
+    weights = _ones(weights, values)
+    mass = np.bincount(bins, weights)
+    means: Array = np.bincount(bins, weights * values)[mass > 0] / mass[mass > 0]
+    return means
+
+
+def frequency_gap(
+    same: Array, labels: Array, log_frequency: Array, weights: Array | None = None
+) -> float:
+    """The mean, over five frequency bins, of |predicted share of "same" − human share|."""
+    bins = frequency_bins(log_frequency, GAP_BINS, weights)
+    return float(np.abs(bin_means(same - labels, bins, weights)).mean())
+
+
+def group_numbers(groups: Sequence[str], least: int) -> Array:
+    """A number for each pair's group; with fewer than `least` groups, for each pair."""
+    numbers = {group: number for number, group in enumerate(sorted(set(groups)))}
+    enough = len(numbers) >= least
+    return np.array([numbers[group] for group in groups]) if enough else np.arange(len(groups))
+
+
+def assign_folds(groups: Sequence[str], folds: int, seed: int) -> Array:
+    """Each pair's fold. Pairs of one group share a fold, where there are groups enough."""
+    numbers = group_numbers(groups, folds)
+    assigned: Array = np.random.default_rng(seed).permutation(numbers.max() + 1)[numbers] % folds
+    return assigned
+
+
+def held_out(folds: Array) -> Iterator[tuple[Array, Array]]:
+    """A mask of the pairs to fit on and a mask of those to measure, for each fold."""
+    return ((folds != fold, folds == fold) for fold in np.unique(folds))
+
+
+def bootstrap(
+    measure: Callable[[Array], Mapping[K, float]],
+    groups: Sequence[str],
+    seed: int = 0,
+    draws: int = 1000,
+) -> dict[K, tuple[float, float]]:
+    """95% intervals of what `measure` makes of each resample's weights. Groups are drawn whole."""
+    numbers, random = group_numbers(groups, 30), np.random.default_rng(seed)
+    size = numbers.max() + 1
+    counts = (np.bincount(random.integers(size, size=size), minlength=size) for _ in range(draws))
+    samples = [measure(count[numbers].astype(float)) for count in counts]
+    bounds = {name: np.quantile([s[name] for s in samples], [0.025, 0.975]) for name in samples[0]}
+    return {name: (float(low), float(high)) for name, (low, high) in bounds.items()}
+
+
+def _ones(weights: Array | None, like: Array) -> Array:
+    return np.ones(len(like)) if weights is None else weights
+
+
+def _ratio(top: float, bottom: float) -> float:
+    return float(top / bottom) if bottom else 0.0

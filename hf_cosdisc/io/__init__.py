@@ -1,0 +1,1 @@
+"""Files, the rows of tables, and the errors of the Hub."""

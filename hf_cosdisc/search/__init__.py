@@ -1,1 +1,0 @@
-"""Nearest words and analogies."""

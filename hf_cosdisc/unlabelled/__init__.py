@@ -1,0 +1,1 @@
+"""Fits from plain texts, which need a model and no labels."""

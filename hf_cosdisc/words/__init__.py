@@ -1,0 +1,1 @@
+"""Nearest words, analogies and change in meaning."""

@@ -1,0 +1,98 @@
+"""Discounted vectors for an index that knows only cosine or Euclidean distance."""
+
+from dataclasses import dataclass
+from math import inf
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hf_cosdisc.errors import InputError, check_choice
+
+if TYPE_CHECKING:
+    from hf_cosdisc.model import CosDisc
+
+Measure = Literal["cosine", "dot", "cosine_distance", "euclidean", "squared_euclidean"]
+_TO_COSINE = {
+    "cosine": lambda values: values,
+    "dot": lambda values: values,
+    "cosine_distance": lambda values: 1 - values,
+    "euclidean": lambda values: 1 - values**2 / 2,
+    "squared_euclidean": lambda values: 1 - values / 2,
+}
+
+
+@dataclass(frozen=True)
+class SearchForms:
+    """Unit vectors with one more coordinate, which every usual metric ranks as the score does.
+
+    A document x becomes (x, √(M² − ‖x‖²)) / M and a query q becomes (q / ‖q‖, 0), so their cosine
+    is q·x / (‖q‖ M). Keep `max_norm`, M, with the index: no document may be longer.
+
+    Example:
+        >>> forms = SearchForms.for_model(model)
+        >>> cosines = forms.queries(vectors) @ forms.documents(vectors).T  # What a store computes.
+        >>> scores = forms.scores(cosines, vectors)
+    """
+
+    max_norm: float
+
+    def __post_init__(self) -> None:
+        if not 0 < self.max_norm < inf:
+            raise InputError(f"max_norm must be positive and finite, not {self.max_norm}.")
+
+    @classmethod
+    def for_vectors(cls, documents: ArrayLike) -> "SearchForms":
+        """Forms for these documents, and for any others that are no longer."""
+        return cls(float(_norms(_matrix(documents)).max(initial=0)) or 1.0)
+
+    @classmethod
+    def for_model(cls, model: "CosDisc") -> "SearchForms":
+        """Forms for any vector that a CosDisc can give, so documents can be added later."""
+        return cls(model.head.longest())
+
+    def documents(self, vectors: ArrayLike) -> np.ndarray:
+        """(n, d + 1) float32."""
+        scaled = _matrix(vectors) / np.float32(self.max_norm)
+        lengths = _norms(scaled)
+        if lengths.max(initial=0) > 1 + 1e-5:
+            raise InputError(
+                f"A document has norm {lengths.max() * self.max_norm:.4f}, over these forms' "
+                f"max_norm of {self.max_norm:.4f}. Use SearchForms.for_model, and index again."
+            )
+        return np.hstack([scaled, np.sqrt((1 - lengths**2).clip(0))], dtype=np.float32)
+
+    def queries(self, vectors: ArrayLike) -> np.ndarray:
+        """(n, d + 1) float32."""
+        matrix = _matrix(vectors)
+        units = matrix / _norms(matrix).clip(1e-30)
+        return np.hstack([units, np.zeros((len(matrix), 1))], dtype=np.float32)
+
+    def scores(
+        self, values: ArrayLike, queries: ArrayLike, metric: Measure = "cosine"
+    ) -> np.ndarray:
+        """The discounted scores, from an index's (n, k) results for the n original `queries`.
+
+        `metric` is what the index returned: "cosine", "dot", "cosine_distance", "euclidean", or
+        "squared_euclidean", as FAISS's L2 indexes do.
+        """
+        check_choice("metric", metric, _TO_COSINE)
+        cosines = _TO_COSINE[metric](np.atleast_2d(np.asarray(values, dtype=float)))
+        norms = _norms(_matrix(queries))
+        if len(norms) != len(cosines):
+            raise InputError(f"There are results for {len(cosines)} queries, not {len(norms)}.")
+        scores: np.ndarray = (cosines * norms * self.max_norm).astype(np.float32)
+        return scores
+
+
+def _matrix(vectors: ArrayLike) -> np.ndarray:
+    vectors = vectors.detach().float().cpu() if hasattr(vectors, "detach") else vectors
+    matrix = np.atleast_2d(np.asarray(vectors, dtype=np.float32))
+    if matrix.ndim != 2 or not np.isfinite(matrix).all():
+        raise InputError("Expected an (n, d) array of finite numbers.")
+    return matrix
+
+
+def _norms(matrix: np.ndarray) -> np.ndarray:
+    norms: np.ndarray = np.sqrt(np.einsum("ij,ij->i", matrix, matrix, dtype=float))[:, None]
+    return norms

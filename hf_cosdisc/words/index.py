@@ -1,0 +1,287 @@
+"""`WordIndex`: nearest words and analogies."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, get_args
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hf_cosdisc.artifact.resolving import base_model_of, once_shipped
+from hf_cosdisc.data.sampling import passages, word_uses
+from hf_cosdisc.encoding.targets import Use, UseLike, check_text, has_markers, parse_use
+from hf_cosdisc.errors import InputError, as_list, check_choice, check_positive, check_rows, excerpt
+from hf_cosdisc.formula.similarity import Vectors, matrices
+from hf_cosdisc.frequency.cleaning import clean
+from hf_cosdisc.frequency.corpus import Corpus
+from hf_cosdisc.frequency.word_list import read_word_list
+from hf_cosdisc.frequency.words import spelling
+from hf_cosdisc.model import CosDisc
+from hf_cosdisc.words import exact
+from hf_cosdisc.words.index_file import About, Contents, read_index, write_index
+from hf_cosdisc.words.space import Space, SpaceName, alone, frequent_words
+
+logger = logging.getLogger(__name__)
+
+Neighbours = list[tuple[str, float]]
+Rule = Literal["3cosadd", "3cosmul"]
+
+
+class WordIndex:
+    """One vector for each word, searched exactly. A score is the dot product of two vectors.
+
+    Example:
+        >>> index = WordIndex.build(model, ["king", "queen", "man", "woman", "stream"])
+        >>> index.most_similar("The river <t>bank</t>.", top_k=1)
+        >>> index.analogy("man", "king", "woman")
+    """
+
+    def __init__(self, contents: Contents, model: CosDisc | None = None) -> None:
+        self._contents, self._about, self._model = contents, contents.about, model
+        self.words, self.signature = contents.words, contents.about.signature
+        self._numbers = {word: number for number, word in enumerate(self.words)}
+        if model is not None:
+            self._check(model)
+
+    @classmethod
+    def build(
+        cls,
+        model: CosDisc | str | Path,
+        words: Iterable[str] | Path | None = None,
+        *,
+        corpus: "Corpus | None" = None,
+        size: int = 20_000,
+        max_contexts: int = 16,
+        space: SpaceName | None = None,
+        seed: int = 0,
+    ) -> "WordIndex":
+        """Index `words`, or the `size` most frequent words of the model's table.
+
+        With a `corpus`, a word's vector is the mean of up to `max_contexts` uses; otherwise, and
+        where the corpus lacks it, the word stands alone. `space` is "adapted" (the fit's vectors,
+        corrected for words out of context), "fit" (as `encode` gives them) or "plain". By
+        default it is "plain" with a corpus or a tuned sentence model, and else "adapted".
+        """
+        model = model if isinstance(model, CosDisc) else CosDisc.from_pretrained(model)
+        if not model.batcher.has_targets:
+            raise InputError('An index needs a model at level "word".')
+        space = space or _default_space(model, corpus is not None)
+        check_choice("space", space, get_args(SpaceName))
+        check_positive("size", size)
+        check_positive("max_contexts", max_contexts)
+        language = model.frequencies.language
+        frequent = [use.text for use in frequent_words(model, size)] if words is None else []
+        listed = _checked(frequent if words is None else words)
+        groups = [[alone(word, language)] for word in listed]
+        model.fit.lexicon.look_up([(word, language) for word in listed]).check_coverage()
+        if corpus is not None:
+            keys = [spelling(word, language) for word in listed]
+            uses = word_uses(passages(corpus), language, max_contexts, seed, set(keys))
+            groups = [uses.get(key, group) for key, group in zip(keys, groups, strict=True)]
+            if missing := sum(key not in uses for key in keys):
+                logger.warning(
+                    "%d of %d words are not in the corpus, and stand alone.", missing, len(keys)
+                )
+        own = Space.of(model, space, model.batcher.prompt, {})
+        own = own.adapted(rescale=corpus is None) if space == "adapted" else own
+        about = About(
+            signature=model.signature,
+            hub_model=model.fit.hub_model,
+            fingerprint=model.backbone.fingerprint,
+            method=model.fit.method,
+            fit=model.fit.digest,
+            language=language,
+            from_corpus=corpus is not None,
+            space=space,
+            prompt=own.prompt,
+        )
+        return cls(Contents(about, listed, own.embed(groups), dict(own.tensors), model.fit), model)
+
+    def save(self, path: str | Path) -> None:
+        """Write one file: `path` if that has an ending, else `path`/index.safetensors."""
+        write_index(self._contents, path)
+
+    @classmethod
+    def load(cls, path: str | Path, model: CosDisc | None = None) -> "WordIndex":
+        """`model` embeds queries that are not in the index. One on the Hub is found by itself."""
+        return cls(read_index(path), model)
+
+    @property
+    def vectors(self) -> np.ndarray:
+        """(words, d) float32."""
+        return self._contents.vectors.numpy()
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    def __contains__(self, word: str) -> bool:
+        return word in self._numbers
+
+    def encode(self, queries: Sequence[UseLike]) -> np.ndarray:
+        """(n, d) vectors in this index's space, for words or for uses in context."""
+        return self._vectors(self._parsed(queries)).numpy()
+
+    def search(self, vectors: Vectors, top_k: int | None = 10) -> tuple[np.ndarray, np.ndarray]:
+        """The (n, k) best scores for vectors from `encode`, and their positions in `words`."""
+        check_positive("top_k", top_k)
+        queries, documents = matrices(vectors, self._contents.vectors)
+        scores, numbers = exact.top_k(
+            queries.float().cpu(), documents.float().cpu(), top_k or len(self)
+        )
+        return scores.numpy(), numbers.numpy()
+
+    def most_similar(
+        self, query: UseLike, top_k: int | None = 10, *, exclude: bool = True
+    ) -> Neighbours:
+        """The words nearest to a word or a use. `exclude` leaves out its own, in any case."""
+        uses = self._parsed([query])
+        return self._ranked(self._vectors(uses), [uses], top_k, exclude, exact.products)[0]
+
+    def analogy(
+        self,
+        a: UseLike,
+        b: UseLike,
+        c: UseLike,
+        top_k: int | None = 10,
+        *,
+        rule: Rule = "3cosadd",
+        exclude: bool = True,
+    ) -> Neighbours:
+        """`a` is to `b` as `c` is to what? `rule` is "3cosadd" or "3cosmul"."""
+        return self.analogies([(a, b, c)], top_k, rule=rule, exclude=exclude)[0]
+
+    def analogies(
+        self,
+        questions: Sequence[Sequence[UseLike]],
+        top_k: int | None = 10,
+        *,
+        rule: Rule = "3cosadd",
+        exclude: bool = True,
+    ) -> list[Neighbours]:
+        """`analogy` for many (a, b, c) at once."""
+        check_choice("rule", rule.lower(), get_args(Rule))
+        if any(len(question) != 3 for question in questions):
+            raise InputError("Each question needs three words.")
+        uses = self._parsed([word for question in questions for word in question])
+        asked = [uses[n : n + 3] for n in range(0, len(uses), 3)]
+        vectors = self._vectors(uses).unflatten(0, (len(asked), 3))
+        if rule.lower() == "3cosadd":
+            targets = vectors[:, 1] - vectors[:, 0] + vectors[:, 2]
+            return self._ranked(targets, asked, top_k, exclude, exact.products)
+        # The rule needs similarities within [−1, 1], so they are divided by their bound.
+        longest = self._contents.vectors.norm(dim=-1).max()
+        bounded = torch.nn.functional.normalize(vectors, dim=-1) / longest
+        return self._ranked(bounded, asked, top_k, exclude, _three_cos_mul)
+
+    def _ranked(
+        self,
+        queries: Tensor,
+        asked: Sequence[Sequence[Use]],
+        top_k: int | None,
+        exclude: bool,
+        score: Callable[[Tensor, Tensor], Tensor],
+    ) -> list[Neighbours]:
+        check_positive("top_k", top_k)
+        banned = [
+            {n for use in uses if exclude for n in self._spelled(use.target)} for uses in asked
+        ]
+        wanted = (top_k or len(self)) + max(map(len, banned), default=0)
+        scores, numbers = exact.top_k(queries, self._contents.vectors, wanted, score)
+        return [
+            [(self.words[n], s) for n, s in zip(row, own, strict=True) if n not in ban][:top_k]
+            for row, own, ban in zip(numbers.tolist(), scores.tolist(), banned, strict=True)
+        ]
+
+    def _parsed(self, queries: Sequence[UseLike]) -> list[Use]:
+        def parse(query: UseLike) -> Use:
+            if isinstance(query, str) and not has_markers(query):
+                return alone(_word(query), self._about.language)
+            return parse_use(query, self._about.language).cleaned()
+
+        return check_rows(parse, as_list(queries), "query {}".format)
+
+    def _vectors(self, uses: Sequence[Use]) -> Tensor:
+        stored = [self._stored(use) for use in uses]
+        vectors = self._contents.vectors[[number or 0 for number in stored]]
+        if new := [n for n, number in enumerate(stored) if number is None]:
+            vectors[new] = self._space.embed([[uses[n]] for n in new])
+        return vectors
+
+    def _stored(self, use: Use) -> int | None:
+        """The position of a word alone. A corpus's mean stands for the word in any letter case."""
+        if use.target != use.text:
+            return None
+        same = self._spelled(use.text) if self._about.from_corpus else []
+        return self._numbers.get(use.text, next(iter(same), None))
+
+    def _spelled(self, word: str) -> list[int]:
+        return self._spellings.get(spelling(word, self._about.language), [])
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[int]]:
+        found = defaultdict(list)
+        for number, word in enumerate(self.words):
+            found[spelling(word, self._about.language)].append(number)
+        return found
+
+    @cached_property
+    def _space(self) -> Space:
+        about, fit, model = self._about, self._contents.fit, self._model
+        if model is None and fit and fit.hub_model:
+            model = CosDisc(base_model_of(fit), fit)
+        if model is None:
+            raise InputError(
+                "This query is not in the index, so it needs the index's model: give it as model= "
+                f"or --model. Its signature is {self.signature}"
+            )
+        self._check(model)
+        own = model if model.fit.digest == about.fit else CosDisc(model.backbone, fit or model.fit)
+        return Space.of(own, about.space, about.prompt, self._contents.tensors)
+
+    def _check(self, model: CosDisc) -> None:
+        about, fit = self._about, self._contents.fit
+        # A shipped fit that has been rebuilt since stands for the one that the index carries.
+        is_successor = fit and fit.method == model.method and model.batcher.has_targets
+        is_same = model.fit.digest == about.fit or (
+            is_successor and once_shipped(about.hub_model or "", model.fit.digest)
+        )
+        if not is_same or not model.backbone.fingerprint.matches(about.fingerprint):
+            raise InputError(
+                f"This index was built with another model or fit, so it cannot answer this one's "
+                f"queries. Its signature is {self.signature}, and the model's {model.signature}"
+            )
+
+
+def _default_space(model: CosDisc, from_corpus: bool) -> SpaceName:
+    if model.method == "plain":
+        return "fit"
+    return "plain" if from_corpus or model.backbone.settings.modules else "adapted"
+
+
+def _three_cos_mul(questions: Tensor, documents: Tensor) -> Tensor:
+    """Levy and Goldberg (2014), with similarities shifted to [0, 1]."""
+    a, b, c = (((exact.products(q, documents) + 1) / 2).clamp_(min=0) for q in questions.unbind(1))
+    return b * c / (a + 0.001)
+
+
+def _word(word: str) -> str:
+    if not clean(check_text(word)) or has_markers(word):
+        raise InputError(f"expected a word, got {excerpt(word)}.")
+    return clean(word)
+
+
+def _checked(words: Iterable[str] | Path) -> list[str]:
+    if isinstance(words, Path):
+        words = read_word_list(words)
+    listed = list(
+        dict.fromkeys(
+            check_rows(_word, as_list(list(words) if isinstance(words, Mapping) else words))
+        )
+    )
+    if not listed:
+        raise InputError("The word list is empty. Give some words, or none for the most frequent.")
+    return listed

@@ -1,0 +1,96 @@
+"""Models that the caller passes in: cast, quantised, offloaded, adapted, or trained later."""
+
+import accelerate
+import numpy as np
+import peft
+import pytest
+import torch
+import transformers
+from sentence_transformers import SentenceTransformer
+
+from hf_cosdisc import CosDisc, DiscountTrainer, attach
+from tests.support import tiny
+
+USES, TEXTS = tiny.sides(tiny.word_pairs(20))[0], tiny.sentences(5)
+pytestmark = pytest.mark.filterwarnings("ignore:(?s).*(torch.ao.quantization|quantize_per_tensor)")
+
+
+@pytest.fixture
+def network(base):
+    return transformers.AutoModel.from_pretrained(base)
+
+
+@pytest.fixture
+def tokenizer(base):
+    return transformers.AutoTokenizer.from_pretrained(base)
+
+
+def quantised(model):
+    return torch.ao.quantization.quantize_dynamic(model, {torch.nn.Linear})
+
+
+def test_a_bfloat16_model_is_not_copied(network, tokenizer):
+    model = CosDisc.plain(network.bfloat16(), tokenizer=tokenizer)
+    weights = zip(model.backbone.network.module.parameters(), network.parameters(), strict=True)
+    assert all(ours.data_ptr() == theirs.data_ptr() for ours, theirs in weights)
+    assert model.signature.endswith("dtype:bfloat16")
+
+
+def test_an_offloaded_model_keeps_its_fit(network, tokenizer, saved, model, tmp_path):
+    accelerate.disk_offload(network, tmp_path, torch.device("cpu"))
+    own = CosDisc.from_pretrained(saved, base_model=network, tokenizer=tokenizer)
+    np.testing.assert_allclose(own.encode(USES), model.encode(USES), atol=1e-5)
+    assert all(weights.is_meta for weights in network.parameters())
+
+
+def test_a_quantised_model_runs_as_it_is(network, tokenizer, base):
+    small = quantised(network).train()
+    found = CosDisc.plain(small, tokenizer=tokenizer).encode(USES)
+    assert 0.9 < (found * CosDisc.plain(base).encode(USES)).sum(1).min() < 1 - 1e-5
+    assert small.training
+
+
+@pytest.mark.parametrize("kind", ["word", "sentence"])
+def test_an_attached_model_can_be_quantised(base, models, kind):
+    model, texts = (
+        attach(SentenceTransformer(base), models[kind]),
+        USES if kind == "word" else TEXTS,
+    )
+    small = quantised(model)
+    assert not any(isinstance(module, torch.nn.Linear) for module in small.modules())
+    assert 1e-5 < abs(small.encode(texts) - model.encode(texts)).max() < 0.2
+
+
+@pytest.mark.parametrize("kind", ["word", "sentence"])
+def test_training_the_original_is_noticed(base, models, kind):
+    original, texts = SentenceTransformer(base), USES if kind == "word" else TEXTS
+    sharing = attach(original, models[kind]), CosDisc.plain(original, level=kind)
+    original(original.preprocess(TEXTS))["sentence_embedding"][:, 0].sum().backward()
+    torch.optim.SGD(original.parameters(), 0.01).step()
+    for model in sharing:
+        with pytest.raises(ValueError, match="has been trained since"):
+            model.encode(texts)
+
+
+@pytest.mark.parametrize("wrapped", [True, False])
+def test_a_peft_model_is_fitted_as_it_acts(network, tokenizer, base, table, tmp_path, wrapped):
+    config = peft.LoraConfig(target_modules=["query", "value"], init_lora_weights=False)
+    if wrapped:
+        network = peft.get_peft_model(network, config)
+    else:
+        network.add_adapter(config)
+    inputs, before = tokenizer("the river bank", return_tensors="pt"), repr(network)
+    expected = torch.nn.functional.normalize(network.eval()(**inputs)[0][0, 3], dim=0).detach()
+
+    def fitted(model):
+        options = {"frequencies": table, "cache": tmp_path / "cache", "tokenizer": tokenizer}
+        return DiscountTrainer(model, tiny.word_pairs(60), **options).train()
+
+    adapted = fitted(network)
+    found = CosDisc.plain(adapted).encode("the river <t>bank</t>")[0]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    loaded = CosDisc.from_pretrained(adapted.save_pretrained(tmp_path / "fit"))
+    np.testing.assert_allclose(loaded.encode(USES), adapted.encode(USES), atol=1e-6)
+    assert repr(network) == before
+    network.disable_adapter_layers() if wrapped else network.disable_adapters()
+    assert fitted(network).signature == fitted(base).signature != adapted.signature
