@@ -17,7 +17,7 @@ def parameter_rows(fit: Fit) -> Rows:
         ["revision", fit.base_model.revision or ""],
         ["layers", ", ".join(map(str, parameters.layers))],
         ["token type", str(parameters.token_type or "")],
-        ["reading", "the text twice, with the target from its second copy" * parameters.twice],
+        ["reading", "the text, the target alone, and the text again" * parameters.twice],
         ["pooling", parameters.pooling if fit.level == "sentence" else ""],
         ["standardised", "no" if transform.mean is None else "yes"],
         ["rescaled directions", "" if transform.gain is None else str(len(transform.gain))],

@@ -16,7 +16,7 @@ class Frozen(BaseModel):
 
 
 class Parameters(Frozen):
-    """With `twice`, a decoder reads each text twice, and the target comes from the second copy."""
+    """With `twice`, a decoder reads the text, the target and the text again."""
 
     layers: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1, max_length=256)]
     token_type: NonNegativeInt = 0

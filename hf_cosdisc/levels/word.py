@@ -25,8 +25,8 @@ class WordLevel(Level):
     def batch(self, uses: Sequence[Use]) -> Batch:
         """One window for each use: its whole text if that fits, else the target's surroundings."""
         twice, splitter = self.parameters.twice, self.splitter
-        # Read twice, a text starts with a space, which sets its first word apart from its last.
-        prompt = self.prompt or " " * twice
+        # A decoder's first piece has outsized states, so a full stop takes that place.
+        prompt = self.prompt or ". " * twice
         numbers = {text: n for n, text in enumerate(dict.fromkeys(use.text for use in uses))}
         texts = [prompt + text for text in numbers]
         pieces, starts = splitter.split(texts, prompt), text_starts(texts)
@@ -37,18 +37,18 @@ class WordLevel(Level):
 
         first = np.searchsorted(np.maximum.accumulate(pieces.ends), spans[0, :, 0], "right")
         last = np.searchsorted(np.maximum.accumulate(pieces.starts), spans[..., 1].max(0))
-        width, room = (last - first).clip(0), (splitter.room - lead) // (2 if twice else 1)
+        width = (last - first).clip(0)
+        room = (splitter.room - 2 * lead) // 3 if twice else splitter.room - lead
         size = np.minimum(end - begin, room)
         start = np.clip(first - (room - width) // 2, begin, end - size)
         stretches = [(begin - lead, lead), (start, size)]
-        if twice:  # A decoder's states at the target owe nothing to what follows it.
-            stretches.append((start, (last - start).clip(0, size)))
+        if twice:  # The target alone, and the text again up to it. Both have seen all the text.
+            again = start, (last - start).clip(0, size)
+            stretches += [(first, np.minimum(width, size)), (begin - lead, lead), again]
         windows = splitter.windows(pieces, *stretches)
 
         owners = windows.each(np.arange(len(uses)))
         is_target = _overlaps(windows, spans)
-        if twice:
-            is_target &= windows.places >= windows.each(len(splitter.head) + lead + size)
         counts = np.bincount(owners, is_target, len(uses))
         targets = [use.target for use in uses]
         problems = unreadable(windows, owners, is_target, targets)

@@ -24,12 +24,12 @@ def test_the_whole_context_counts(gpt2):
     assert found.cosine[0] < 0.9 and found.probability[0] < 0.9
 
 
-def test_the_target_comes_from_the_second_copy(gpt2):
+def test_the_target_is_pooled_over_its_three_places(gpt2):
     plain = CosDisc.plain(gpt2)
     twice = CosDisc(plain.backbone, plain.fit.with_parameters(twice=True))
-    states, pieces = tiny.hidden_states(GPT2, " The bank raised interest rates." * 2)
-    assert pieces[7] == "Ġbank"
-    expected = torch.nn.functional.normalize(states[-1, 7], dim=0)
+    states, pieces = tiny.hidden_states(GPT2, ". The bank raised interest rates. bank. The bank")
+    places = [n for n, piece in enumerate(pieces) if piece == "Ġbank"]
+    expected = torch.nn.functional.normalize(states[-1, places].mean(0), dim=0)
     long = "word " * 900 + "<t>bank</t>" + " word" * 900
     np.testing.assert_allclose(twice.encode([PAIR[1], long])[0], expected, atol=1e-5)
 
