@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from evaluation import languages
 from evaluation import public_data as data
 from evaluation.cached import cached
 from evaluation.reporting import ROOT, chosen
@@ -18,10 +19,9 @@ from hf_cosdisc.auditing.performance import results_on
 from hf_cosdisc.data.pairs import labelled_pairs
 from hf_cosdisc.formula.discount import Line, PaperDiscount
 from hf_cosdisc.formula.statistics import best_threshold
-from hf_cosdisc.formula.verdict import Verdict
+from hf_cosdisc.formula.verdict import Verdict, sharpness
 from hf_cosdisc.frequency.lexicon import Lexicon
 from hf_cosdisc.frequency.stop_words import choose_stop_words
-from hf_cosdisc.training.calibration import sharpness
 
 # As published by Wannasuphoprasit, Zhou and Bollegala (2023), for bert-base-uncased.
 PAPER_DISCOUNT = PaperDiscount(stop=Line(0.00422, 0.643), other=Line(0.00427, 4.821))
@@ -67,6 +67,23 @@ def words(name: str) -> None:
     ship(DiscountTrainer(name, train, dev, set_weights=data.WORD_SET_WEIGHTS).train().fit, ENGLISH)
 
 
+def other_languages(name: str) -> None:
+    """Adds to the shipped English fit, whose vectors and English scores stay as they are."""
+    pairs, sets = languages.multilingual(CosDisc.from_pretrained(name))
+    record = pairs.fit.record
+    english = pairs.fit.with_record(
+        data=record.data[: len(data.WORD_SET_WEIGHTS)],
+        steps=tuple(step for step in record.steps if "each language" not in step.name),
+        notes=(),
+    )
+    fit = replace(pairs, fit=english).calibrated()
+    used = (TrainingSet(name=own.name, rows=len(own), licence=own.licence) for own in sets)
+    note = (
+        "Its layers and transform are from English. The last two steps are on the other languages."
+    )
+    ship(fit.with_record(data=(*fit.record.data, *used)), note)
+
+
 def sentences() -> None:
     train, dev = data.stsb("train"), data.stsb("dev")
     for name in data.SENTENCE_MODELS:
@@ -85,4 +102,7 @@ def tokens() -> None:
 
 if __name__ == "__main__":
     of_words = {f"words-{data.short(name)}": partial(words, name) for name in data.WORD_MODELS}
+    of_words |= {
+        f"languages-{data.short(n)}": partial(other_languages, n) for n in languages.MODELS
+    }
     chosen({"paper": paper, **of_words, "sentences": sentences, "tokens": tokens})

@@ -1,9 +1,12 @@
 """Models that keep their hidden states on disk, so that a benchmark reruns quickly."""
 
+from dataclasses import replace
+
 import torch
 
 from hf_cosdisc import Comparison, CosDisc
 from hf_cosdisc.artifact.fit import Fit
+from hf_cosdisc.artifact.languages import verdicts_for
 from hf_cosdisc.encoding.batch import for_alpha
 from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.levels.comparison import of_vectors
@@ -24,4 +27,5 @@ def compared(model: CosDisc, fit: Fit, uses: list[Use]) -> Comparison:
     states = every_layer(model, fit, uses)[:, list(fit.parameters.layers)]
     frequencies = fit.lexicon.look_up([(use.target, use.language) for use in uses])
     vectors = fit.head()(states, *for_alpha(frequencies))
-    return of_vectors(vectors, frequencies, fit.parameters.verdict)
+    verdicts = verdicts_for(model.backbone, fit, uses[: len(uses) // 2], uses[len(uses) // 2 :])
+    return replace(of_vectors(vectors, frequencies), verdicts=verdicts)

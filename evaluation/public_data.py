@@ -3,6 +3,7 @@
 import csv
 import html
 import os
+import random
 import re
 import sys
 from pathlib import Path
@@ -17,13 +18,24 @@ ROBERTA = "FacebookAI/roberta-base"
 XLMR = "FacebookAI/xlm-roberta-base"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 MPNET = "sentence-transformers/all-mpnet-base-v2"
+MBERT = "google-bert/bert-base-multilingual-cased"
+MODERNBERT = "answerdotai/ModernBERT-base"
+MULTILINGUAL_MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 E5 = "intfloat/e5-small-v2"
 WORD_MODELS = (
     *(BERT, "google-bert/bert-base-cased", DISTILBERT, ROBERTA, XLMR),
-    *("google-bert/bert-base-multilingual-cased", MPNET, MINILM, "openai-community/gpt2"),
+    *(MBERT, MPNET, MINILM, "openai-community/gpt2"),
 )
 SENTENCE_MODELS = (BERT, MINILM, MPNET)
 WMT_LANGUAGES = ("de", "ru", "zh")
+_COMEDI = {
+    "chinese": "zh",
+    "german": "de",
+    "norwegian": "nb",
+    "russian": "ru",
+    "spanish": "es",
+    "swedish": "sv",
+}
 # WiC comes first where the two training sets pull apart.
 WORD_SET_WEIGHTS = (3, 1)
 
@@ -52,6 +64,53 @@ def word_training_sets() -> list[Dataset]:
     return [wic("train"), mcl.select([n for n in range(len(mcl)) if n // 4 % 2 == 0])]
 
 
+def other_languages() -> list[Dataset]:
+    """Word pairs in every language but English, and across languages. Large sets are sampled."""
+    sets = [
+        _pairs(f"mcl_wic/dev.{code}-{code}.data", f"MCL-WiC dev {code}", "CC BY-NC-SA 4.0")
+        for code in ("ar", "fr", "ru", "zh")
+    ]
+    for code in ("bg", "da", "et", "fa", "hr", "ja", "ko", "nl", "zh"):
+        sets.append(
+            _sampled(_pairs(f"xl_wic/valid.{code}.txt", f"XL-WiC dev {code}", "CC BY-NC 4.0"), 1000)
+        )
+    sets += [_sampled(comedi(name, code), 600) for name, code in _COMEDI.items()]
+    for code in ("de", "zh"):
+        sets.append(load_pairs(path(f"am2ico/{code}/dev.tsv"), language=(code, "en")))
+        sets[-1].info.dataset_name, sets[-1].info.license = f"AM2iCo dev {code}-en", "CC BY 4.0"
+    return sets
+
+
+def comedi(name: str, code: str) -> Dataset:
+    """Ratings of 3 and 4 count as the same meaning, and 1 and 2 as different."""
+
+    def rows(file: str) -> list[dict[str, str]]:
+        with path(f"comedi/dev/{name}/{file}").open(encoding="utf-8", newline="") as opened:
+            return list(csv.DictReader(opened, delimiter="\t", quoting=csv.QUOTE_NONE))
+
+    marked = {}
+    for use in rows("uses.tsv"):
+        text, (start, end) = use["context"], map(int, use["indices_target_token"].split(":"))
+        if text[start:end].strip():
+            marked[use["identifier"]] = f"{text[:start]}<t>{text[start:end]}</t>{text[end:]}"
+    pairs = [
+        {
+            "word": row["lemma"],
+            "sentence1": marked[row["identifier1"]],
+            "sentence2": marked[row["identifier2"]],
+            "label": int(float(row["median_cleaned"]) > 2),
+            "language": code,
+        }
+        for row in rows("labels.tsv")
+        if row["identifier1"] in marked and row["identifier2"] in marked
+    ]
+    return Dataset.from_list(pairs, info=DatasetInfo(dataset_name=f"CoMeDi dev {code}"))
+
+
+def _sampled(pairs: Dataset, most: int) -> Dataset:
+    return pairs.select(sorted(random.Random(0).sample(range(len(pairs)), min(most, len(pairs)))))
+
+
 def scws() -> Dataset:
     return _pairs("scws/ratings.txt", "SCWS")
 
@@ -60,9 +119,9 @@ def raw_c() -> Dataset:
     return _pairs("raw_c/raw-c.csv", "RAW-C")
 
 
-def stsb(split: str) -> Dataset:
+def stsb(split: str, language: str = "en") -> Dataset:
     licence = "scores CC BY-SA 4.0, texts under their sources' terms"
-    return _pairs(f"stsb/stsb-en-{split}.csv", f"STS-B {split}", licence)
+    return _pairs(f"stsb/stsb-{language}-{split}.csv", f"STS-B {split}", licence)
 
 
 def wmt17(language: str) -> Dataset:

@@ -23,7 +23,8 @@ def chosen(parts: dict[str, Callable[[], None]]) -> None:
         parts[name]()
 
 
-def show(name: str, rows: Sequence[Sequence[object]], note: str = "") -> None:
+def show(name: str, rows: Sequence[Sequence[object]], note: str = "", keyed_by: int = 0) -> None:
+    """With `keyed_by`, the rows replace only those that have the same first so many cells."""
     lines = ["| " + " | ".join(map(str, row)) + " |" for row in rows]
     lines.insert(1, "|" + " --- |" * len(rows[0]))
     text = "\n".join([*lines, *(["", note] if note else [])])
@@ -31,10 +32,15 @@ def show(name: str, rows: Sequence[Sequence[object]], note: str = "") -> None:
     if PUBLISH:
         page = ROOT / "docs" / "results.md"
         place = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
-        content, found = place.subn(lambda m: f"{m[1]}{text}\n{m[2]}", page.read_text("utf-8"))
-        if not found:
+        content = page.read_text("utf-8")
+        if not (found := place.search(content)):
             sys.exit(f"docs/results.md has no place for {name}.")
-        page.write_text(content, "utf-8")
+        if keyed_by:
+            earlier = content[found.end(1) : found.start(2)].splitlines()
+            text = "\n".join(
+                {tuple(x.split("|")[: keyed_by + 1]): x for x in earlier + lines}.values()
+            )
+        page.write_text(f"{content[: found.end(1)]}{text}\n{content[found.start(2) :]}", "utf-8")
 
 
 def difference(

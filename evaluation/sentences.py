@@ -8,19 +8,31 @@ import torch
 from sentence_transformers import SentenceTransformer, util
 
 from evaluation import public_data as data
-from evaluation.cached import cached
 from evaluation.reporting import chosen, difference, show, weighted_mean
 from hf_cosdisc import CosDisc, attach
 from hf_cosdisc.artifact.summary import points
+from hf_cosdisc.encoding.batch import for_alpha
 from hf_cosdisc.formula.statistics import spearman
+from hf_cosdisc.levels.comparison import of_vectors
+from hf_cosdisc.unlabelled.texts import Texts
 
 
-def sts_cells(model: CosDisc, prompt: str = "") -> list[str]:
+def sts_scores(model: CosDisc, prompt: str = "", language: str = "en") -> np.ndarray:
+    """On STS-B dev. The pieces' states are cached, so one pass serves every fit of a model."""
+    pairs, backbone = data.stsb("dev", language).to_dict(), model.backbone.distributed(cache=True)
+    fit = model.fit.with_prompt(backbone, prompt, None)
+    texts = Texts.read(
+        backbone, fit, model.batcher.parse(pairs["sentence1"] + pairs["sentence2"], language)
+    )
+    frequencies = texts.pieces.batch.frequencies
+    vectors = model.head(texts.pooled(fit.parameters.weighting), *for_alpha(frequencies))
+    return of_vectors(vectors, frequencies).score
+
+
+def sts_cells(model: CosDisc, prompt: str = "", language: str = "en") -> list[str]:
     """STS-B dev Spearman for the plain model and the fit, and their difference."""
-    pairs = data.stsb("dev").to_dict()
-    sides = [[prompt + text for text in pairs[name]] for name in ("sentence1", "sentence2")]
-    labels, plain = np.array(pairs["label"]), CosDisc.plain(model, level="sentence")
-    before, after = (cached(own).compare(*sides).score for own in (plain, model))
+    labels, plain = np.array(data.stsb("dev")["label"]), CosDisc.plain(model, level="sentence")
+    before, after = (sts_scores(own, prompt, language) for own in (plain, model))
     gain = difference(lambda scores, weights: spearman(scores, labels, weights), after, before)
     return [points(spearman(before, labels)), points(spearman(after, labels)), gain]
 

@@ -82,7 +82,7 @@ def words() -> None:
         {n: lambda n=n, way=way: found.update({n: way(uses)}) for n, way in ways.items()}
     )
     frequencies = model.batcher.batch(model.batcher.parse(uses)).frequencies
-    exact = of_vectors(model.head(found[ALONE], *for_alpha(frequencies)), frequencies, None).score
+    exact = of_vectors(model.head(found[ALONE], *for_alpha(frequencies)), frequencies).score
     rate = best_rate(model.backbone.device)
     limit = needed_flops(model, uses) / rate
     rows = [["WiC dev, 638 pairs", "seconds", "× sentence-transformers", "share of the limit"]]

@@ -1,6 +1,7 @@
 """The word-level benchmark: python -m evaluation.words [PART]..."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -74,19 +75,17 @@ def cells(pairs: LabelledPairs, found: list[Comparison]) -> list[str]:
     return [*own, difference(weighted_mean, right[-1], right[0], pairs.groups)]
 
 
-def table() -> None:
+def table(names: tuple[str, ...]) -> None:
     rows = [["model", "data", *SYSTEMS, "default − plain"]]
-    for name in data.WORD_MODELS:
+    for name in names:
         model = CosDisc.from_pretrained(name)
         fits, sets = systems(model), [data.wic("dev"), data.mcl_dev()]
-        if name == data.XLMR:
-            sets += [data.mcl_dev(language) for language in ("ar", "fr", "ru", "zh")]
         if name in (data.BERT, data.XLMR):
             sets += [data.scws(), data.raw_c()]
         for pairs in (labelled_pairs(own, targets=True) for own in sets):
             found = [compared(model, fit, pairs.uses) for fit in fits]
             rows.append([data.short(name), pairs.name, *cells(pairs, found)])
-    show("words", rows)
+    show("words", rows, keyed_by=2)
 
 
 def steps() -> None:
@@ -122,7 +121,7 @@ def out_of_fold(model: CosDisc, sets: list, weights: tuple[int, ...]) -> list[st
 
 def verdicts(found: Comparison) -> np.ndarray:
     """A row without α, and a row with it."""
-    return np.stack([found.cosine > found.verdict.undiscounted_threshold, found.same])
+    return np.stack([found.cosine > found.verdicts.undiscounted_threshold, found.same])
 
 
 def gap_cell(same, labels, log_frequency, weights=None) -> str:
@@ -139,4 +138,5 @@ def figure() -> None:
 
 
 if __name__ == "__main__":
-    chosen({"table": table, "steps": steps, "figure": figure})
+    tables = {data.short(name): partial(table, (name,)) for name in data.WORD_MODELS}
+    chosen({**tables, "steps": steps, "figure": figure})

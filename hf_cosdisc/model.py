@@ -11,8 +11,16 @@ from torch import Tensor, nn
 
 from hf_cosdisc.artifact.config import Method
 from hf_cosdisc.artifact.fit import Fit
+from hf_cosdisc.artifact.languages import (
+    check_languages,
+    check_model_knows,
+    default_model,
+    verdicts_for,
+    warn_of_wrong_table,
+)
 from hf_cosdisc.artifact.resolving import Wanted, backbone_of, resolve
 from hf_cosdisc.artifact.signature import signature
+from hf_cosdisc.artifact.usage import Usage
 from hf_cosdisc.encoding.backbone import Backbone
 from hf_cosdisc.encoding.batch import Batch, RowNames, for_alpha
 from hf_cosdisc.encoding.loading import Device, Dtype, Loading, Token
@@ -22,7 +30,7 @@ from hf_cosdisc.formula.matching import MatchedTexts, greedy_match
 from hf_cosdisc.formula.similarity import Listed, Scores, Vectors, dot, dot_pairwise
 from hf_cosdisc.frequency.lexicon import Frequencies, Tables
 from hf_cosdisc.frequency.table import FrequencyTable
-from hf_cosdisc.frequency.words import Languages
+from hf_cosdisc.frequency.words import Languages, RowLanguages, side_languages
 from hf_cosdisc.levels import LevelName, comparison
 from hf_cosdisc.levels.comparison import Comparison
 from hf_cosdisc.runtime.parts import parts
@@ -31,6 +39,8 @@ from hf_cosdisc.runtime.progress import progress
 if TYPE_CHECKING:
     from huggingface_hub import CommitInfo
     from transformers import PreTrainedTokenizerBase as Tokenizer
+
+    from hf_cosdisc.data.pairs import LabelledPairs, Pairs
 
 # A Hub id, a folder, a `transformers` model, a SentenceTransformer, or a CosDisc's model.
 ModelLike: TypeAlias = "str | Path | nn.Module | CosDisc"
@@ -47,17 +57,19 @@ class CosDisc:
     def __init__(self, backbone: Backbone, fit: Fit) -> None:
         fit.check_shape(backbone)
         self.backbone, self.fit = backbone, fit
-        self.batcher, self.head = fit.level_on(backbone), fit.head().to(backbone.device)
+        self.batcher, self.head = fit.level_on(backbone), fit.head(backbone).to(backbone.device)
 
     @classmethod
     def from_pretrained(
         cls,
-        name: ModelLike,
+        name: "ModelLike | None" = None,
         *,
         level: LevelName | None = None,
         method: Method | None = None,
         frequencies: Tables = None,
         language: Languages = None,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
         base_model: "ModelLike | None" = None,
         allow_mismatch: bool = False,
         revision: str | None = None,
@@ -67,16 +79,19 @@ class CosDisc:
         tokenizer: "Tokenizer | None" = None,
         trust_remote_code: bool = False,
     ) -> "CosDisc":
-        """Load a fit from a folder, else one shipped for the model `name`, else from the Hub.
+        """Load a fit, or any model. One with no fit gets an unlabelled fit, made once and cached.
 
         Args:
-            name: A fit's folder or Hub id, or a model with a shipped fit.
+            name: A fit's folder or Hub id, or a model. By default BERT, or a multilingual model
+                for other languages than English.
             level, method: Which of several fits. By default, level "word" and the best method.
                 `method="plain"` turns every correction off.
-            frequencies: A table, count file or counts to use in place of the fit's.
+            frequencies: A table, count file, counts or Hub id to use in place of the fit's.
             language: The texts' language, or one for each side of a pair.
+            prompt, prompt_name: What goes before each text, as in sentence-transformers.
             base_model: Another copy of the fit's model, to run it on.
-            allow_mismatch: Run the fit even on a model that it was not made for.
+            allow_mismatch: Go on with another model than the fit's, or a language that does not
+                suit the model or the texts.
             revision, token: As elsewhere on the Hub.
             device, dtype: By default the best device and float32, or those of a model passed in.
             tokenizer: Needed with a `transformers` model that is passed in.
@@ -89,8 +104,8 @@ class CosDisc:
             >>> model = CosDisc.from_pretrained("google-bert/bert-base-uncased")
         """
         options = Loading(revision, token, device, dtype, tokenizer, trust_remote_code)
-        wanted = Wanted(level, method)
-        return load(name, wanted, options, frequencies, language, base_model, allow_mismatch)
+        usage = Usage(frequencies, language, prompt, prompt_name, allow_mismatch)
+        return load(name, Wanted(level, method), options, usage, base_model)
 
     @classmethod
     def plain(
@@ -101,6 +116,9 @@ class CosDisc:
         layer: int | None = None,
         frequencies: Tables = None,
         language: Languages = None,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        allow_mismatch: bool = False,
         revision: str | None = None,
         token: Token = None,
         device: Device = None,
@@ -117,9 +135,8 @@ class CosDisc:
         """
         options = Loading(revision, token, device, dtype, tokenizer, trust_remote_code)
         backbone = backbone_of(model, options)
-        return cls(
-            backbone, Fit.plain(backbone, level, layer).with_frequencies(frequencies, language)
-        )
+        usage = Usage(frequencies, language, prompt, prompt_name, allow_mismatch)
+        return cls(backbone, usage.applied(backbone, Fit.plain(backbone, level, layer)))
 
     @overload
     def encode(
@@ -127,7 +144,9 @@ class CosDisc:
         uses: Uses,
         *,
         batch_size: int | None = None,
-        language: str | None = None,
+        language: str | Sequence[str] | None = None,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
         convert_to_tensor: Literal[False] = False,
     ) -> np.ndarray: ...
     @overload
@@ -136,7 +155,9 @@ class CosDisc:
         uses: Uses,
         *,
         batch_size: int | None = None,
-        language: str | None = None,
+        language: str | Sequence[str] | None = None,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
         convert_to_tensor: Literal[True],
     ) -> Tensor: ...
     def encode(
@@ -144,7 +165,9 @@ class CosDisc:
         uses: Uses,
         *,
         batch_size: int | None = None,
-        language: str | None = None,
+        language: str | Sequence[str] | None = None,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
         convert_to_tensor: bool = False,
     ) -> Scores:
         """Vectors whose dot products are the scores.
@@ -153,7 +176,8 @@ class CosDisc:
             uses: Texts. At level "word", each is "a <t>marked</t> word", (text, word) or
                 (text, (start, end)).
             batch_size: The most texts in a forward pass. By default, as their lengths suit.
-            language: The texts' language, if not the model's default.
+            language: The texts' language, or one for each, if not the model's default.
+            prompt, prompt_name: What goes before each text, if not the model's default.
             convert_to_tensor: Give a tensor on the model's device, and no NumPy array.
 
         Returns:
@@ -167,8 +191,9 @@ class CosDisc:
             raise InputError(
                 'Level "tokens" has no single vector. Use compare(), or level="sentence".'
             )
-        batch = self.batcher.batch(self.batcher.parse(uses, language)).checked()
-        batch.frequencies.check_coverage()
+        parsed = self.batcher.parse(uses, language)
+        batch = _prompted(self, prompt, prompt_name).batcher.batch(parsed).checked()
+        warn_of_wrong_table(self.backbone, self.fit, batch.frequencies, parsed)
         vectors = embed(self, batch, batch_size)
         return vectors if convert_to_tensor else vectors.cpu().numpy()
 
@@ -178,15 +203,18 @@ class CosDisc:
         uses_b: Uses,
         *,
         batch_size: int | None = None,
-        language: Languages = None,
+        language: RowLanguages = None,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
     ) -> Comparison:
         """Score corresponding uses.
 
         Args:
             uses_a, uses_b: As many uses each, in the forms that `encode` takes. At level "tokens",
                 predictions and references.
-            batch_size: As for `encode`.
-            language: One language, or one for each side.
+            batch_size, prompt, prompt_name: As for `encode`.
+            language: One language, a tuple with one for each side, or a list with one of those
+                for each row.
 
         Returns:
             The scores, with verdicts and probabilities where the fit has a threshold.
@@ -196,9 +224,34 @@ class CosDisc:
         """
         check_positive("batch_size", batch_size)
         first, second = self.batcher.parse_pairs(uses_a, uses_b, language)
-        found, frequencies = compare_uses(self, first, second, batch_size)
-        frequencies.check_coverage()
+        model = _prompted(self, prompt, prompt_name)
+        found, frequencies = compare_uses(model, first, second, batch_size)
+        warn_of_wrong_table(self.backbone, self.fit, frequencies, first, second)
         return found
+
+    def calibrate(self, pairs: "Pairs", *, language: Languages = None) -> "CosDisc":
+        """Fit the threshold and the probability for the pairs' language, and nothing else.
+
+        Args:
+            pairs: 30 or more labelled pairs, about as often "same" as the ones you will score.
+            language: Their language, or one for each side, unless the rows or the model give it.
+
+        Returns:
+            A new CosDisc with the same vectors. Other languages keep their thresholds.
+
+        Example:
+            >>> model = model.calibrate("pairs.csv", language="fr")  # doctest: +SKIP
+        """
+        from hf_cosdisc.data.pairs import labelled_pairs
+
+        model = (
+            CosDisc(self.backbone, self.fit.with_frequencies(None, language)) if language else self
+        )
+        lexicon = model.fit.lexicon
+        checked = labelled_pairs(
+            pairs, self.batcher.has_targets, language or lexicon.sides, lexicon.language
+        )
+        return calibrate(model, checked)
 
     @overload
     def similarity(self, a: Tensor, b: Vectors) -> Tensor: ...
@@ -234,8 +287,8 @@ class CosDisc:
 
     @property
     def threshold(self) -> float | None:
-        """The score above which two uses count as the same, if the fit has one."""
-        verdict = self.fit.parameters.verdict
+        """The score above which two uses count as the same, if the default language has one."""
+        verdict = self.fit.verdict_for(*self.fit.lexicon.side_languages)
         return verdict.threshold if verdict else None
 
     @property
@@ -307,19 +360,44 @@ class CosDisc:
 
 
 def load(
-    source: ModelLike,
+    source: "ModelLike | None",
     wanted: Wanted,
     options: Loading,
-    frequencies: Tables = None,
-    language: Languages = None,
+    usage: Usage,
     base_model: "ModelLike | None" = None,
-    allow_mismatch: bool = False,
 ) -> CosDisc:
     """`from_pretrained`, for the layers whose usual level is not "word"."""
-    backbone, fit = resolve(source, wanted, options, base_model)
-    if not allow_mismatch:
+
+    def make(backbone: Backbone, level: LevelName) -> Fit:
+        from hf_cosdisc.unlabelled.reference import reference_fit
+
+        start = usage.applied(backbone, Fit.plain(backbone, level))
+        return reference_fit(backbone, start, start.lexicon.language)
+
+    if source is None:
+        source = default_model(wanted.level or wanted.usual, side_languages(usage.language))
+    backbone, fit = resolve(source, wanted, options, base_model, make)
+    if not usage.allow_mismatch:
         fit.check_model(backbone.source.name, backbone.fingerprint)
-    return CosDisc(backbone, fit.with_frequencies(frequencies, language))
+    return CosDisc(backbone, usage.applied(backbone, fit))
+
+
+def calibrate(model: CosDisc, pairs: "LabelledPairs", fewest: int | None = None) -> CosDisc:
+    from hf_cosdisc.artifact import calibrating
+
+    calibrating.check_enough(pairs, fewest or calibrating.FEWEST_PAIRS)
+    backbone, sides = model.backbone, (pairs.first, pairs.second)
+    check_languages(backbone, model.fit, *sides)
+    found, plain = (
+        compare_uses(CosDisc(backbone, fit), *sides, name=pairs.places.__getitem__)[0]
+        for fit in (model.fit, model.fit.uncorrected(backbone))
+    )
+    return CosDisc(backbone, calibrating.calibrated(model.fit, pairs, found, plain))
+
+
+def _prompted(model: CosDisc, prompt: str | None, name: str | None) -> CosDisc:
+    fit = model.fit.with_prompt(model.backbone, prompt, name)
+    return model if fit is model.fit else CosDisc(model.backbone, fit)
 
 
 def embed(model: CosDisc, batch: Batch, batch_size: int | None = None) -> Tensor:
@@ -337,15 +415,16 @@ def compare_uses(
     name: RowNames = "row {}".format,
 ) -> tuple[Comparison, Frequencies]:
     """Score parsed uses. The frequencies are those of `first` and then of `second`."""
-    if not model.batcher.is_pooled:
-        return _match(model, first, second, batch_size, name)
-    batch, parameters = model.batcher.batch_of_pairs(first, second, name), model.fit.parameters
-    found = comparison.of_vectors(
-        embed(model, batch, batch_size), batch.frequencies, parameters.verdict
-    )
-    if parameters.verdict and not parameters.twice and model.backbone.network.is_causal:
-        found = replace(found, unseen_context=comparison.alike_up_to_target(first, second))
-    return found, batch.frequencies
+    check_model_knows(model.backbone, model.fit, {use.language for use in (*first, *second)})
+    if model.batcher.is_pooled:
+        batch = model.batcher.batch_of_pairs(first, second, name)
+        frequencies = batch.frequencies
+        found = comparison.of_vectors(embed(model, batch, batch_size), frequencies)
+    else:
+        found, frequencies = _match(model, first, second, batch_size, name)
+    return replace(
+        found, verdicts=verdicts_for(model.backbone, model.fit, first, second)
+    ), frequencies
 
 
 def _match(

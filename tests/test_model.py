@@ -113,8 +113,7 @@ def test_all_bad_rows_are_listed_before_the_model_runs(model, monkeypatch):
 def test_each_side_has_its_language(model):
     found = model.compare("a <t>dog</t>", "un <t>chien</t>", language=("en", "fr"))
     assert found.frequency_b == pytest.approx(FrequencyTable.from_wordfreq("fr").frequency("chien"))
-    with pytest.raises(ValueError, match="no table for 'eu'"):
-        model.encode("<t>txakur</t>", language="eu")
+    assert not model.compare("<t>txakur</t>", "<t>katu</t>", language="eu").seen_a[0]
 
 
 def test_low_coverage_is_loud(model, caplog):

@@ -8,7 +8,13 @@ import jinja2
 
 from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.artifact.metadata import card_metadata
-from hf_cosdisc.artifact.summary import parameter_rows, result_table, step_note, step_table
+from hf_cosdisc.artifact.summary import (
+    language_table,
+    parameter_rows,
+    result_table,
+    step_note,
+    step_table,
+)
 
 
 def render_card(
@@ -28,6 +34,7 @@ def render_card(
         name=name or "path/to/this/fit",
         metadata=card_metadata(fit, title, licence),
         parameters=[["parameter", "value"], *parameter_rows(fit)],
+        languages=language_table(fit),
         steps=step_table(record),
         step_note=step_note(fit),
         results=result_table(record.results),

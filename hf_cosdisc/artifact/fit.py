@@ -12,8 +12,9 @@ from hf_cosdisc.encoding.backbone import Backbone
 from hf_cosdisc.encoding.fingerprint import Fingerprint
 from hf_cosdisc.errors import InputError, check_choice
 from hf_cosdisc.formula.head import Head
-from hf_cosdisc.formula.parameters import Parameters
+from hf_cosdisc.formula.parameters import Parameters, language_key
 from hf_cosdisc.formula.transform import Transform
+from hf_cosdisc.formula.verdict import Verdict
 from hf_cosdisc.frequency.lexicon import Lexicon, Tables
 from hf_cosdisc.frequency.words import Languages
 from hf_cosdisc.io.hub import HUB_ID
@@ -23,7 +24,11 @@ from hf_cosdisc.levels.base import Level
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """What was learned for one model at one level."""
+    """What was learned for one model at one level.
+
+    `languages` are those that it was fitted on. `reference` names the recipe and text of a fit
+    that any machine makes alike. `insisted` turns the checks of language off, for this run only.
+    """
 
     level: LevelName
     method: Method
@@ -32,6 +37,9 @@ class Fit:
     transform: Transform = field(default_factory=Transform)
     lexicon: Lexicon = field(default_factory=Lexicon)
     record: Record = field(default_factory=Record)
+    languages: tuple[str, ...] = ("en",)
+    reference: str = ""
+    insisted: bool = False
 
     @classmethod
     def plain(cls, backbone: Backbone, level: LevelName, layer: int | None = None) -> "Fit":
@@ -47,17 +55,38 @@ class Fit:
         return cls(level, "plain", model, Parameters(layers=(layer,), pooling=pooling))
 
     def level_on(self, backbone: Backbone) -> Level:
-        """What turns texts into a Batch for this fit, with the model's default prompt."""
+        """What turns texts into a Batch for this fit, with its prompt or else the model's."""
         own, kind = backbone.settings, LEVELS[self.level]
-        return kind(backbone.splitter, self.parameters, self.lexicon, own.prompt, own.pools_prompt)
+        prompt = own.prompt if self.parameters.prompt is None else self.parameters.prompt
+        return kind(backbone.splitter, self.parameters, self.lexicon, prompt, own.pools_prompt)
 
-    def head(self) -> Head:
-        return Head(self.transform, self.parameters.discount, LEVELS[self.level].most_alpha)
+    def head(self, backbone: Backbone | None = None) -> Head:
+        """With a `backbone`, it also does what a sentence model does after its pooling."""
+        own, dense = (
+            self.parameters,
+            backbone.dense if backbone and self.level == "sentence" else None,
+        )
+        return Head(
+            self.transform, own.discount, own.discounts, LEVELS[self.level].most_alpha, dense
+        )
+
+    def verdict_for(self, first: str, second: str) -> Verdict | None:
+        """The verdict for a pair in these two languages, if the fit is calibrated for it."""
+        general = self.parameters.verdict if {first, second} <= set(self.languages) else None
+        return self.parameters.verdicts.get(language_key(first, second), general)
+
+    @property
+    def known_languages(self) -> set[str]:
+        """Those that it was fitted on or is calibrated for."""
+        calibrated = (code for key in self.parameters.verdicts for code in key.split("-"))
+        return {*self.languages, *calibrated}
 
     def uncorrected(self, backbone: Backbone, level: LevelName | None = None) -> "Fit":
-        """Plain cosine on the last layer, with this fit's frequencies, pooling and token type."""
+        """Plain cosine on the last layer, with this fit's frequencies, pooling and inputs."""
         own, last = self.parameters, (backbone.network.depth,)
-        raw = Parameters(layers=last, token_type=own.token_type, pooling=own.pooling)
+        raw = Parameters(
+            layers=last, token_type=own.token_type, pooling=own.pooling, prompt=own.prompt
+        )
         return replace(self, level=level or self.level, parameters=raw, transform=Transform())
 
     @property
@@ -79,7 +108,8 @@ class Fit:
         parameters = self.parameters.model_dump_json(exclude_defaults=True)
         digest = hashlib.sha256(repr((self.level, parameters, own, stop)).encode())
         for tensor in self.transform.tensors.values():
-            digest.update(tensor.cpu().numpy().tobytes())
+            # Machines round a reference fit's tensors differently, so its recipe stands for them.
+            digest.update(self.reference.encode() or tensor.cpu().numpy().tobytes())
         return digest.hexdigest()[:10]
 
     def with_parameters(self, **changes: Any) -> "Fit":
@@ -87,6 +117,10 @@ class Fit:
 
     def with_frequencies(self, frequencies: Tables, language: Languages = None) -> "Fit":
         return replace(self, lexicon=self.lexicon.with_frequencies(frequencies, language))
+
+    def with_prompt(self, backbone: Backbone, prompt: str | None, name: str | None) -> "Fit":
+        chosen = backbone.settings.prompt_for(prompt, name)
+        return self if chosen is None else self.with_parameters(prompt=chosen)
 
     def with_record(self, **changes: Any) -> "Fit":
         return replace(self, record=self.record.model_copy(update=changes))
@@ -114,11 +148,16 @@ class Fit:
         widths = {t.shape[-1] for t in (self.transform.mean,) if t is not None}
         widths |= {t.shape[0] for t in (self.transform.basis,) if t is not None}
         layer, token_type = max(self.parameters.layers), self.parameters.token_type
-        if layer > depth or widths - {width} or token_type >= token_types:
+        if layer > depth or widths - set(network.widths) or token_type >= token_types:
             raise InputError(
                 f"The fit needs layer {layer}, width {max(widths or {width})} and token type "
                 f"{token_type}; the model has {depth} layers, width {width} and {token_types} "
                 "token types."
+            )
+        if self.level == "sentence" and backbone.settings.is_composite and widths:
+            raise InputError(
+                "This fit whitens a pooled vector, which does not suit a model with a Dense or "
+                "Router module. Leave it out to get the model's own fit."
             )
 
 

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import safetensors.torch
-from filelock import FileLock
 from pydantic import Field, ValidationError
 from safetensors import SafetensorError
 
@@ -24,7 +23,7 @@ from hf_cosdisc.formula.parameters import Frozen, Parameters
 from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.frequency.lexicon import Lexicon
 from hf_cosdisc.frequency.table import FrequencyTable
-from hf_cosdisc.io.files import check_size, flush, remove, replacing, writing
+from hf_cosdisc.io.files import check_size, flush, locked, remove, replacing, writing
 from hf_cosdisc.levels import LEVELS, LevelName
 
 FORMAT_VERSION = 2
@@ -52,6 +51,8 @@ class SavedConfig(Frozen):
     ]
     record: schema.Record
     stop_words: dict[Language, list[str]]
+    languages: tuple[Language, ...] | None = None
+    reference: str = ""
 
 
 def fits_in(root: Path) -> dict[str, Path]:
@@ -82,9 +83,7 @@ def write_fit(
     folder, lexicon = root / FITS / fit.name, fit.lexicon
     with writing(root):
         folder.mkdir(parents=True, exist_ok=True)
-        # The lock's file stays: Windows cannot delete it while it is held, and deleting it later
-        # would let two saves in at once.
-        with FileLock(root / FITS / f".{fit.name}.lock"):
+        with locked(root / FITS / f".{fit.name}.lock"):
             if not overwrite:
                 check_replaceable(folder, fit.base_model)
             try:
@@ -113,6 +112,8 @@ def write_fit(
                         for code in languages
                     },
                     record=fit.record,
+                    languages=fit.languages,
+                    reference=fit.reference,
                     stop_words={code: sorted(w) for code, w in sorted(lexicon.stop_words.items())},
                 )
                 _commit(folder, config, card)
@@ -151,6 +152,9 @@ def read_fit(folder: Path) -> tuple[Fit, Path | None]:
         config.parameters,
         lexicon=Lexicon(config.language, tables, stop_words),
         record=config.record,
+        # Format 1 has a table for each language that it was fitted on.
+        languages=config.languages or tuple(tables) or (config.language,),
+        reference=config.reference,
     )
     if config.transform:
         path = _verified(folder, config.transform)

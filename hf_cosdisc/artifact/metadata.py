@@ -22,7 +22,7 @@ _DATASET_ID = re.compile(r"[\w-]+/[\w.-]+", re.ASCII)
 
 def card_metadata(fit: Fit, title: str, licence: str | None) -> str:
     """YAML. Raises InputError for a licence that the Hub has no id for."""
-    record, lexicon = fit.record, fit.lexicon
+    record = fit.record
     results = [
         EvalResult("sentence-similarity", _id(result.data), result.data, measure, round(value, 4))
         for result in record.results
@@ -36,7 +36,7 @@ def card_metadata(fit: Fit, title: str, licence: str | None) -> str:
         base_model_relation="adapter" if fit.hub_model else None,
         datasets=sorted({id_ for data in record.data if "/" in (id_ := _id(data.name))}) or None,
         eval_results=results or None,
-        language=sorted({lexicon.language, *lexicon.tables}),
+        language=sorted(fit.known_languages),
         library_name="hf-cosdisc",
         license=licence,
         license_name="terms-of-the-training-data" if licence == "other" else None,

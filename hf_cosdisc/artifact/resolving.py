@@ -1,8 +1,9 @@
 """From a name or a model to a fit, and to the model that it runs on."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
@@ -11,7 +12,8 @@ from hf_cosdisc.artifact.config import METHODS, Method
 from hf_cosdisc.artifact.fit import Fit, NoFit
 from hf_cosdisc.artifact.folder import CONFIG, FITS, fits_in, read_config, read_fit
 from hf_cosdisc.encoding.backbone import Backbone
-from hf_cosdisc.encoding.loading import Loading
+from hf_cosdisc.encoding.fingerprint import Fingerprint
+from hf_cosdisc.encoding.loading import Loading, is_model_folder
 from hf_cosdisc.errors import InputError, check_choice
 from hf_cosdisc.io.hub import hub_errors, is_hub_id, quiet_downloads
 from hf_cosdisc.levels import LEVELS, LevelName
@@ -62,20 +64,32 @@ class _Found:
 
 
 def resolve(
-    source: object, wanted: Wanted, options: Loading, base_model: object = None
+    source: object,
+    wanted: Wanted,
+    options: Loading,
+    base_model: object,
+    make: Callable[[Backbone, LevelName], Fit],
 ) -> tuple[Backbone, Fit]:
     """The wanted fit, and the model to run it on, which is `base_model` if that is given.
 
     A name is a folder, else a model with shipped fits, else a Hub repository. A model, in memory
     or in a folder, gets the fit attached to it, or else the one shipped for its fingerprint.
-    Raises NoFit if there is none.
+    Failing those, `make` makes an unlabelled one. Raises NoFit if the method rules that out.
     """
     found = None
     if wanted.method != "plain" and isinstance(source, str | Path):
         found = _find(source, wanted, options)
     if found is None:
         backbone = backbone_of(source if base_model is None else base_model, options)
-        return backbone, _own_fit(source, backbone, wanted)
+        try:
+            return backbone, _own_fit(source, backbone, wanted)
+        except NoFit:
+            names_a_fit = base_model is not None and isinstance(source, str | Path)
+            if wanted.method not in (None, "unlabelled") or (
+                names_a_fit and not shipped_by_name(str(source))
+            ):
+                raise
+        return backbone, make(backbone, wanted.level or wanted.usual)
     if base_model is not None:
         backbone = backbone_of(base_model, replace(options, revision=None))
     else:
@@ -121,11 +135,19 @@ def _own_fit(model: object, backbone: Backbone, wanted: Wanted) -> Fit:
     if isinstance(attached, Fit) and wanted.accepts(attached.level, attached.method):
         return attached
     name, wanted = backbone.source.name, wanted.at_usual_level()
+    # A shipped fit knows nothing of modules that were added after the model's pooling.
+    is_own = wanted.level == "sentence" and backbone.settings.is_composite
+    fits = {} if is_own else shipped_for(backbone.fingerprint)
+    return read_fit(fits[wanted.among(fits, name, name)])[0]
+
+
+@cache
+def shipped_for(fingerprint: Fingerprint) -> dict[str, Path]:
+    """The folders of a model's shipped fits, whatever the model is called."""
     for fits in map(fits_in, SHIPPED.glob("*--*")):
-        shipped_for = read_config(next(iter(fits.values()))).base_model
-        if shipped_for.fingerprint.matches(backbone.fingerprint):
-            return read_fit(fits[wanted.among(fits, name, name)])[0]
-    raise NoFit.of(name, wanted.level, wanted.method, (), name)
+        if read_config(next(iter(fits.values()))).base_model.fingerprint.matches(fingerprint):
+            return fits
+    return {}
 
 
 def _find(name: str | Path, wanted: Wanted, options: Loading) -> _Found | None:
@@ -136,7 +158,7 @@ def _find(name: str | Path, wanted: Wanted, options: Loading) -> _Found | None:
         try:
             return _read(fits[_choose(fits, wanted, str(name))])
         except NoFit:
-            if (root / CONFIG).is_file() and root not in fits.values():
+            if is_model_folder(root) and root not in fits.values():
                 return None
             if fits:
                 raise
@@ -145,7 +167,12 @@ def _find(name: str | Path, wanted: Wanted, options: Loading) -> _Found | None:
         raise FileNotFoundError(f"No such folder: {name}")
     if shipped := shipped_by_name(str(name)):
         fits = fits_in(shipped)
-        found = _read(fits[_choose(fits, wanted.at_usual_level(), str(name))])
+        try:
+            found = _read(fits[_choose(fits, wanted.at_usual_level(), str(name))])
+        except NoFit:
+            if wanted.method in (None, "unlabelled"):
+                return None
+            raise
         return replace(found, revision=options.revision or found.revision)
     return _from_hub(str(name), wanted, options)
 
@@ -165,8 +192,8 @@ def _read(folder: Path) -> _Found:
     return _Found(fit, fit.base_model.name, fit.base_model.revision)
 
 
-def _from_hub(repo: str, wanted: Wanted, options: Loading) -> _Found:
-    def download(pattern: str, revision: str | None) -> Path:
+def _from_hub(repo: str, wanted: Wanted, options: Loading) -> _Found | None:
+    def download(pattern: str | list[str], revision: str | None) -> Path:
         with hub_errors(f"fit or model {repo}"):
             token = options.token
             return Path(
@@ -174,8 +201,13 @@ def _from_hub(repo: str, wanted: Wanted, options: Loading) -> _Found:
             )
 
     with quiet_downloads():
-        root = download(f"{FITS}/*/{CONFIG}", options.revision)
-    name = _choose(fits_in(root), wanted, repo)
+        root = download([f"{FITS}/*/{CONFIG}", CONFIG, "modules.json"], options.revision)
+    try:
+        name = _choose(fits_in(root), wanted, repo)
+    except NoFit:
+        if is_model_folder(root) and wanted.method in (None, "unlabelled"):
+            return None
+        raise
     weights = read_config(root / FITS / name).weights
     with nullcontext() if weights else quiet_downloads():
         download(f"{FITS}/{name}/*", root.name)

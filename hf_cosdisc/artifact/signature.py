@@ -5,12 +5,14 @@ import hashlib
 from hf_cosdisc import __version__
 from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.encoding.backbone import Backbone
+from hf_cosdisc.encoding.fingerprint import weights_digest
 
 
 def signature(backbone: Backbone, fit: Fit, prompt: str) -> str:
     lexicon, own, actual = fit.lexicon, fit.base_model.fingerprint, backbone.fingerprint
     languages = dict.fromkeys(lexicon.side_languages)
     tables = dict.fromkeys(lexicon.table(code).origin.name for code in languages)
+    dense = backbone.dense if fit.level == "sentence" else None
     fields = {
         "cosdisc": __version__,
         "model": fit.hub_model or "local",
@@ -22,6 +24,7 @@ def signature(backbone: Backbone, fit: Fit, prompt: str) -> str:
         "frequencies": ",".join(tables),
         "length": backbone.max_length,
         "prompt": prompt and _digest(f"{backbone.settings.pools_prompt}{prompt}"),
+        "dense": dense and weights_digest(dense).hex()[:8],
         "dtype": str(backbone.dtype).removeprefix("torch."),
     }
     return "|".join(f"{key}:{value}" for key, value in fields.items() if value)

@@ -18,6 +18,7 @@ def parameter_rows(fit: Fit) -> Rows:
         ["layers", ", ".join(map(str, parameters.layers))],
         ["token type", str(parameters.token_type or "")],
         ["reading", "the text, the target alone, and the text again" * parameters.twice],
+        ["prompt", parameters.prompt or ""],
         ["pooling", parameters.pooling if fit.level == "sentence" else ""],
         ["standardised", "no" if transform.mean is None else "yes"],
         ["rescaled directions", "" if transform.gain is None else str(len(transform.gain))],
@@ -32,6 +33,20 @@ def parameter_rows(fit: Fit) -> Rows:
     if verdict := parameters.verdict:
         rows.append(["threshold", f"{verdict.threshold:.4f}"])
     return [row for row in rows if row[1]]
+
+
+def language_table(fit: Fit) -> Rows:
+    """A header and a row for each language or pair of them with its own verdict, or nothing."""
+    own = fit.parameters
+    rows = [
+        [
+            key,
+            f"{verdict.threshold:.4f}",
+            f"{own.discounts[key].m:.4f}" if key in own.discounts else "",
+        ]
+        for key, verdict in sorted(own.verdicts.items())
+    ]
+    return rows and [["language", "threshold", "m"], *rows]
 
 
 def step_table(record: Record) -> Rows:
@@ -54,7 +69,7 @@ def step_note(fit: Fit) -> str:
     if fit.method != "calibrated":
         return note
     counted = ", with each word counted once" if fit.level == "word" else ""
-    discount = "; the discount, by the gaps" if fit.parameters.verdict else ""
+    discount = "; the discount, by the gaps" if fit.parameters.has_verdict else ""
     return (
         f"{note} The measures are from held-out training data{counted}. "
         f"A step is judged by the first measure{discount}."

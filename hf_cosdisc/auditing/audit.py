@@ -4,8 +4,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from hf_cosdisc.artifact.config import Method
-from hf_cosdisc.artifact.fit import NoFit
+from hf_cosdisc.artifact.languages import check_languages
 from hf_cosdisc.artifact.resolving import Wanted
+from hf_cosdisc.artifact.usage import Usage
 from hf_cosdisc.auditing.performance import PLAIN, measure, score_pairs, system
 from hf_cosdisc.auditing.profile import Profile
 from hf_cosdisc.auditing.report import Report
@@ -13,6 +14,7 @@ from hf_cosdisc.data.pairs import Pairs, check_direction, labelled_pairs
 from hf_cosdisc.data.sampling import sample_passages
 from hf_cosdisc.encoding.backbone import Cache
 from hf_cosdisc.encoding.loading import Device, Dtype, Loading, Token
+from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.formula.statistics import classification
 from hf_cosdisc.frequency.corpus import Corpus
@@ -30,7 +32,7 @@ _CORPUS_PASSAGES, _PAIR_PASSAGES = 2000, 600
 
 
 def audit(
-    model: ModelLike,
+    model: "ModelLike | None",
     pairs: "Pairs | None" = None,
     *,
     corpus: "Corpus | None" = None,
@@ -40,6 +42,8 @@ def audit(
     level: LevelName | None = None,
     method: Method | None = None,
     frequencies: Tables = None,
+    prompt: str | None = None,
+    prompt_name: str | None = None,
     base_model: "ModelLike | None" = None,
     allow_mismatch: bool = False,
     revision: str | None = None,
@@ -68,17 +72,9 @@ def audit(
     if isinstance(model, CosDisc):
         if options != Loading() or (level, method, frequencies, base_model) != (None,) * 4:
             raise InputError("A loaded CosDisc takes no loading options.")
-        loaded = CosDisc(
-            model.backbone, model.fit.with_frequencies(None, language) if language else model.fit
-        )
-    else:
-        rest = options, frequencies, language, base_model, allow_mismatch
-        try:
-            loaded = load(model, Wanted(level, method), *rest)
-        except NoFit:
-            if method:
-                raise
-            loaded = load(model, Wanted(level, "plain"), *rest)
+        language = language or model.fit.lexicon.sides
+    usage = Usage(frequencies, language, prompt, prompt_name, allow_mismatch)
+    loaded = load(model, Wanted(level, method), options, usage, base_model)
     loaded = CosDisc(loaded.backbone.distributed(cache), loaded.fit)
     return _report(loaded, pairs, corpus, language, seed)
 
@@ -98,6 +94,7 @@ def _report(
         return Report(model.signature, seed, None, {}, {}, profile)
     checked = labelled_pairs(pairs, model.batcher.has_targets, language, code, "validation")
     model.fit.lexicon.check_used({use.language for use in checked.uses})
+    check_languages(model.backbone, model.fit, checked.first, checked.second)
     if len(checked) < MIN_PAIRS:
         raise InputError(f"An audit needs at least {MIN_PAIRS} pairs; there are {len(checked)}.")
     size = _CORPUS_PASSAGES
@@ -120,6 +117,7 @@ def _report(
 
 def _profile(model: CosDisc, texts: list[str], language: str, seed: int) -> Profile | None:
     """The corpus's words on the model's raw last layer, whatever the fit's level."""
+    check_languages(model.backbone, model.fit, [Use(text, (), language) for text in texts])
     lexicon = model.fit.lexicon
     stop_words = {**choose_stop_words(None, [language], required=False), **lexicon.stop_words}
     listed = replace(model.fit, lexicon=replace(lexicon, language=language, stop_words=stop_words))

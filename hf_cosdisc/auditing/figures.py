@@ -47,7 +47,7 @@ def plates(scored: Scored | None, profile: Profile | None) -> Iterator[Plate]:
     yield Plate("3. Frequencies", "How the data is spread over frequency.", figure)
     if scored:
         names = [name for name in (PLAIN, DISCOUNTED) if name in scored.systems]
-        missing = "" if DISCOUNTED in names else " This model has no fit, so there is no after."
+        missing = "" if DISCOUNTED in names else " No fit was applied, so there is no after."
         yield Plate(
             "4. Before and after",
             "Level lines mean that frequency no longer moves the score." + missing,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hf_cosdisc.artifact.config import Result
+from hf_cosdisc.artifact.languages import verdicts_for
 from hf_cosdisc.data.pairs import LabelledPairs
 from hf_cosdisc.encoding.batch import for_alpha
 from hf_cosdisc.formula.statistics import (
@@ -35,7 +36,10 @@ Interval = tuple[float, float]
 
 @dataclass(frozen=True, eq=False)
 class System:
-    """One way to score the pairs. With no `threshold`, its verdicts are cross-validated."""
+    """One way to score the pairs. With no `threshold`, its verdicts are cross-validated.
+
+    Where languages have their own, it is their mean.
+    """
 
     scores: Array
     same: Array
@@ -79,22 +83,23 @@ def score_pairs(model: CosDisc, pairs: LabelledPairs, seed: int = 0) -> Scored:
     if model.method != "plain":
         scores[UNDISCOUNTED] = np.concatenate([part.cosine for part in fitted])
         scores[DISCOUNTED] = np.concatenate([part.score for part in fitted])
-    v = model.fit.parameters.verdict
+    v = verdicts_for(model.backbone, model.fit, pairs.first, pairs.second)
+    v = v if v and not v.withheld else None
     thresholds = (v.plain_threshold, v.undiscounted_threshold, v.threshold) if v else [None] * 3
     systems = {
         name: system(scores[name], threshold, pairs, seed)
         for name, threshold in zip(scores, thresholds, strict=False)
     }
-    if model.fit.parameters.discount is None or np.array_equal(scores[PLAIN], scores[UNDISCOUNTED]):
+    if not model.fit.parameters.has_discount or np.array_equal(scores[PLAIN], scores[UNDISCOUNTED]):
         systems.pop(UNDISCOUNTED, None)
     log_frequency = np.concatenate([part.log_frequency for part in fitted])
     return Scored(pairs, log_frequency, words.coverage, systems)
 
 
-def system(scores: Array, threshold: float | None, pairs: LabelledPairs, seed: int = 0) -> System:
+def system(scores: Array, threshold: Array | None, pairs: LabelledPairs, seed: int = 0) -> System:
     """Scores with their verdicts, by `threshold` or else by thresholds from the other folds."""
     if threshold is not None:
-        return System(scores, scores > threshold, threshold)
+        return System(scores, scores > threshold, float(threshold.mean()))
     same = np.zeros(len(pairs), dtype=bool)
     for train, test in held_out(assign_folds(pairs.groups, 5, seed)):
         same[test] = scores[test] > best_threshold(scores[train], pairs.shares[train])
@@ -172,6 +177,6 @@ def _compare(
     def compared(system: CosDisc) -> Comparison:
         layers = list(system.fit.parameters.layers)
         vectors = system.head(states[:, layers], *for_alpha(batch.frequencies))
-        return of_vectors(vectors, batch.frequencies, None)
+        return of_vectors(vectors, batch.frequencies)
 
     return compared(model), compared(plain), batch.frequencies

@@ -52,7 +52,7 @@ def _finding(found: Found) -> str:
         f"(r = {plain['r_same']:.2f} where the meaning is the same)"
     )
     if fit is None:
-        return f"{sentence}, and this model has no fit"
+        return f"{sentence}, and no fit was applied"
     name = "spearman" if found["graded"] else "accuracy"
     low, high = fit["against_plain"][name]["interval"]
     change = "raises" if low > 0 else "lowers" if high < 0 else "does not clearly change"

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from hf_cosdisc.cli import options as o
 from hf_cosdisc.cli.output import print_json, print_table, whole_output
-from hf_cosdisc.errors import InputError, check_choice, check_rows
+from hf_cosdisc.errors import InputError, RowErrors, check_choice, check_rows
 from hf_cosdisc.io.files import check_writable
 
 logger = logging.getLogger(__name__)
@@ -20,11 +20,14 @@ def compare(
     first: Annotated[str, Argument(help="A text. Mark its word as <t>word</t>, or give --word.")],
     second: Annotated[str, Argument(help="The text to compare it with.")],
     word: Annotated[str | None, Option("--word", "-w", help="The word, in both texts.")] = None,
-    model: o.Fitted = o.BERT,
+    model: o.Model = None,
     level: o.Level = None,
     method: o.Method = None,
     language: o.Language = None,
     frequencies: o.Frequencies = None,
+    prompt: o.Prompt = None,
+    prompt_name: o.PromptName = None,
+    allow_mismatch: o.Insist = False,
     revision: o.Revision = None,
     base_model: o.BaseModel = None,
     device: o.Device = None,
@@ -33,13 +36,16 @@ def compare(
     json: o.Json = False,
 ) -> None:
     """Compare a word in two contexts, or two texts."""
-    from hf_cosdisc.levels.comparison import UNSEEN_CONTEXT, result_columns
+    from hf_cosdisc.levels.comparison import result_columns
     from hf_cosdisc.model import CosDisc
 
     loaded = CosDisc.from_pretrained(
         model,
         level=level,
         method=method,
+        prompt=prompt,
+        prompt_name=prompt_name,
+        allow_mismatch=allow_mismatch,
         frequencies=frequencies,
         language=language,
         base_model=base_model,
@@ -53,7 +59,10 @@ def compare(
     items = [text if word is None else (text, word) for text in (first, second)]
     sides = zip(items, loaded.fit.lexicon.side_languages, strict=True)
     names = ["In the first text", "In the second text"]
-    uses = check_rows(lambda s: loaded.batcher.parse_item(*s).cleaned(), sides, names.__getitem__)
+    try:
+        uses = check_rows(lambda s: loaded.batcher.parse_item(*s), sides, names.__getitem__)
+    except RowErrors as error:
+        raise InputError("\n".join(map(": ".join, error.problems))) from None
     found = loaded.compare(uses[:1], uses[1:])
     result = {name: values[0] for name, values in result_columns(found).items()}
     if json:
@@ -66,8 +75,8 @@ def compare(
         "recall": "recall",
     }
     rows = [[title, f"{result[name]:.3f}"] for name, title in titles.items() if name in result]
-    if found.unseen_context:
-        rows.append(["verdict", f"none. {UNSEEN_CONTEXT}"])
+    if found.verdicts and found.verdicts.withheld:
+        rows.append(["verdict", f"none. {found.verdicts.withheld[0]}"])
     elif "same" in result:
         odds = f"threshold {loaded.threshold:.3f}, probability of same {result['probability']:.2f}"
         rows.append(["verdict", f"{'same' if result['same'] else 'different'} meaning ({odds})"])
@@ -87,11 +96,14 @@ def score(
         str | None, Option(help="Write CSV for an Excel whose decimal mark is: point or comma.")
     ] = None,
     columns: o.Columns = None,
-    model: o.Fitted = o.BERT,
+    model: o.Model = None,
     level: o.Level = None,
     method: o.Method = None,
     language: o.Language = None,
     frequencies: o.Frequencies = None,
+    prompt: o.Prompt = None,
+    prompt_name: o.PromptName = None,
+    allow_mismatch: o.Insist = False,
     revision: o.Revision = None,
     base_model: o.BaseModel = None,
     device: o.Device = None,
@@ -116,9 +128,12 @@ def score(
     from hf_cosdisc.runtime.processes import join, rank_and_size
 
     loaded = CosDisc.from_pretrained(
-        model,
+        o.model_for(model, level, language, pairs),
         level=level,
         method=method,
+        prompt=prompt,
+        prompt_name=prompt_name,
+        allow_mismatch=allow_mismatch,
         frequencies=frequencies,
         language=language,
         base_model=base_model,

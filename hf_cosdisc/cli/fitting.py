@@ -3,7 +3,7 @@
 import logging
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -17,7 +17,11 @@ logger = logging.getLogger(__name__)
 
 def fit(
     output: Annotated[Path, Option("--output", "-o", help="The folder to save the fit in.")],
-    model: Annotated[str, Option("--model", "-m", help="A Hub id or a folder.")] = o.BERT,
+    model: o.Model = None,
+    start: Annotated[
+        str | None,
+        Option("--from", help="A fit or model to keep, with only its threshold fitted anew."),
+    ] = None,
     train: Annotated[
         list[str] | None,
         Option(help="Labelled pairs; may be repeated. By default, WiC from the Hub (CC BY-NC)."),
@@ -44,6 +48,9 @@ def fit(
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace another model's fit in the folder.")
     ] = False,
+    prompt: o.Prompt = None,
+    prompt_name: o.PromptName = None,
+    allow_mismatch: o.Insist = False,
     revision: o.Revision = None,
     device: o.Device = None,
     dtype: o.Dtype = None,
@@ -55,37 +62,52 @@ def fit(
     from hf_cosdisc.artifact import summary
     from hf_cosdisc.data.corpora import open_corpus
     from hf_cosdisc.data.loading import WIC, find_pairs
+    from hf_cosdisc.model import CosDisc
     from hf_cosdisc.runtime.processes import rank_and_size
-    from hf_cosdisc.training.trainer import DiscountTrainer
+    from hf_cosdisc.training.trainer import DiscountTrainer, calibrated_on
 
+    if start and (model or corpus or weight or not train):
+        raise InputError("--from takes the place of --model, and needs --train pairs only.")
     if not train and not corpus:
         if level not in (None, "word"):
             raise InputError(f"Level {level} has no default data. Give --train or --corpus.")
         train, evaluate = [WIC], evaluate or [WIC]
     named = o.named(columns)
-    trainer = DiscountTrainer(
-        model,
-        [find_pairs(own, None, language, named=named) for own in train or ()] or None,
-        [find_pairs(own, "validation", language, named=named) for own in evaluate or ()] or None,
-        corpus=corpus and open_corpus(corpus, column),
-        stop_words=stop_words,
-        set_weights=weight,
-        objective=objective,
-        token_type=token_type,
-        seed=seed,
-        cache=cache,
-        level=level or "word",
-        method=method,
-        frequencies=frequencies,
-        language=language,
-        revision=revision,
-        device=device,
-        dtype=dtype,
-        trust_remote_code=trust_remote_code,
-    )
-    if not overwrite:
-        trainer.check_output(output)
-    fitted = trainer.train()
+    training = [find_pairs(own, None, language, named=named) for own in train or ()]
+    held_out = [find_pairs(own, "validation", language, named=named) for own in evaluate or ()]
+    loading: dict[str, Any] = {
+        "frequencies": frequencies,
+        "language": language,
+        "prompt": prompt,
+        "prompt_name": prompt_name,
+        "allow_mismatch": allow_mismatch,
+        "revision": revision,
+        "device": device,
+        "dtype": dtype,
+        "trust_remote_code": trust_remote_code,
+    }
+    if start:
+        kept = CosDisc.from_pretrained(start, level=level, method=method, **loading)
+        fitted = calibrated_on(kept, training, held_out, language, seed)
+    else:
+        trainer = DiscountTrainer(
+            model,
+            training or None,
+            held_out or None,
+            corpus=corpus and open_corpus(corpus, column),
+            level=level or "word",
+            method=method,
+            stop_words=stop_words,
+            set_weights=weight,
+            objective=objective,
+            token_type=token_type,
+            seed=seed,
+            cache=cache,
+            **loading,
+        )
+        if not overwrite:
+            trainer.check_output(output)
+        fitted = trainer.train()
     if rank_and_size()[0]:
         return
     folder, record = (
@@ -104,9 +126,7 @@ def fit(
 
 def audit(
     pairs: Annotated[str | None, Argument(help="Labelled pairs: a file, folder or Hub id.")] = None,
-    model: Annotated[
-        str, Option("--model", "-m", help="A fit, or any model with or without one.")
-    ] = o.BERT,
+    model: o.Model = None,
     columns: o.Columns = None,
     corpus: o.Corpus = None,
     column: o.Column = None,
@@ -121,6 +141,9 @@ def audit(
     language: o.Language = None,
     frequencies: o.Frequencies = None,
     seed: o.Seed = 0,
+    prompt: o.Prompt = None,
+    prompt_name: o.PromptName = None,
+    allow_mismatch: o.Insist = False,
     revision: o.Revision = None,
     base_model: o.BaseModel = None,
     device: o.Device = None,
@@ -145,13 +168,16 @@ def audit(
     )
     texts = corpus and open_corpus(corpus, column)
     report = auditing.audit(
-        model,
+        o.model_for(model, level, language, *[loaded] if loaded else []),
         loaded,
         corpus=texts,
         seed=seed,
         level=level,
         base_model=base_model,
         method=method,
+        prompt=prompt,
+        prompt_name=prompt_name,
+        allow_mismatch=allow_mismatch,
         frequencies=frequencies,
         language=language,
         revision=revision,

@@ -6,14 +6,25 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Option
 
 from hf_cosdisc.errors import InputError
+from hf_cosdisc.frequency.words import side_languages
 
 if TYPE_CHECKING:
     from hf_cosdisc.data.columns import Named
+    from hf_cosdisc.data.pair_file import PairFile
 
-BERT = "google-bert/bert-base-uncased"
-
-Fitted = Annotated[
-    str, Option("--model", "-m", help="A model with a shipped fit, or a fit's folder or Hub id.")
+Model = Annotated[
+    str | None,
+    Option(
+        "--model",
+        "-m",
+        help="Any model, or a fit: a folder or a Hub id. By default BERT, or for other languages "
+        "than English a multilingual model.",
+    ),
+]
+Prompt = Annotated[str | None, Option(help="What goes before each text.")]
+PromptName = Annotated[str | None, Option(help="One of the model's own prompts, such as query.")]
+Insist = Annotated[
+    bool, Option("--allow-mismatch", help="Go on where the model, fit and language do not suit.")
 ]
 Level = Annotated[
     Literal["word", "sentence", "tokens"] | None,
@@ -27,7 +38,7 @@ Language = Annotated[
     str | None, Option(help="The texts' language, such as fr; for pairs, also en,fr.")
 ]
 Frequencies = Annotated[
-    str | None, Option(help="A table from `cosdisc count`, or a file of words and counts.")
+    str | None, Option(help="A table from `cosdisc count`, a file of counts, or a Hub id.")
 ]
 Corpus = Annotated[
     list[str] | None,
@@ -48,6 +59,18 @@ Trust = Annotated[bool, Option("--trust-remote-code", help="Run the base model's
 Weights = Annotated[bool, Option("--include-weights", help="Bundle the base model's weights.")]
 Seed = Annotated[int, Option(min=0, help="Seeds every random choice.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def model_for(
+    model: str | None, level: str | None, language: str | None, *pairs: "PairFile"
+) -> str:
+    """The model named, or else the default for the language given or that the rows state."""
+    from hf_cosdisc.artifact.languages import default_model
+
+    if model is not None:
+        return model
+    stated = (code for own in pairs for code in own.stated_languages())
+    return default_model(level, side_languages(language) if language else stated)
 
 
 def named(columns: list[str] | None) -> "Named":

@@ -19,7 +19,7 @@ Keep = Annotated[bool, Option("--keep-query", help="Allow the query's own words 
 
 def index(
     output: Annotated[Path, Option("--output", "-o", help="The folder or file to write.")],
-    model: o.Fitted = o.BERT,
+    model: o.Model = None,
     words: Annotated[Path | None, Option(help="A file with a word on each line.")] = None,
     size: Annotated[int, Option(min=1, help="Without --words: this many frequent words.")] = 20_000,
     corpus: o.Corpus = None,
@@ -32,6 +32,7 @@ def index(
     language: o.Language = None,
     frequencies: o.Frequencies = None,
     seed: o.Seed = 0,
+    allow_mismatch: o.Insist = False,
     revision: o.Revision = None,
     base_model: o.BaseModel = None,
     device: o.Device = None,
@@ -55,6 +56,7 @@ def index(
         base_model=base_model,
         revision=revision,
         device=device,
+        allow_mismatch=allow_mismatch,
         dtype=dtype,
         trust_remote_code=trust_remote_code,
     )

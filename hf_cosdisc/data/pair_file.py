@@ -8,10 +8,11 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from hf_cosdisc.data.columns import NAME_THEM, Named, by_role, has_sentences, is_own_output
+from hf_cosdisc.data.columns import NAME_THEM, Named, by_role, has_sentences, is_own_output, roles
 from hf_cosdisc.data.published import FORMATS, is_superglue, mended
 from hf_cosdisc.data.writing import unprotected
 from hf_cosdisc.errors import InputError, excerpt
+from hf_cosdisc.frequency.words import language_code
 from hf_cosdisc.io import rows
 from hf_cosdisc.io.delimited import column_key
 from hf_cosdisc.io.files import existing_file, start_of
@@ -49,6 +50,18 @@ class PairFile:
     def columns(self) -> list[str]:
         first = next(self.read(), None)
         return list(map(str, first.cells)) if first and hasattr(first.cells, "keys") else []
+
+    def stated_languages(self) -> set[str]:
+        """The languages that the rows give for themselves."""
+        named = roles(tuple(self.columns), self.named)
+        columns = [name for role, name in named.items() if role.startswith("language")]
+        found = (
+            row.cells.get(name)
+            for row in (self.read() if columns else ())
+            if row.cells
+            for name in columns
+        )
+        return {language_code(str(tag).strip()) for tag in set(found) if tag}
 
     @property
     def listing(self) -> str:

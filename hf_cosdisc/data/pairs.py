@@ -1,9 +1,9 @@
 """A labelled set of pairs, ready for fitting or measuring."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -15,6 +15,7 @@ from hf_cosdisc.data.loading import dataset_rows, find_pairs, parsed_pairs
 from hf_cosdisc.data.pair_file import PairFile
 from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError, RowErrors
+from hf_cosdisc.formula.parameters import language_key
 from hf_cosdisc.formula.statistics import spearman
 from hf_cosdisc.frequency.words import Languages
 
@@ -41,12 +42,31 @@ class LabelledPairs:
     licence: str
     places: list[str]
 
+    @classmethod
+    def joined(cls, sets: Sequence["LabelledPairs"]) -> "LabelledPairs":
+        """Several sets as one, with labels from 0 to 1."""
+        return cls(
+            [use for own in sets for use in own.first],
+            [use for own in sets for use in own.second],
+            np.concatenate([own.shares for own in sets]),
+            any(own.graded for own in sets),
+            [group for own in sets for group in own.groups],
+            " + ".join(own.name for own in sets),
+            "; ".join(dict.fromkeys(own.licence for own in sets if own.licence)),
+            [place for own in sets for place in own.places],
+        )
+
     def __len__(self) -> int:
         return len(self.labels)
 
     @property
     def uses(self) -> list[Use]:
         return self.first + self.second
+
+    @cached_property
+    def language_keys(self) -> np.ndarray:
+        pairs = zip(self.first, self.second, strict=True)
+        return np.array([language_key(a.language, b.language) for a, b in pairs])
 
     @property
     def shares(self) -> np.ndarray:

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
 from tokenizers import normalizers
 from torch import nn
 
@@ -16,67 +17,61 @@ from hf_cosdisc.encoding.loading import Loading, Source
 from hf_cosdisc.encoding.network import Network
 from hf_cosdisc.encoding.pieces import Splitter
 from hf_cosdisc.encoding.reading import DistributedReader, Reader
+from hf_cosdisc.encoding.sentence_modules import is_sentence_transformer, load_modules, route_of
 from hf_cosdisc.encoding.sentence_settings import SentenceSettings
 from hf_cosdisc.encoding.weights import is_placed_by_owner, share_weights, with_adapters_merged
 from hf_cosdisc.errors import InputError, first_line
 from hf_cosdisc.formula.parameters import PoolingMode
 
 Cache = bool | str | Path
+# These also come without their decoder.
+_ENCODER_HALVES = ("t5", "mt5", "umt5", "t5gemma")
 
 
 def encoder_of(model: Any) -> Any:
     """The part of a model that encodes text, without any task head or decoder."""
-    if model.config.is_encoder_decoder or model.config.model_type in ("t5", "mt5", "umt5"):
-        return model.get_encoder()
+    if model.config.is_encoder_decoder or model.config.model_type in _ENCODER_HALVES:
+        return model.encoder if hasattr(model, "encoder") else model.get_encoder()
     return model.base_model
-
-
-def is_sentence_transformer(model: object) -> bool:
-    return isinstance(model, nn.Sequential) and hasattr(model, "encode")
-
-
-def transformer_of(sentence_model: Any) -> Any:
-    """The `transformers` model inside a SentenceTransformer."""
-    if not hasattr(sentence_model[0], "auto_model"):
-        raise InputError(
-            f"This model starts with {type(sentence_model[0]).__name__}, not a Transformer. "
-            "Static embeddings have no contextual vectors to correct; use a transformer model."
-        )
-    if sentence_model.backend != "torch":
-        raise InputError('A SentenceTransformer must have backend="torch".')
-    return sentence_model[0].auto_model
 
 
 class Backbone:
     """A model and its tokenizer. Objects that the caller passes in are never altered.
 
     `model` is a Hub id, a folder, a `transformers` model or a SentenceTransformer. One that is
-    passed in keeps its dtype and device, unless `options` name others.
+    passed in keeps its dtype and device, unless `options` name others. Of a model with a Router, it
+    is the route for `task`. `dense` are a sentence model's modules with weights after its pooling.
     """
 
-    def __init__(self, model: Any, options: Loading) -> None:
-        tokenizer, settings = options.tokenizer, None
-        if is_sentence_transformer(model):
-            model, tokenizer, settings = (
-                transformer_of(model),
-                model.tokenizer,
-                SentenceSettings.of_model(model),
-            )
-        self._loaded_here = isinstance(model, str | Path)
+    def __init__(self, model: Any, options: Loading, task: str | None = None) -> None:
+        self._loaded_here, tokenizer = (
+            isinstance(model, str | Path),
+            copy.deepcopy(options.tokenizer),
+        )
+        self.dense: nn.Sequential | None = None
+        source, settings = None, None
         if self._loaded_here:
-            self.device = loading.choose_device(options.device)
-            self.dtype = loading.choose_dtype(options.dtype)
-            self.source = loading.locate(model, options.revision, options.token)
-            self.model, own = loading.load(self.source, self.dtype, options.trust_remote_code)
-            tokenizer = own if tokenizer is None else copy.deepcopy(tokenizer)
-        elif hasattr(model, "config") and tokenizer is not None:
-            self._adopt(model, options)
-            tokenizer = copy.deepcopy(tokenizer)
-        else:
+            device, dtype = (
+                loading.choose_device(options.device),
+                loading.choose_dtype(options.dtype),
+            )
+            source = loading.locate(model, options.revision, options.token)
+            settings = SentenceSettings.of_files(source)
+            model, own = _load(source, settings, dtype, options.trust_remote_code)
+            options, tokenizer = replace(options, device=device, dtype=dtype), tokenizer or own
+        if is_sentence_transformer(model):
+            route = route_of(model, task)
+            settings = SentenceSettings.of_model(model, route)
+            model, tokenizer = route[0].auto_model, copy.deepcopy(route[0].tokenizer)
+            later = nn.Sequential(*(m for m in route[2:] if type(m).__name__ != "Discount"))
+            self.dense = share_weights(later).eval() if list(later.parameters()) else None
+        if not hasattr(model, "config") or tokenizer is None:
             raise InputError(
                 "The model must be a Hub id, a folder, a SentenceTransformer, or a transformers "
                 "model together with tokenizer=."
             )
+        self._adopt(model, options)
+        self.source = source or _source_of(model)
         if not hasattr(tokenizer, "backend_tokenizer"):
             raise InputError(f"{self.source.name} has no fast tokenizer, which offsets need.")
         settings = settings or SentenceSettings.of_files(self.source)
@@ -101,8 +96,6 @@ class Backbone:
         self.reader = Reader(self.network)
 
     def _adopt(self, model: Any, options: Loading) -> None:
-        name = model.name_or_path
-        self.source = Source(str(Path(name).resolve()) if name and Path(name).is_dir() else name)
         # An offloaded model's weights are on no device until it runs.
         hooks = (getattr(module, "_hf_hook", None) for module in model.modules())
         places = (getattr(hook, "execution_device", None) for hook in hooks)
@@ -110,7 +103,7 @@ class Backbone:
         self.device = loading.choose_device(options.device or own_device)
         self.dtype = loading.choose_dtype(options.dtype) if options.dtype else model.dtype
         if not is_placed_by_owner(model):
-            self.model = share_weights(with_adapters_merged(model))
+            self.model = with_adapters_merged(model)
             if model.dtype != self.dtype:
                 self.model.to(self.dtype)
         elif (self.device, self.dtype) == (loading.choose_device(own_device), model.dtype):
@@ -134,6 +127,10 @@ class Backbone:
         except (FileNotFoundError, InputError):
             return False
         return stored.fingerprint.matches(self.fingerprint)
+
+    @cached_property
+    def card_languages(self) -> list[str]:
+        return self.source.card_languages()
 
     def pooling(self) -> PoolingMode:
         """The model's own pooling, or the mean for a model that has none."""
@@ -164,7 +161,24 @@ class Backbone:
         with loading.quiet():
             self.model.save_pretrained(folder)
             self.tokenizer.save_pretrained(folder)
-        self.settings.save(folder, self.network.width)
+        self.settings.save(folder, self.network.width, list(self.dense or ()))
+
+
+def _load(
+    source: Source, settings: SentenceSettings, dtype: torch.dtype, trust_remote_code: bool
+) -> tuple[Any, Any]:
+    """A `transformers` model and its tokenizer, or where that is not all, a SentenceTransformer."""
+    if not settings.is_composite and source.file("config.json"):
+        return loading.load(source, dtype, trust_remote_code)
+    from sentence_transformers import SentenceTransformer
+
+    modules, own = load_modules(source, trust_remote_code)
+    return SentenceTransformer(modules=modules, device="cpu", **own).to(dtype), None
+
+
+def _source_of(model: Any) -> Source:
+    name = model.name_or_path
+    return Source(str(Path(name).resolve()) if name and Path(name).is_dir() else name)
 
 
 def _max_length(encoder: Any, stated: int) -> int:

@@ -53,9 +53,10 @@ class Batch:
         return self
 
 
-def for_alpha(frequencies: Frequencies) -> tuple[Tensor, Tensor]:
+def for_alpha(frequencies: Frequencies) -> tuple[Tensor, Tensor, np.ndarray]:
     """What the Head needs of uses' frequencies."""
-    return torch.tensor(frequencies.log, dtype=torch.float32), torch.tensor(frequencies.is_stop)
+    log_frequency = torch.tensor(frequencies.log, dtype=torch.float32)
+    return log_frequency, torch.tensor(frequencies.is_stop), frequencies.languages
 
 
 def runs(firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:

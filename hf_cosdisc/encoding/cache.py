@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,11 +12,25 @@ from pathlib import Path
 import numpy as np
 from huggingface_hub.constants import HF_HOME
 
+from hf_cosdisc.errors import InputError
+
 logger = logging.getLogger(__name__)
+
+DEFAULT_GIGABYTES = 10
+_OWN_FILE = "[0-9a-f]" * 32 + ".sqlite"
 
 
 def default_cache() -> Path:
     return Path(os.environ.get("COSDISC_CACHE") or Path(HF_HOME, "cosdisc"))
+
+
+def _limit() -> float:
+    """The most bytes that the cached states of all models may take."""
+    given = os.environ.get("COSDISC_CACHE_GB") or DEFAULT_GIGABYTES
+    try:
+        return 1e9 * float(given)
+    except ValueError:
+        raise InputError(f"COSDISC_CACHE_GB must be a number, not {given!r}.") from None
 
 
 class StateCache:
@@ -36,6 +51,7 @@ class StateCache:
                 if row := database.execute(query, (_hashed(key),)).fetchone():
                     states[number].reshape(-1)[:] = np.frombuffer(row[0], np.float32)
                     missing.remove(number)
+            self._path.touch()
         return sorted(missing)
 
     def put(self, entries: Iterable[tuple[bytes, np.ndarray]]) -> None:
@@ -44,9 +60,27 @@ class StateCache:
             with self._tolerant(), closing(self._connect()) as database, database:
                 database.executemany("INSERT OR IGNORE INTO states VALUES (?, ?)", rows)
 
+    def trim(self) -> None:
+        """Past the limit, drop the models used longest ago, and then this one's oldest states."""
+        with self._tolerant():
+            files = sorted(self._path.parent.glob(_OWN_FILE), key=lambda f: f.stat().st_mtime)
+            excess = sum(file.stat().st_size for file in files) - _limit()
+            for file in files:
+                if excess > 0 and file != self._path:
+                    excess -= file.stat().st_size
+                    file.unlink()
+            if excess > 0:
+                with closing(self._connect()) as database, database:
+                    (count,) = database.execute("SELECT count(*) FROM states").fetchone()
+                    share = excess / self._path.stat().st_size + 0.1
+                    oldest = "SELECT rowid FROM states ORDER BY rowid LIMIT ?"
+                    query = f"DELETE FROM states WHERE rowid IN ({oldest})"
+                    database.execute(query, (math.ceil(share * count),))
+
     def _connect(self) -> sqlite3.Connection:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         database = sqlite3.connect(self._path, timeout=60)
+        database.execute("PRAGMA auto_vacuum = FULL")  # So that the file shrinks with its rows.
         database.execute("CREATE TABLE IF NOT EXISTS states (key BLOB PRIMARY KEY, states BLOB)")
         return database
 

@@ -58,7 +58,11 @@ def exact_digest(model: Any) -> bytes:
     """A hash of all that a forward pass depends on: every weight, and the configuration."""
     config = model.config.to_dict()
     config.pop("_name_or_path", None)
-    digest = hashlib.sha256(json.dumps(config, sort_keys=True, default=str).encode())
+    return weights_digest(model, json.dumps(config, sort_keys=True, default=str).encode())
+
+
+def weights_digest(model: nn.Module, start: bytes = b"") -> bytes:
+    digest = hashlib.sha256(start)
     for weights in _weights(model):
         digest.update(weights.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     return digest.digest()

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,9 +12,10 @@ from typing import Any, Literal
 
 import torch
 import transformers
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import hf_hub_download, metadata_load, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError
 from safetensors import SafetensorError
+from yaml import YAMLError
 
 from hf_cosdisc.errors import InputError, check_choice, first_line
 from hf_cosdisc.io.hub import hub_errors, is_hub_id, quiet_downloads, status_of
@@ -51,8 +51,8 @@ class Source:
     def is_local(self) -> bool:
         return Path(self.name).is_absolute()
 
-    def read_json(self, filename: str) -> Any:
-        """One of the model's JSON files, or None if it has no such file.
+    def file(self, filename: str) -> Path | None:
+        """One of the model's files, or None if it has no such file.
 
         Raises FileNotFoundError if that cannot be told, since the Hub is out of reach.
         """
@@ -65,7 +65,20 @@ class Source:
             if cached is None:
                 with hub_errors(f"model {self.name}"):
                     path = self._downloaded(filename)
-        return json.loads(path.read_bytes()) if path.is_file() else None
+        return path if path.is_file() else None
+
+    def read_json(self, filename: str) -> Any:
+        path = self.file(filename)
+        return path and json.loads(path.read_bytes())
+
+    def card_languages(self) -> list[str]:
+        """The languages that the model's card lists, as far as the card can be had and read."""
+        try:
+            card = self.file("README.md")
+            listed = ((card and metadata_load(card)) or {}).get("language") or []
+        except (FileNotFoundError, ValueError, YAMLError):
+            return []
+        return list(map(str, listed if isinstance(listed, list) else [listed]))
 
     def _downloaded(self, filename: str) -> Path:
         """No file where the Hub, or a mirror, answers that there is none."""
@@ -80,17 +93,26 @@ class Source:
             return Path()
 
 
-def locate(
-    name: str | Path, revision: str | None = None, token: str | bool | None = None
-) -> Source:
+def locate(name: str | Path, revision: str | None = None, token: Token = None) -> Source:
     """Pin a model's name to a folder or a commit."""
     if not is_hub_id(name):
-        if not Path(name, "config.json").is_file():
+        if not is_model_folder(Path(name)):
             raise FileNotFoundError(f"No model at {name}: there is no config.json.")
         return Source(str(Path(name).resolve()))
-    with hub_errors(f"model {name}"):
-        config = hf_hub_download(str(name), "config.json", revision=revision, token=token)
-    return Source(str(name), Path(config).parent.name, token)
+
+    def download(filename: str) -> Source:
+        with hub_errors(f"model {name}"):
+            path = hf_hub_download(str(name), filename, revision=revision, token=token)
+        return Source(str(name), Path(path).parent.name, token)
+
+    try:
+        return download("config.json")
+    except FileNotFoundError:  # A sentence model with a Router or an adapter has none at its top.
+        return download("modules.json")
+
+
+def is_model_folder(folder: Path) -> bool:
+    return (folder / "config.json").is_file() or (folder / "modules.json").is_file()
 
 
 def choose_dtype(dtype: str | torch.dtype | None) -> torch.dtype:
@@ -122,6 +144,8 @@ def load(source: Source, dtype: torch.dtype, trust_remote_code: bool) -> tuple[A
             loader: Any = transformers.AutoModel
             if config.model_type in ("t5", "mt5", "umt5"):
                 loader = transformers.AutoModelForTextEncoding
+            elif config.model_type == "t5gemma" and not config.is_encoder_decoder:
+                loader = transformers.T5GemmaEncoderModel
             model, report = loader.from_pretrained(
                 name, dtype=dtype, output_loading_info=True, **options
             )
@@ -130,7 +154,8 @@ def load(source: Source, dtype: torch.dtype, trust_remote_code: bool) -> tuple[A
         if "trust_remote_code" in str(error):
             reason = "it runs its own code. If you trust it, pass trust_remote_code=True."
         raise InputError(f"Cannot load the model {source.name}: {reason}") from error
-    if missing := [k for k in report["missing_keys"] if not re.match(r"pooler\.|decoder\.", k)]:
+    unused = ("pooler.", "decoder.") if model.config.is_encoder_decoder else ("pooler.",)
+    if missing := [key for key in report["missing_keys"] if not key.startswith(unused)]:
         raise InputError(f"The model {source.name} lacks weights, such as {min(missing)}.")
     return model, tokenizer
 

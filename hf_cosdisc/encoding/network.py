@@ -13,6 +13,7 @@ from transformers.pytorch_utils import Conv1D
 
 from hf_cosdisc.encoding.kernels import quick_linear_layers
 from hf_cosdisc.encoding.weights import WeightWatch, is_placed_by_owner, share_weights
+from hf_cosdisc.formula.transform import widened
 
 _BERT = ("attention.self.query", "attention.output.dense", "intermediate.dense", "output.dense")
 _LLAMA = ("self_attn.o_proj", "mlp.gate_proj", "mlp.up_proj", "mlp.down_proj")
@@ -67,7 +68,8 @@ class Network:
         self._probe = torch.tensor([probe], device=device)
         # Asking for hidden states leaves hooks that cannot be pickled, so a spare copy runs.
         reference = _all_layers(share_weights(self.module) if is_copy else model, self._probe)
-        self.depth, self.width = len(reference) - 1, reference[-1].shape[-1]
+        self.widths: list[int] = [states.shape[-1] for states in reference]
+        self.depth, self.width = len(reference) - 1, self.widths[-1]
         self._blocks = self._tapped_blocks() if is_copy else []
         self.watch = WeightWatch(self.module)
         if self._blocks and not self._reproduces(reference):
@@ -94,7 +96,12 @@ class Network:
         else:
             with quick_linear_layers(self.device, self.width):
                 states = _all_layers(self.module, ids, **inputs)
-        return [states[n][:, : ids.shape[1]].flatten(0, 1).to(self.device) for n in layers]
+        own = (states[n][:, : ids.shape[1]].flatten(0, 1).to(self.device) for n in layers)
+        return [widened(layer, self.width_of(layers)) for layer in own]
+
+    def width_of(self, layers: Sequence[int]) -> int:
+        """Some models narrow their last layer. Beside wider ones, it is padded with zeros."""
+        return max(self.widths[layer] for layer in layers)
 
     @cached_property
     def is_causal(self) -> bool:
@@ -152,7 +159,10 @@ class Network:
         ids[0, length:], mask[0, length:] = self.pad_id, 0
         try:
             states = self(ids, mask, layers, rows=torch.tensor([row]))
-            pairs = [(s[row], reference[n][0, row]) for s, n in zip(states, layers, strict=True)]
+            pairs = [
+                (own[row, : self.widths[n]], reference[n][0, row])
+                for own, n in zip(states, layers, strict=True)
+            ]
             tolerance = 1e-4 if states[0].dtype == torch.float32 else 5e-2
             return all((a - b.to(a)).norm() <= tolerance * a.norm() for a, b in pairs)
         except (AttributeError, IndexError, RuntimeError, TypeError):

@@ -52,7 +52,7 @@ class Reader:
         return states
 
     def _empty(self, sizes: np.ndarray, layers: Sequence[int], device: torch.device) -> Tensor:
-        return torch.empty(sizes.sum(), len(layers), self.network.width, device=device)
+        return torch.empty(sizes.sum(), len(layers), self.network.width_of(layers), device=device)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +90,8 @@ class DistributedReader(Reader):
                 states[runs(firsts[windows], sizes[windows])] = own_states
                 if cache:
                     cache.put((keys[window], by_window[window]) for window in windows)
+            if cache:
+                cache.trim()
         return states
 
 

@@ -1,17 +1,19 @@
 """How sentence-transformers reads a text with a model, so that every route reads it alike."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
 from hf_cosdisc.encoding.loading import Source
-from hf_cosdisc.errors import InputError
+from hf_cosdisc.errors import InputError, check_choice
 from hf_cosdisc.formula.parameters import PoolingMode
 
 SETTINGS = "config_sentence_transformers.json"
 _OLD_NAMES = {"cls_token": "cls", "mean_tokens": "mean", "weightedmean_tokens": "weightedmean"}
-_READ_HERE = {"Transformer", "Pooling", "Discount", "Normalize"}
+_SIMPLE = {"Transformer", "Pooling", "Discount", "Normalize"}
+_AFTER_POOLING = {"Dense", "Discount", "Dropout", "LayerNorm", "Normalize", "Router"}
 
 
 @dataclass(frozen=True)
@@ -25,17 +27,32 @@ class SentenceSettings:
     pools_prompt: bool = True
     max_length: int | None = None
     lower_case: bool = False
+    prompts: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def is_composite(self) -> bool:
+        """Whether its sentence vector is more than one Transformer's pooled pieces."""
+        return not _SIMPLE.issuperset(self.modules or ())
+
+    def prompt_for(self, prompt: str | None, name: str | None) -> str | None:
+        """As in sentence-transformers, a prompt comes before a prompt's name."""
+        if prompt is None and name is not None:
+            check_choice("prompt_name", name, self.prompts)
+            return self.prompts[name] or ""
+        return prompt
 
     @classmethod
-    def of_model(cls, model: Any) -> "SentenceSettings":
+    def of_model(cls, model: Any, route: Sequence[Any]) -> "SentenceSettings":
         """Of a SentenceTransformer, whose tokenizer already has its length and letter case."""
-        pooling = next((module for module in model if hasattr(module, "pooling_mode")), None)
-        others = (type(module).__name__ for module in list(model)[1:] if module is not pooling)
+        pooling = next((module for module in route if hasattr(module, "pooling_mode")), None)
+        others = [type(module).__name__ for module in route[1:]]
+        routers = ["Router" for module in model if hasattr(module, "sub_modules")]
         return cls(
-            ("Transformer", *others),
+            ("Transformer", *others, *routers),
             _named(pooling.pooling_mode) if pooling else "mean",
             model.prompts.get(model.default_prompt_name) or "",
             pooling.include_prompt if pooling else True,
+            prompts=dict(model.prompts),
         )
 
     @classmethod
@@ -60,38 +77,51 @@ class SentenceSettings:
             pooling.get("include_prompt", True),
             own.get("max_seq_length"),
             own.get("do_lower_case", False),
+            {"query": "", "document": "", **(settings.get("prompts") or {})},
         )
 
-    def save(self, folder: Path, width: int) -> None:
-        """Write what `of_files` reads, beside a copy of the weights."""
+    def save(self, folder: Path, width: int, later: Sequence[Any]) -> None:
+        """Write what `of_files` reads beside the weights, with the modules after pooling."""
         if not self.modules:
             return
         kind = "sentence_transformers.models.{}".format
         pooling = {"pooling_mode": self.pooling, "include_prompt": self.pools_prompt}
+        kinds = ["Transformer", "Pooling", *(type(module).__name__ for module in later)]
+        paths = [f"{n}_{name}" if n else "" for n, name in enumerate(kinds)]
+        for module, path in zip(later, paths[2:], strict=True):
+            (folder / path).mkdir()
+            module.save(str(folder / path))
         files = {
             "modules.json": [
-                {"idx": 0, "name": "0", "path": "", "type": kind("Transformer")},
-                {"idx": 1, "name": "1", "path": "1_Pooling", "type": kind("Pooling")},
+                {"idx": n, "name": str(n), "path": paths[n], "type": kind(name)}
+                for n, name in enumerate(kinds)
             ],
             "1_Pooling/config.json": {"word_embedding_dimension": width, **pooling},
             "sentence_bert_config.json": {
                 "max_seq_length": self.max_length,
                 "do_lower_case": self.lower_case,
             },
-            SETTINGS: {"prompts": {"default": self.prompt}, "default_prompt_name": "default"},
+            SETTINGS: {
+                "prompts": {**self.prompts, "default": self.prompt},
+                "default_prompt_name": "default",
+            },
         }
         for name, content in files.items():
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_text(json.dumps(content), "utf-8")
 
     def pooling_mode(self) -> PoolingMode:
-        """Raises InputError for a model whose sentence vector is more than its pooled pieces."""
-        if others := set(self.modules or ()) - _READ_HERE:
+        """Raises InputError for a model whose modules cannot be followed."""
+        if others := set((self.modules or ())[2:]) - _AFTER_POOLING or (
+            set((self.modules or ())[1:2]) - {"Pooling", "Discount"}
+        ):
             raise InputError(
-                f"This model has a {min(others)} module, which sentence-level fits do not support. "
-                'They take a Transformer, a Pooling and a Normalize; level="word" takes any.'
+                f"This model has a {min(others)} module where sentence-level fits take none: they "
+                'need a Transformer and then a Pooling. level="word" takes any model.'
             )
         modes: tuple[PoolingMode, ...] = get_args(PoolingMode)
+        if self.pooling.startswith("mean_sqrt_len") and not self.is_composite:
+            return "mean"  # The direction is the same.
         if self.pooling not in modes:
             raise InputError(
                 f"Pooling {self.pooling!r} is not supported. Choose from: {', '.join(modes)}."
@@ -101,4 +131,4 @@ class SentenceSettings:
 
 def _named(mode: Any) -> str:
     name = mode if isinstance(mode, str) else "+".join(mode)
-    return "mean" if name.startswith("mean_sqrt_len") else name  # The direction is the same.
+    return name

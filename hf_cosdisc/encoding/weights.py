@@ -1,6 +1,7 @@
 """Using the weights of a caller's model, without copying or altering them."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import torch
@@ -11,9 +12,12 @@ from hf_cosdisc.errors import InputError
 M = TypeVar("M", bound=nn.Module)
 
 
-def share_weights(module: M) -> M:
-    """A copy of a module that can be moved, cast and rewired while it shares the weights."""
-    shared: dict[int, Any] = {id(b): b for b in module.buffers()}
+def share_weights(module: M, replaced: Mapping[int, nn.Module] | None = None) -> M:
+    """A copy of a module that can be moved, cast and rewired while it shares the weights.
+
+    `replaced` has what takes the place of some of its modules, by their `id`.
+    """
+    shared: dict[int, Any] = {id(b): b for b in module.buffers()} | dict(replaced or {})
     for parameter in module.parameters():
         shared[id(parameter)] = copy.copy(parameter).requires_grad_(False)
     return copy.deepcopy(module, shared)
@@ -27,9 +31,14 @@ def is_placed_by_owner(model: nn.Module) -> bool:
 
 
 def with_adapters_merged(model: Any) -> Any:
-    """A PEFT model as the plain model that it now acts as. Only adapted weights are copied."""
-    if not getattr(model, "peft_config", None) or is_placed_by_owner(model):
+    """A copy that shares the weights, except those that a PEFT adapter changes as it now acts.
+
+    A model that is placed by its owner stands for itself.
+    """
+    if is_placed_by_owner(model):
         return model
+    if not getattr(model, "peft_config", None):
+        return share_weights(model)
     from peft.tuners.tuners_utils import BaseTunerLayer
     from peft.utils import ModulesToSaveWrapper
 

@@ -1,8 +1,9 @@
 """From hidden states to vectors whose dot product is the discounted cosine."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,13 +17,23 @@ def discounted(vectors: Tensor, alpha: Tensor) -> Tensor:
 
 
 class Head(nn.Module):
-    """pool → transform → normalise → ÷ α. Its buffers are the fit's tensors."""
+    """pool → transform → normalise → ÷ α. Its buffers are the fit's tensors.
+
+    `discounts` are those of single languages. `dense` is what a sentence model does to its pooled
+    vector, if anything.
+    """
 
     def __init__(
-        self, transform: Transform, discount: DiscountCurve | None, most_alpha: float = math.inf
+        self,
+        transform: Transform,
+        discount: DiscountCurve | None,
+        discounts: Mapping[str, DiscountCurve] | None = None,
+        most_alpha: float = math.inf,
+        dense: nn.Module | None = None,
     ) -> None:
         super().__init__()
-        self.discount, self.most_alpha = discount, most_alpha
+        self.discount, self.discounts = discount, dict(discounts or {})
+        self.most_alpha, self.dense = most_alpha, dense
         for name, tensor in vars(transform).items():
             self.register_buffer(name, tensor)
 
@@ -44,25 +55,52 @@ class Head(nn.Module):
         return torch.stack(sums, 1)
 
     def forward(
-        self, states: Tensor, log_frequency: Tensor, is_stop: Tensor | None = None
+        self,
+        states: Tensor,
+        log_frequency: Tensor,
+        is_stop: Tensor | None = None,
+        languages: np.ndarray | None = None,
     ) -> Tensor:
-        """(n, layers, width) states and (n,) log2 frequencies to (n, width) vectors."""
-        vectors = Transform(**dict(self.named_buffers()))(states)
-        return discounted(vectors, self.alpha(log_frequency, is_stop).to(vectors))
+        """(n, layers, width) states, and (n,) facts about their words, to (n, width) vectors."""
+        vectors = self.transformed(states)
+        return discounted(vectors, self.alpha(log_frequency, is_stop, languages).to(vectors))
 
-    def alpha(self, log_frequency: Tensor, is_stop: Tensor | None = None) -> Tensor:
+    def transformed(self, states: Tensor) -> Tensor:
+        vectors = Transform(**dict(self.named_buffers(recurse=False)))(states)
+        if self.dense is None:
+            return vectors
+        features = {"sentence_embedding": vectors.to(next(self.dense.parameters()))}
+        projected: Tensor = self.dense(features)["sentence_embedding"].to(vectors)
+        return projected
+
+    def alpha(
+        self,
+        log_frequency: Tensor,
+        is_stop: Tensor | None = None,
+        languages: np.ndarray | None = None,
+    ) -> Tensor:
         """A frequency of NaN, which punctuation has, counts as the highest."""
-        if self.discount is None:
-            return torch.ones_like(log_frequency)
-        is_stop = torch.zeros_like(log_frequency, dtype=torch.bool) if is_stop is None else is_stop
-        return self.discount(log_frequency.nan_to_num(), is_stop).clamp(max=self.most_alpha)
+        log_frequency, alpha = log_frequency.nan_to_num(), torch.ones_like(log_frequency)
+        is_stop = alpha < 0 if is_stop is None else is_stop
+        if self.discount is not None:
+            alpha = self.discount(log_frequency, is_stop)
+        for language, discount in self.discounts.items():
+            if languages is not None and (is_own := torch.from_numpy(languages == language)).any():
+                alpha = torch.where(is_own, discount(log_frequency, is_stop), alpha)
+        return alpha.clamp(max=self.most_alpha)
 
-    def lengths(self, log_frequency: Tensor, is_stop: Tensor | None = None) -> Tensor:
-        """The norms of the vectors for these frequencies: what becomes of a unit vector."""
+    def lengths(
+        self,
+        log_frequency: Tensor,
+        is_stop: Tensor | None = None,
+        languages: np.ndarray | None = None,
+    ) -> Tensor:
+        """The norms of the vectors for such words: what becomes of a unit vector."""
         units = torch.ones_like(log_frequency)[..., None]
-        return discounted(units, self.alpha(log_frequency, is_stop))[..., 0]
+        return discounted(units, self.alpha(log_frequency, is_stop, languages))[..., 0]
 
     def longest(self) -> float:
         """The greatest norm that a vector can have. α is monotone, so it is at either extreme."""
         ends, is_stop = torch.tensor([-64.0, 0.0] * 2), torch.tensor([False, False, True, True])
-        return float(self.lengths(ends, is_stop).max())
+        languages = (np.array([code] * 4) for code in ["", *self.discounts])
+        return max(float(self.lengths(ends, is_stop, own).max()) for own in languages)

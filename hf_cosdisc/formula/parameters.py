@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
-from hf_cosdisc.formula.discount import DiscountCurve
+from hf_cosdisc.formula.discount import DiscountCurve, ExponentialDiscount
 from hf_cosdisc.formula.verdict import Verdict
 from hf_cosdisc.formula.weighting import Weighting
 
@@ -16,7 +16,11 @@ class Frozen(BaseModel):
 
 
 class Parameters(Frozen):
-    """With `twice`, a decoder reads the text, the target and the text again."""
+    """With `twice`, a decoder reads the text, the target and the text again.
+
+    `discounts` and `verdicts` are those of single languages, and come before the general ones. A
+    verdict across two languages is filed under both, as "de-en". `prompt` replaces the model's.
+    """
 
     layers: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1, max_length=256)]
     token_type: NonNegativeInt = 0
@@ -25,3 +29,19 @@ class Parameters(Frozen):
     weighting: Weighting | None = None
     discount: Annotated[DiscountCurve, Field(discriminator="kind")] | None = None
     verdict: Verdict | None = None
+    discounts: dict[str, ExponentialDiscount] = {}
+    verdicts: dict[str, Verdict] = {}
+    prompt: str | None = None
+
+    @property
+    def has_discount(self) -> bool:
+        return bool(self.discount or self.discounts)
+
+    @property
+    def has_verdict(self) -> bool:
+        return bool(self.verdict or self.verdicts)
+
+
+def language_key(first: str, second: str) -> str:
+    """What the verdict for a pair in these two languages is filed under."""
+    return "-".join(sorted({first, second}))

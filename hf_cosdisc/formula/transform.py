@@ -22,9 +22,11 @@ class Transform:
 
     def __call__(self, states: Tensor) -> Tensor:
         """(…, layers, width) to (…, width)."""
+        if self.mean is not None:  # Fitted beside wider layers, a narrow one was padded with zeros.
+            states = widened(states, self.mean.shape[-1])
         vectors = self.standardised(states).mean(-2)
         if self.basis is not None and self.gain is not None:
-            basis = self.basis.to(vectors)
+            basis, vectors = self.basis.to(vectors), widened(vectors, len(self.basis))
             vectors = vectors + (vectors @ basis * self.gain.to(vectors)) @ basis.T
         return vectors
 
@@ -46,6 +48,12 @@ class Transform:
     def rescaled(self, basis: Tensor, factors: Tensor) -> "Transform":
         """This transform, then each direction times its factor. float16 halves a saved fit."""
         return replace(self, basis=basis.half().contiguous(), gain=factors.float() - 1)
+
+
+def widened(states: Tensor, width: int) -> Tensor:
+    """`states` with zeros added, which changes no cosine."""
+    missing = width - states.shape[-1]
+    return torch.nn.functional.pad(states, (0, missing)) if missing else states
 
 
 def standardiser(states: Tensor, weights: Tensor | None = None) -> Transform:

@@ -10,16 +10,18 @@ from pathlib import Path
 import numpy as np
 
 from hf_cosdisc.errors import InputError, excerpt
+from hf_cosdisc.frequency.published import published_table
 from hf_cosdisc.frequency.stop_words import StopWords
-from hf_cosdisc.frequency.table import FrequencyTable, read_table
+from hf_cosdisc.frequency.table import FrequencyTable, default_table, read_table
 from hf_cosdisc.frequency.words import Languages, side_languages, spelling, word_spans
+from hf_cosdisc.io.hub import is_hub_id
 
 logger = logging.getLogger(__name__)
 
 LOW_COVERAGE = 0.8
 COVERAGE_REMEDY = (
-    "Check the language. A table of your own needs millions of words like these; "
-    'with fewer, use "wordfreq" for the frequencies.'
+    "Check the language. For one that wordfreq lacks, or for texts of a special field, count a "
+    "table from millions of words with `cosdisc count`."
 )
 _REMEMBERED, _LONGEST_REMEMBERED = 200_000, 100
 # A stretch of text that is one word, or else lies between words and has NaN for its frequency.
@@ -33,12 +35,13 @@ Tables = TableSource | Sequence[TableSource] | None
 @dataclass(frozen=True, eq=False)
 class Frequencies:
     """For each use: its mean log2 frequency, whether it is a stop word, how many words it has,
-    and how many of them the table lacks."""
+    how many of them the table lacks, and its language."""
 
     log: np.ndarray
     is_stop: np.ndarray
     words: np.ndarray
     unseen: np.ndarray
+    languages: np.ndarray
 
     @classmethod
     def joined(cls, parts: Sequence["Frequencies"]) -> "Frequencies":
@@ -121,13 +124,13 @@ class Lexicon:
     @property
     def counted(self) -> dict[str, FrequencyTable]:
         """The tables that were counted from someone's texts, and are not wordfreq's public ones."""
-        return {c: t for c, t in self.tables.items() if not t.origin.name.startswith("wordfreq")}
+        return {c: t for c, t in self.tables.items() if t.origin.is_counted}
 
     def table(self, language: str | None = None) -> FrequencyTable:
         language = language or self.language
         if language in self.tables:
             return self.tables[language]
-        return FrequencyTable.from_wordfreq(language)
+        return default_table(language)
 
     def look_up(self, keys: Sequence[tuple[str, str]]) -> Frequencies:
         """The frequencies of (target, language) pairs. Each distinct one is looked up once."""
@@ -137,7 +140,10 @@ class Lexicon:
             is_stop = stop_words is not None and spelling(target, language) in stop_words
             entries[target, language] = *self.table(language).look_up(target), is_stop
         log, seen, is_stop = np.array([entries[key] for key in keys]).reshape(-1, 3).T
-        return Frequencies(log, is_stop > 0, np.ones(len(keys), int), (seen == 0).astype(int))
+        languages = np.array([language for _, language in keys], str)
+        return Frequencies(
+            log, is_stop > 0, np.ones(len(keys), int), (seen == 0).astype(int), languages
+        )
 
     def words(self, texts: Sequence[str], languages: Sequence[str]) -> Words:
         for language in set(languages) - self._runs.keys():
@@ -198,4 +204,6 @@ def _as_table(source: object, assumed: str) -> FrequencyTable:
         raise InputError(f"Expected a FrequencyTable, a file or counts, got {excerpt(source)}.")
     if source == "wordfreq":
         return FrequencyTable.from_wordfreq(assumed)
+    if Path(source).is_dir() or ("/" in str(source) and is_hub_id(source)):
+        return read_table(published_table(source, assumed), assumed)
     return read_table(source, assumed)

@@ -48,6 +48,11 @@ class Origin:
         if not 0 < self.floor <= self.total < math.inf or self.floor / self.total == 0:
             raise ValueError("its floor and total are not positive and in order")
 
+    @property
+    def is_counted(self) -> bool:
+        """Whether the table lists the words of someone's texts, and is no public one."""
+        return not self.name.startswith(("wordfreq", "none"))
+
 
 @dataclass(frozen=True, eq=False)
 class FrequencyTable:
@@ -246,6 +251,16 @@ def read_table(
     if origin is None:
         return FrequencyTable._merged(counts, assumed, total)
     return FrequencyTable(dict(counts), origin)
+
+
+@cache
+def default_table(language: str) -> FrequencyTable:
+    """wordfreq's, or where it has none, an empty one in which all words are equally frequent."""
+    import wordfreq
+
+    if language in wordfreq.available_languages():
+        return _wordfreq(language)
+    return FrequencyTable({}, Origin("none", language, 1.0, 2**-14))
 
 
 @cache

@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
-from hf_cosdisc.errors import InputError, excerpt
+from hf_cosdisc.errors import InputError, as_list, excerpt
 from hf_cosdisc.frequency.cleaning import clean
 
 Languages = str | Sequence[str | None] | None
+# As those, or a list with one of them for each row.
+RowLanguages = Languages | list[str | tuple[str, str]]
 
 _NAMES = {
     "ar": "arabic", "az": "azerbaijani", "bn": "bengali", "ca": "catalan", "da": "danish",
@@ -52,6 +54,18 @@ def side_languages(tags: Languages) -> tuple[str | None, str | None]:
         None if listed[n] is None else language_code(str(listed[n]).strip()) for n in (0, -1)
     )
     return first, last
+
+
+def row_codes(tags: object, rows: int, default: str) -> list[str]:
+    """A code for each row, from no tag, one, or one for each row."""
+    if tags is None or isinstance(tags, str):
+        return [language_code(tags) if tags else default] * rows
+    listed = as_list(tags, "languages")
+    if len(listed) != rows:
+        raise InputError(
+            f"Give one language, or one for each of the {rows} rows, not {len(listed)}."
+        )
+    return [language_code(tag) for tag in listed]
 
 
 def languages_with_names() -> list[str]:

@@ -1,6 +1,5 @@
 """Adding the discount to a SentenceTransformer, and loading one that has it."""
 
-import copy
 import json
 import logging
 from dataclasses import replace
@@ -9,15 +8,20 @@ from typing import Any
 
 from huggingface_hub import snapshot_download
 from sentence_transformers import SentenceTransformer
-from sentence_transformers.base.modules import Transformer
 
 from hf_cosdisc.artifact.config import Method
 from hf_cosdisc.artifact.fit import Fit, fit_command
 from hf_cosdisc.artifact.folder import damaged
 from hf_cosdisc.artifact.resolving import Wanted
-from hf_cosdisc.encoding.backbone import is_sentence_transformer, transformer_of
-from hf_cosdisc.encoding.loading import Loading, Token, quiet
-from hf_cosdisc.encoding.sentence_settings import SETTINGS
+from hf_cosdisc.artifact.usage import Usage
+from hf_cosdisc.encoding.loading import Loading, Source, Token
+from hf_cosdisc.encoding.sentence_modules import (
+    CARRIED_OVER,
+    is_sentence_transformer,
+    load_modules,
+    route_of,
+    shared_copies,
+)
 from hf_cosdisc.errors import InputError, first_line
 from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.frequency.lexicon import Tables
@@ -28,8 +32,6 @@ from hf_cosdisc.levels import LevelName
 from hf_cosdisc.model import CosDisc, load
 
 logger = logging.getLogger(__name__)
-
-_CARRIED_OVER = ("prompts", "default_prompt_name", "similarity_fn_name", "truncate_dim")
 
 
 def attach(
@@ -63,22 +65,20 @@ def attach(
         raise InputError(f"The fit given is {fit.fit.name}, not the level or method asked for.")
     if earlier and fit is None:
         allow_mismatch = allow_mismatch or earlier.allow_mismatch
-    code, options = language and language_code(language), Loading(revision, token)
-    twin = load(fit or model, wanted, options, frequencies, code, model, allow_mismatch)
-    chosen, backbone = _suited(twin), twin.backbone
-    own = backbone.settings
-    discount = Discount(
-        chosen, backbone.network.width, own.pooling, own.pools_prompt, allow_mismatch
-    )
-    settings = {name: getattr(model, name) for name in _CARRIED_OVER}
+    usage = Usage(frequencies, language and language_code(language), allow_mismatch=allow_mismatch)
+    twin = load(fit or model, wanted, Loading(revision, token), usage, model)
+    chosen, own = _suited(twin), twin.backbone.settings
+    modules, width = route_of(model)[:1], twin.backbone.network.width
+    if own.is_composite and not twin.batcher.has_targets:
+        modules, width = [m for m in model if m is not earlier], model.get_embedding_dimension()
+    discount = Discount(chosen, width, own.pooling, own.pools_prompt, allow_mismatch)
+    settings = {name: getattr(model, name) for name in CARRIED_OVER}
     if earlier:
         settings["similarity_fn_name"] = "cosine"
     else:
         message = "Attached a %s fit. The vectors are new: encode any stored texts again."
         logger.warning(message, chosen.name)
-    # The new module has a tokenizer of its own, around the weights that the Backbone shares.
-    transformer = copy.deepcopy(model[0], {id(transformer_of(model)): backbone.model})
-    return _assembled(transformer, discount, str(backbone.device), settings)
+    return _assembled(shared_copies(modules), discount, str(twin.backbone.device), settings)
 
 
 def load_sentence_transformer(
@@ -103,40 +103,24 @@ def load_sentence_transformer(
     elif not root.is_dir():
         raise FileNotFoundError(f"No such folder: {name}")
     listing = root / "modules.json"
-    kinds = [str(m.get("type")) for m in _read(listing, list)] if listing.exists() else []
-    if kinds[1:] != [f"{Discount.__module__}.Discount"]:
+    listed = _read(listing, list) if listing.exists() else []
+    kinds = [str(m.get("type")) for m in listed]
+    if kinds[1:][-1:] != [f"{Discount.__module__}.Discount"]:
         raise InputError(
             f"{name} is not a model saved after attach(). For a model or a fit on its own, use "
             "attach(SentenceTransformer(...), fit=...)."
         )
-    settings = {k: v for k, v in _read(root / SETTINGS, dict).items() if k in _CARRIED_OVER}
-    try:
-        with quiet():
-            discount = Discount.load(str(root), "1_Discount")
-            _check_options(root)
-            transformer = Transformer.load(str(root), trust_remote_code=trust_remote_code)
-    except InputError:
-        raise
-    except Exception as error:  # Each file's library has its own error for a damaged file.
-        raise InputError(f"Cannot load the model {name}: {first_line(error)}") from error
-    return _assembled(transformer, discount, device, settings)
+    discount = Discount.load(str(root), str(listed[-1].get("path")))
+    modules, settings = load_modules(Source(str(root.resolve())), trust_remote_code)
+    return _assembled(modules, discount, device, settings)
 
 
 def _assembled(
-    transformer: Transformer, discount: Discount, device: str | None, settings: dict[str, Any]
+    modules: list[Any], discount: Discount, device: str | None, settings: dict[str, Any]
 ) -> SentenceTransformer:
-    model = SentenceTransformer(modules=[transformer, discount], device=device, **settings)
+    model = SentenceTransformer(modules=[*modules, discount], device=device, **settings)
     discount.on_model_ready(model)
     return model
-
-
-def _check_options(root: Path) -> None:
-    """The module's config may hold loading options, some of which unpickle or read other paths."""
-    if others := set(Transformer.load_config(str(root))) - set(Transformer.config_keys):
-        raise InputError(
-            f"The model's sentence_bert_config.json sets {min(others)}, which saving an attached "
-            "model never does. It is refused, as it could run code or read other folders."
-        )
 
 
 def _suited(twin: CosDisc) -> Fit:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from hf_cosdisc.encoding.batch import Batch
@@ -13,10 +14,18 @@ from hf_cosdisc.errors import InputError
 from hf_cosdisc.levels.sentence import SentenceLevel
 
 
-def batch_of(level: SentenceLevel, inputs: Sequence[object], features: Any) -> tuple[Batch, Tensor]:
-    """The Batch for `inputs`, and where its pieces are in the flattened `features`."""
-    parts = [_texts_in(item) for item in inputs]
+def batch_of(
+    level: SentenceLevel, inputs: Sequence[object], language: str, features: Any
+) -> tuple[Batch, Tensor]:
+    """The Batch for `inputs`, and where its pieces are in the flattened `features`.
+
+    Any lists among the features become tensors.
+    """
+    parts = [texts_in(item) for item in inputs]
     texts = [level.prompt + " ".join(own) for own in parts]
+    for name, values in features.items():
+        if isinstance(values, list):  # NumPy makes tensors several times sooner than a tokenizer.
+            features[name] = torch.from_numpy(np.array(values, np.int64))
     mask = features["attention_mask"].bool()
     if features.get("modality", "text") == "text":
         pieces = _placed(level, features.encodings, parts, texts)
@@ -27,18 +36,18 @@ def batch_of(level: SentenceLevel, inputs: Sequence[object], features: Any) -> t
         pieces = Pieces(nothing, nothing, nothing, nothing > 0, nothing, nothing[:0])
     rows = mask.flatten().nonzero()[:, 0]
     windows = pieces.taken(rows.numpy(), mask.sum(1).numpy())
-    languages = [level.lexicon.language] * len(texts)
+    languages = [language] * len(texts)
     unweighted = level.annotated(windows, np.arange(len(texts)), texts, languages)
     return unweighted.weighted(level.parameters.weighting), rows
 
 
-def _texts_in(item: object) -> list[str]:
+def texts_in(item: object) -> list[str]:
     """The texts of an input: a text, a pair of texts, or either under the key "text"."""
     if isinstance(item, str):
         return [item]
     if isinstance(item, Mapping):
-        return _texts_in(item.get("text", item.get("content")))
-    return [text for own in item for text in _texts_in(own)] if isinstance(item, Sequence) else []
+        return texts_in(item.get("text", item.get("content")))
+    return [text for own in item for text in texts_in(own)] if isinstance(item, Sequence) else []
 
 
 def _placed(

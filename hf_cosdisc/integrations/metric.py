@@ -10,7 +10,9 @@ import numpy as np
 
 from hf_cosdisc.artifact.config import Method
 from hf_cosdisc.artifact.fit import Fit
-from hf_cosdisc.artifact.resolving import Wanted, backbone_of
+from hf_cosdisc.artifact.languages import warn_of_wrong_table
+from hf_cosdisc.artifact.resolving import Wanted
+from hf_cosdisc.artifact.usage import Usage
 from hf_cosdisc.data.labels import parse_label
 from hf_cosdisc.encoding.loading import Device, Dtype, Loading, Token
 from hf_cosdisc.encoding.targets import Use, check_text
@@ -23,7 +25,6 @@ from hf_cosdisc.levels import LevelName
 from hf_cosdisc.levels.comparison import Comparison, result_columns
 from hf_cosdisc.model import CosDisc, ModelLike, compare_uses, load
 
-DEFAULT_MODEL = "google-bert/bert-base-uncased"
 Texts = str | Iterable[str] | None
 References = str | Iterable[str | Sequence[str]] | None
 Label = bool | int | str
@@ -53,6 +54,9 @@ class MetricOptions(TypedDict, total=False):
     batch_size: int | None
     frequencies: Tables
     language: Languages
+    prompt: str | None
+    prompt_name: str | None
+    allow_mismatch: bool
     model_revision: str | None
     token: Token
     device: Device
@@ -78,7 +82,7 @@ class _Row:
 class DiscountedSimilarity(evaluate.Metric):
     """Rows are checked as they are added, before Arrow can coerce them. The model loads once."""
 
-    def __init__(self, model: ModelLike = DEFAULT_MODEL, **options: Any) -> None:
+    def __init__(self, model: "ModelLike | None" = None, **options: Any) -> None:
         if unknown := set(options) - _EVALUATE_OPTIONS - MetricOptions.__optional_keys__:
             raise InputError(f"The metric has no option {min(unknown)!r}.")
         if options.get("config_name"):
@@ -88,8 +92,8 @@ class DiscountedSimilarity(evaluate.Metric):
         check_positive("batch_size", self._batch_size)
         if self.labelled and self.model.threshold is None:
             raise InputError(
-                "labelled=True needs a fit with a threshold: one made on labelled pairs at "
-                f'level="word". This one is {self.model.fit.name}.'
+                "labelled=True needs a fit with a threshold for the language: one made or "
+                f"calibrated on labelled pairs. This one is {self.model.fit.name}."
             )
         super().__init__(**{name: options[name] for name in _EVALUATE_OPTIONS & set(options)})
 
@@ -112,12 +116,14 @@ class DiscountedSimilarity(evaluate.Metric):
         prediction: str | None = None,
         reference: str | Sequence[str] | None = None,
         label: Label | None = None,
-        labels: Label | None = None,
+        **plural: str | Sequence[str] | Label,
     ) -> None:
-        """Add one row. Its label may have either name."""
-        given = label if labels is None else labels
-        one: Any = [prediction], [reference], None if given is None else [given]
-        self.add_batch(predictions=one[0], references=one[1], labels=one[2])
+        """Add one row. `evaluate.combine` gives its parts under their plural names."""
+        row: dict[str, Any] = {"predictions": prediction, "references": reference} | plural
+        row |= {} if label is None else {"labels": label}
+        if unknown := set(row) - {"predictions", "references", "labels"}:
+            raise InputError(f"Unknown input {min(unknown)!r}.")
+        self.add_batch(**{name: [value] for name, value in row.items()})
 
     def add_batch(
         self,
@@ -200,7 +206,7 @@ class DiscountedSimilarity(evaluate.Metric):
         found, frequencies = compare_uses(
             self.model, first, second, self._batch_size, lambda pair: f"row {owners[pair]}"
         )
-        frequencies.check_coverage()
+        warn_of_wrong_table(self.model.backbone, self.model.fit, frequencies, second)
         return _result(found, rows) | {"signature": self.model.signature}
 
 
@@ -221,7 +227,7 @@ def _result(found: Comparison, rows: list[_Row]) -> dict[str, Any]:
     if found.precision is not None and found.recall is not None:
         values = {"precision": found.precision, "recall": found.recall, "f1": found.score}
         result |= {name: (own[best] * has_text).tolist() for name, own in values.items()}
-    if found.verdict is not None:
+    if found.verdicts is not None:
         columns = result_columns(found)
         for name, blank in ("same", False), ("probability", 0.0):
             result[name] = [
@@ -244,7 +250,7 @@ def _best_pairs(scores: np.ndarray, rows: list[_Row]) -> list[int]:
     return best
 
 
-def _load(model: ModelLike, given: MetricOptions) -> CosDisc:
+def _load(model: "ModelLike | None", given: MetricOptions) -> CosDisc:
     wanted, layer = Wanted(given.get("level"), given.get("method"), "tokens"), given.get("layer")
     options = Loading(
         given.get("model_revision"),
@@ -253,15 +259,23 @@ def _load(model: ModelLike, given: MetricOptions) -> CosDisc:
         given.get("dtype"),
         trust_remote_code=given.get("trust_remote_code", False),
     )
-    tables = given.get("frequencies"), given.get("language")
-    if wanted.method == "plain":
-        backbone = backbone_of(model, options)
-        fit = Fit.plain(backbone, wanted.level or wanted.usual, layer)
-        return CosDisc(backbone, fit.with_frequencies(*tables))
-    if layer is not None:
+    usage = Usage(
+        given.get("frequencies"),
+        given.get("language"),
+        given.get("prompt"),
+        given.get("prompt_name"),
+        given.get("allow_mismatch", False),
+    )
+    if layer is not None and wanted.method != "plain":
         raise InputError('A fit has its own layers. layer= goes with method="plain".')
-    if not isinstance(model, CosDisc):
-        return load(model, wanted, options, *tables)
-    if not wanted.accepts(model.level, model.method) or options != Loading() or any(tables):
+    if isinstance(model, CosDisc) and wanted.method != "plain":
+        if wanted.accepts(model.level, model.method) and (options, usage) == (Loading(), Usage()):
+            return model
         raise InputError(f"The model given is a loaded {model.fit.name} fit, and takes no options.")
-    return model
+    loaded = load(model, wanted, options, usage)
+    if layer is None:
+        return loaded
+    return CosDisc(
+        loaded.backbone,
+        usage.applied(loaded.backbone, Fit.plain(loaded.backbone, loaded.level, layer)),
+    )

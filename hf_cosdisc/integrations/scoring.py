@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from hf_cosdisc.artifact.languages import check_model_knows, warn_of_wrong_table
 from hf_cosdisc.data.columns import Pair, parse_pair
 from hf_cosdisc.data.pair_file import PairFile
 from hf_cosdisc.encoding.targets import Use
@@ -12,7 +13,7 @@ from hf_cosdisc.frequency.lexicon import Frequencies
 from hf_cosdisc.frequency.words import Languages
 from hf_cosdisc.io.delimited import column_key
 from hf_cosdisc.io.rows import Row
-from hf_cosdisc.levels.comparison import UNSEEN_CONTEXT, result_columns
+from hf_cosdisc.levels.comparison import result_columns
 from hf_cosdisc.model import CosDisc, compare_uses
 from hf_cosdisc.runtime.parts import parts
 from hf_cosdisc.runtime.progress import progress
@@ -37,11 +38,14 @@ class ScoredFile:
         self.columns = [*(self._renamed.get(name, name) for name in own), *results]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        reasons = set()
         with progress("Scoring", total=self._count, unit="pair") as bar:
             for rows in _parts(self._file.rows()):
                 found = compare_uses(self._model, *_sides(list(map(self._pair, rows))))[0]
-                for n in found.unseen_context:
-                    logger.warning("%s has no verdict. %s", rows[n].where, UNSEEN_CONTEXT)
+                for n, reason in found.verdicts.withheld.items() if found.verdicts else ():
+                    if reason not in reasons:
+                        logger.warning("%s has no verdict. %s", rows[n].where, reason)
+                    reasons.add(reason)
                 results = result_columns(found)
                 for n, row in enumerate(rows):
                     own = {self._renamed.get(name, name): cell for name, cell in row.cells.items()}
@@ -59,6 +63,7 @@ class ScoredFile:
         level, count, problems = self._model.batcher, 0, []
         columns: dict[str, None] = {}
         languages: set[str] = set()
+        first: list[Pair] = []
         sample = level.batch([]).frequencies
         for rows in progress("Checking", _parts(self._file.rows()), unit="part"):
             pairs, places = [], []
@@ -76,11 +81,13 @@ class ScoredFile:
             except RowErrors as error:
                 problems += error.problems
             languages |= {use.language for side in _sides(pairs) for use in side}
+            first = first or pairs
             count += len(rows)
         if problems:
             raise RowErrors(problems)
+        check_model_knows(self._model.backbone, self._model.fit, languages)
         level.lexicon.check_used(languages)
-        sample.check_coverage()
+        warn_of_wrong_table(self._model.backbone, self._model.fit, sample, *_sides(first))
         return count, list(columns)
 
 

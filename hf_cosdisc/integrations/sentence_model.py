@@ -19,15 +19,20 @@ from hf_cosdisc import __version__
 from hf_cosdisc.artifact.card import render_card
 from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.artifact.folder import FITS, fits_in, read_fit, write_fit
+from hf_cosdisc.artifact.languages import wrong_language
 from hf_cosdisc.artifact.pushing import open_repository, publishing
 from hf_cosdisc.encoding.backbone import Backbone
 from hf_cosdisc.encoding.batch import for_alpha
 from hf_cosdisc.encoding.kernels import quick_linear_layers
 from hf_cosdisc.encoding.loading import Loading
 from hf_cosdisc.encoding.pieces import has_special_tokens, keep_special_tokens_apart
+from hf_cosdisc.encoding.sentence_modules import is_routed, route_of
 from hf_cosdisc.encoding.sentence_settings import SETTINGS
+from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError
-from hf_cosdisc.integrations.features import batch_of
+from hf_cosdisc.formula.head import Head
+from hf_cosdisc.frequency.words import language_code
+from hf_cosdisc.integrations.features import batch_of, texts_in
 from hf_cosdisc.io.files import draft_in, writing
 from hf_cosdisc.levels.sentence import SentenceLevel
 from hf_cosdisc.model import CosDisc, embed
@@ -37,11 +42,23 @@ logger = logging.getLogger(__name__)
 _ENCODE = inspect.signature(SentenceTransformer.encode)
 _PUSH = inspect.signature(SentenceTransformer.push_to_hub)
 # Kept outside the models, which must pickle and save without them.
-_TWINS: WeakKeyDictionary[Any, tuple[Any, CosDisc]] = WeakKeyDictionary()
+_TWINS: WeakKeyDictionary[Any, dict[str | None, tuple[Any, CosDisc]]] = WeakKeyDictionary()
+
+
+def _pool(module: Module, _: object, features: dict[str, Any]) -> None:
+    """Pool under the fit's weights. As a hook, this overrules a stock Pooling module."""
+    (batch, rows), last = features["cosdisc"], features["token_embeddings"]
+    pooled = Head.pool([last.flatten(0, 1)], rows, batch.lengths, batch.weights)[:, 0]
+    features["sentence_embedding"] = pooled if isinstance(module, Discount) else pooled.to(last)
 
 
 class Discount(Module):
-    """Takes the place of pooling and normalising. `pooling_mode` records the model's own."""
+    """Takes the place of pooling and normalising. `pooling_mode` records the model's own.
+
+    A model with a Dense or Router module keeps all its modules, and this one comes after them.
+    """
+
+    forward_kwargs = {"language"}  # noqa: RUF012
 
     config_keys = ["fit_name", "width", "pooling_mode", "include_prompt", "allow_mismatch"]  # noqa: RUF012
 
@@ -59,10 +76,10 @@ class Discount(Module):
                 "This module needs the text. Add it with hf_cosdisc.attach, or load a saved model "
                 "with hf_cosdisc.load_sentence_transformer."
             )
-        batch, rows = features.pop("cosdisc")
-        last = features["token_embeddings"].flatten(0, 1)
-        pooled = self.head.pool([last], rows, batch.lengths, batch.weights)
-        features["sentence_embedding"] = self.head(pooled, *for_alpha(batch.frequencies))
+        if "sentence_embedding" not in features:
+            _pool(self, (), features)
+        pooled, (batch, _) = features["sentence_embedding"].float(), features.pop("cosdisc")
+        features["sentence_embedding"] = self.head(pooled[:, None], *for_alpha(batch.frequencies))
         return features
 
     def get_embedding_dimension(self) -> int:
@@ -73,8 +90,12 @@ class Discount(Module):
         if isinstance(model, DiscountedSentenceTransformer):
             return
         model.__class__ = DiscountedSentenceTransformer
-        model[0].unpad_inputs = False
-        keep_special_tokens_apart(model.tokenizer.backend_tokenizer)
+        for module in model.modules():
+            if hasattr(module, "auto_model"):
+                module.unpad_inputs = False
+                keep_special_tokens_apart(module.tokenizer.backend_tokenizer)
+            elif hasattr(module, "pooling_mode") and module is not self:
+                module.register_forward_hook(_pool)
         fit, twin = self.fit, twin_of(model)
         if not self.allow_mismatch:
             fit.check_model(twin.backbone.source.name, twin.backbone.fingerprint)
@@ -83,7 +104,7 @@ class Discount(Module):
         base = fit.hub_model if "/" in (fit.hub_model or "") else "local/model"
         model.model_card_data.model_name = f"{base}-cosdisc-{fit.name}-{revision}"
         model.model_card_data.base_model_revision = revision
-        if fit.parameters.discount:
+        if fit.parameters.has_discount:
             model.similarity_fn_name = "dot"
 
     def save(self, output_path: str, *args: Any, **kwargs: Any) -> None:
@@ -97,7 +118,10 @@ class Discount(Module):
     def load(cls, model_name_or_path: str, subfolder: str = "", **kwargs: Any) -> "Discount":
         hub = ("token", "cache_folder", "revision", "local_files_only")
         options = {key: kwargs[key] for key in hub if key in kwargs}
-        config = cls.load_config(model_name_or_path, subfolder, **options)
+        try:
+            config = cls.load_config(model_name_or_path, subfolder, **options)
+        except json.JSONDecodeError:
+            config = {}
         folder = cls.load_dir_path(model_name_or_path, FITS, **options)
         fits = fits_in(Path(folder).parent) if folder else {}
         if set(config) != set(cls.config_keys) or config["fit_name"] not in fits:
@@ -137,7 +161,14 @@ class DiscountedSentenceTransformer(SentenceTransformer):
             self._refuse_if_scaled("truncate_dim")
         if given.get("precision") not in (None, "float32"):
             self._refuse_if_scaled(f"precision={given['precision']!r}")
-        twin = twin_of(self)
+        twin, inputs = twin_of(self), given["inputs"]
+        language = twin.fit.lexicon.language
+        if kwargs.get("language") is not None:
+            language = language_code(kwargs["language"])
+        texts = texts_in(inputs[:: len(inputs) // 100 + 1] if isinstance(inputs, list) else inputs)
+        uses = [Use(text, (), language) for text in texts]
+        if doubt := wrong_language(twin.backbone, twin.fit, uses):
+            logger.warning("%s", doubt)
         if twin.batcher.has_targets:
             if given.get("output_value") == "token_embeddings":
                 raise InputError(
@@ -148,22 +179,32 @@ class DiscountedSentenceTransformer(SentenceTransformer):
             twin.batcher.parse(given["inputs"])  # Batches would number their bad rows anew.
         return super().encode(*args, **kwargs)
 
-    def preprocess(self, inputs: Sequence[Any], prompt: str | None = None, **kwargs: Any) -> Any:
+    def preprocess(
+        self,
+        inputs: Sequence[Any],
+        prompt: str | None = None,
+        language: str | None = None,
+        **kwargs: Any,
+    ) -> Any:
         if not len(inputs):
             return {}
-        level = replace(twin_of(self).batcher, prompt=prompt or "")
+        twin = twin_of(self, kwargs.get("task"))
+        twin.backbone.network.watch.check()
+        prompt = twin.fit.parameters.prompt if prompt is None else prompt
+        level = replace(twin.batcher, prompt=prompt or "")
+        code = language_code(language) if language else level.lexicon.language
         if isinstance(level, SentenceLevel):
-            features = super().preprocess(inputs, prompt, **self._as_text(level.prompt, kwargs))
-            batch, rows = batch_of(level, inputs, features)
+            features = super().preprocess(inputs, prompt, **self._as_text(level, kwargs))
+            batch, rows = batch_of(level, inputs, code, features)
             if batch.token_type:
                 features["token_type_ids"] = torch.full_like(
                     features["input_ids"], batch.token_type
                 )
         else:
-            features, batch, rows = {}, level.batch(level.parse(inputs)), None
+            features, batch, rows = {}, level.batch(level.parse(inputs, code)), None
         for problem in batch.problems.values():  # One odd document must not end an indexing run.
             logger.warning("A vector means little: %s", problem)
-        if level.parameters.weighting or level.parameters.discount:
+        if level.parameters.weighting or level.parameters.has_discount:
             batch.frequencies.check_coverage(
                 least=100
             )  # Or a search would warn at every odd query.
@@ -174,8 +215,7 @@ class DiscountedSentenceTransformer(SentenceTransformer):
         twin = twin_of(self)
         if twin.batcher.has_targets:
             return {"sentence_embedding": embed(twin, input["cosdisc"][0])}
-        twin.backbone.network.watch.check()
-        with quick_linear_layers(twin.backbone.device, self.discount.width):
+        with quick_linear_layers(twin.backbone.device, twin.backbone.network.width):
             return super().forward(input, **kwargs)
 
     def save(
@@ -199,7 +239,7 @@ class DiscountedSentenceTransformer(SentenceTransformer):
                 (draft / "README.md").write_text(card, "utf-8")
             # Without modules.json, the weights would load as an undiscounted model.
             # A fit's config names its other files, so it moves after them.
-            files = [file for file in draft.rglob("*") if file.is_file() and file.suffix != ".lock"]
+            files = [file for file in draft.rglob("*") if file.is_file()]
             files.sort(key=lambda f: (f.name != "modules.json", f.name == "config.json"))
             for file in files:
                 target = root / file.relative_to(draft)
@@ -215,16 +255,18 @@ class DiscountedSentenceTransformer(SentenceTransformer):
             open_repository(api, self.discount.fit, given["repo_id"], private, exist_ok)
             return SentenceTransformer.push_to_hub(**given | {"exist_ok": True})
 
-    def _as_text(self, prompt: str, options: dict[str, Any]) -> dict[str, Any]:
+    def _as_text(self, level: SentenceLevel, options: dict[str, Any]) -> dict[str, Any]:
         """`options`, with special tokens read as text unless a prompt or a template uses them."""
-        if has_special_tokens(prompt, self.tokenizer) or "message" in self[0].modality_config:
+        if "message" in route_of(self, options.get("task"))[0].modality_config:
             return options
         own = options.get("processing_kwargs") or {}
-        text = {**own.get("text", {}), "split_special_tokens": True}
-        return options | {"processing_kwargs": {**own, "text": text}}
+        split = not has_special_tokens(level.prompt, level.splitter.tokenizer)
+        text = {**own.get("text", {}), "split_special_tokens": split}
+        common = {**own.get("common", {}), "return_tensors": None}
+        return options | {"processing_kwargs": {**own, "text": text, "common": common}}
 
     def _refuse_if_scaled(self, option: str) -> None:
-        if self.discount.fit.parameters.discount is not None:
+        if self.discount.fit.parameters.has_discount:
             raise InputError(
                 f"{option} would erase the discount, which is in the vectors' length. Leave it "
                 "out, and score with model.similarity or a dot product. For a cosine-only "
@@ -232,15 +274,20 @@ class DiscountedSentenceTransformer(SentenceTransformer):
             )
 
 
-def twin_of(model: DiscountedSentenceTransformer) -> CosDisc:
-    """A CosDisc that shares an attached model's weights, and is made anew when they move."""
-    first, discount = next(model.parameters()), model.discount
-    state = first.data_ptr(), first.dtype, model.max_seq_length, discount.fit
-    earlier_state, twin = _TWINS.get(model, (None, None))
+def twin_of(model: DiscountedSentenceTransformer, task: str | None = None) -> CosDisc:
+    """A CosDisc that shares the weights of a task's route, and is made anew when they move."""
+    task, fit = task if is_routed(model) else None, model.discount.fit
+    transformer = route_of(model, task)[0]
+    first = next(transformer.parameters())
+    state = first.data_ptr(), first.dtype, transformer.max_seq_length, fit
+    earlier_state, twin = _TWINS.setdefault(model, {}).get(task, (None, None))
     if twin is None or earlier_state != state:
         if twin is not None:
             twin.backbone.network.watch.check()
         with torch.inference_mode(False):
-            twin = CosDisc(Backbone(model, Loading()), discount.fit)
-        _TWINS[model] = state, twin
+            backbone = Backbone(model, Loading(), task)
+        if task:  # Another route may have another encoder, and pool otherwise.
+            fit = fit.with_parameters(layers=(backbone.network.depth,), pooling=backbone.pooling())
+        twin = CosDisc(backbone, fit)
+        _TWINS[model][task] = state, twin
     return twin

@@ -147,15 +147,31 @@ def draft_in(folder: Path, name: str) -> Iterator[Path]:
 @contextmanager
 def _owning(draft: Path) -> Iterator[Path]:
     """Hold a draft's lock, and then remove both. Raises TimeoutError if another run holds it."""
-    lock = FileLock(f"{draft}-lock")
-    lock.acquire(timeout=0)
+    with locked(Path(f"{draft}-lock"), timeout=0):
+        try:
+            yield draft
+        finally:
+            remove(draft)
+
+
+@contextmanager
+def locked(path: Path, timeout: float = -1) -> Iterator[None]:
+    """Hold a lock, and leave no file behind."""
+    is_gone = False
+    lock = FileLock(path)
+    lock.acquire(timeout)
     try:
-        yield draft
+        yield
     finally:
-        remove(draft)
+        # Deleting it while it is held lets no one in between. Windows refuses that, but it also
+        # refuses to delete it once the next holder has it, so there it is safe afterwards.
+        with suppress(OSError):
+            path.unlink()
+            is_gone = True
         lock.release()
-        with suppress(OSError):  # Windows cannot delete a file that is open, so this comes last.
-            Path(lock.lock_file).unlink()
+        if not is_gone:
+            with suppress(OSError):
+                path.unlink()
 
 
 def remove(path: Path) -> None:

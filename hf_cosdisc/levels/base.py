@@ -14,7 +14,7 @@ from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError, RowErrors, as_list, check_rows, excerpt
 from hf_cosdisc.formula.parameters import Parameters
 from hf_cosdisc.frequency.lexicon import Lexicon
-from hf_cosdisc.frequency.words import Languages, language_code, side_languages
+from hf_cosdisc.frequency.words import RowLanguages, row_codes, side_languages
 
 _OTHER_MODEL = "Use a model that knows them, such as FacebookAI/xlm-roberta-base."
 
@@ -41,12 +41,11 @@ class Level:
         """`uses` are clean, as `parse` gives them."""
         raise NotImplementedError
 
-    def parse(self, items: object, language: str | None = None, name: str = "row {}") -> list[Use]:
-        """Check and clean a user's items. One bare item counts as a list of one."""
-        code = language_code(language) if language else self.lexicon.language
-        return check_rows(
-            lambda item: self.parse_item(item, code).cleaned(), self.listed(items), name.format
-        )
+    def parse(self, items: object, language: object = None, name: str = "row {}") -> list[Use]:
+        """Check and clean a user's items, in one language or one each. A bare item is a list."""
+        listed = self.listed(items)
+        rows = zip(listed, row_codes(language, len(listed), self.lexicon.language), strict=True)
+        return check_rows(lambda row: self.parse_item(*row).cleaned(), rows, name.format)
 
     def listed(self, items: object) -> list[Any]:
         if isinstance(items, set):
@@ -54,11 +53,12 @@ class Level:
         return [items] if isinstance(items, Use) else as_list(items)
 
     def parse_pairs(
-        self, items_a: object, items_b: object, language: Languages
+        self, items_a: object, items_b: object, language: RowLanguages
     ) -> tuple[list[Use], list[Use]]:
         """Both sides, with the bad rows of both raised together."""
         sides, problems = [], []
-        tags = side_languages(language or self.lexicon.sides)
+        items_a, items_b = self.listed(items_a), self.listed(items_b)
+        tags = _of_sides(self.lexicon.sides if language is None else language, len(items_a))
         for name, items, tag in zip(("uses_a", "uses_b"), (items_a, items_b), tags, strict=True):
             try:
                 sides.append(self.parse(items, tag, "row {} of " + name))
@@ -118,6 +118,16 @@ class Level:
                 f"The prompt leaves no room in the model's {self.splitter.room} pieces."
             )
         return counts.astype(int)
+
+
+def _of_sides(language: Any, rows: int) -> Sequence[object]:
+    """Each side's language or languages. A tuple is for the two sides, and a list for the rows."""
+    if isinstance(language, tuple) and not all(isinstance(tag, str | None) for tag in language):
+        return language
+    if language is None or isinstance(language, str | tuple) or len(language) == 2 != rows:
+        return side_languages(language)
+    sides = [side_languages(own) for own in as_list(language, "languages")]
+    return [first for first, _ in sides], [second for _, second in sides]
 
 
 def unreadable(

@@ -1,21 +1,14 @@
 """The result of comparing pairs."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import Unavailable
-from hf_cosdisc.formula.verdict import Verdict
+from hf_cosdisc.formula.verdict import Verdicts
 from hf_cosdisc.frequency.lexicon import Frequencies
-
-UNSEEN_CONTEXT = (
-    "The texts are the same up to the target, and this fit of a decoder ignores what follows it. "
-    "Fit the model again with cosdisc fit, or use the shipped fit: new fits read the whole text."
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +17,6 @@ class Comparison:
 
     `score` is discounted, and `cosine` is the same without α. Each side has its frequency, as a
     share of the corpus, and whether the table has it. At level `tokens` the score is F1.
-    `unseen_context` are the pairs that the fit cannot tell apart, and so gives no verdict on.
     """
 
     score: np.ndarray
@@ -35,8 +27,7 @@ class Comparison:
     seen_b: np.ndarray = field(repr=False)
     precision: np.ndarray | None = None
     recall: np.ndarray | None = None
-    verdict: Verdict | None = field(default=None, repr=False)
-    unseen_context: Sequence[int] = field(default=(), repr=False)
+    verdicts: Verdicts | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.score)
@@ -57,33 +48,23 @@ class Comparison:
         mean: np.ndarray = (np.log2(self.frequency_a) + np.log2(self.frequency_b)) / 2
         return mean
 
-    def _verdict(self) -> Verdict:
-        if self.verdict is None:
+    def _verdict(self) -> Verdicts:
+        if self.verdicts is None:
             raise Unavailable(
-                "This fit has no verdict or probability: those need a threshold, which is fitted "
-                "on labelled word pairs. Use .score, or fit at level word with labels."
+                "This fit has no verdict or probability: those need a threshold. Use .score, or "
+                "model.calibrate(pairs) with 30 or more labelled word pairs or text pairs."
             )
-        if self.unseen_context:
-            rows = ", ".join(map(str, self.unseen_context[:10]))
-            raise Unavailable(f"There is no verdict for row {rows}. {UNSEEN_CONTEXT}")
-        return self.verdict
+        for row, reason in self.verdicts.withheld.items():
+            raise Unavailable(f"There is no verdict for row {row}. {reason}")
+        return self.verdicts
 
 
-def of_vectors(vectors: Tensor, frequencies: Frequencies, verdict: Verdict | None) -> Comparison:
+def of_vectors(vectors: Tensor, frequencies: Frequencies) -> Comparison:
     """Compare the first half of the uses' discounted vectors with the second."""
     first, second = vectors.unflatten(0, (2, len(vectors) // 2))
     score = (first * second).sum(-1)
     cosine = (score / (first.norm(dim=-1) * second.norm(dim=-1)).clamp(min=1e-30)).clamp(-1, 1)
-    return _comparison(score, cosine, frequencies, verdict=verdict)
-
-
-def alike_up_to_target(first: Sequence[Use], second: Sequence[Use]) -> list[int]:
-    """The pairs whose texts differ only after the target."""
-    return [
-        row
-        for row, (a, b) in enumerate(zip(first, second, strict=True))
-        if a.text != b.text and a.spans == b.spans and b.text.startswith(a.text[: a.spans[-1][1]])
-    ]
+    return _comparison(score, cosine, frequencies)
 
 
 def of_matches(matches: Tensor, frequencies: Frequencies) -> Comparison:
@@ -106,15 +87,15 @@ def result_columns(found: Comparison) -> dict[str, list[Any]]:
     arrays = {"score": found.score, "cosine": found.cosine}
     if found.precision is not None and found.recall is not None:
         arrays |= {"precision": found.precision, "recall": found.recall}
-    if found.verdict is not None:
-        arrays["same"] = found.verdict.same(found.score)
-        arrays["probability"] = found.verdict.probability(found.score)
+    if found.verdicts is not None:
+        arrays["same"] = found.verdicts.same(found.score)
+        arrays["probability"] = found.verdicts.probability(found.score)
     arrays |= {"frequency1": found.frequency_a, "frequency2": found.frequency_b}
     arrays["in_table"] = found.seen_a & found.seen_b
     columns: dict[str, list[Any]] = {
         name: values.tolist() if values.dtype == bool else [float(f"{v:.7g}") for v in values]
         for name, values in arrays.items()
     }
-    for row in found.unseen_context:
+    for row in found.verdicts.withheld if found.verdicts else ():
         columns["same"][row] = columns["probability"][row] = None
     return columns

@@ -78,7 +78,13 @@ class SentenceLevel(Level):
         )
         for n in np.flatnonzero(sizes == 0).tolist():
             logs[n] = np.log2(self.lexicon.table(languages[n]).floor)
-        frequencies = Frequencies(logs / sizes.clip(1), np.zeros(len(texts), bool), sizes, unseen)
+        frequencies = Frequencies(
+            logs / sizes.clip(1),
+            np.zeros(len(texts), bool),
+            sizes,
+            unseen,
+            np.array(languages, str),
+        )
 
         piece_owners = windows.each(owners)
         is_text = in_word & (windows.ends > starts[piece_owners] + len(self.prompt))

@@ -6,8 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from scipy.optimize import minimize_scalar
-from scipy.special import expit, log_expit
+from scipy.special import expit
 
 from hf_cosdisc.formula.discount import DiscountCurve, ExponentialDiscount
 from hf_cosdisc.formula.head import Head
@@ -36,20 +35,6 @@ def with_discount(
     lengths = Head(Transform(), discount).lengths(torch.from_numpy(log_frequency), stop)
     scores: Array = cosines * lengths.prod(0).numpy()
     return scores
-
-
-def sharpness(scores: Array, threshold: float, shares: Array, weights: Array) -> float:
-    """The slope of the likeliest logistic curve through the threshold."""
-    spread = float(scores.std()) or 1.0
-    margins = (scores - threshold) / spread
-    # Labels are taken as 1% unsure, which keeps the slope finite when the classes are apart.
-    soft = 0.01 + 0.98 * shares
-
-    def loss(slope: float) -> float:
-        likelihood = soft * log_expit(slope * margins) + (1 - soft) * log_expit(-slope * margins)
-        return -float(weights @ likelihood)
-
-    return float(minimize_scalar(loss, bounds=(0.01, 50), method="bounded").x) / spread
 
 
 @dataclass(frozen=True, eq=False)

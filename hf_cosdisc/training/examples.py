@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 from torch import Tensor
@@ -15,6 +16,7 @@ from hf_cosdisc.formula.statistics import Array, assign_folds, held_out
 
 FOLDS = 5
 MIN_PAIRS = 10
+_OF_EACH_PAIR = ("shares", "weights", "folds", "groups", "language_keys")
 
 Measure = Callable[[Array, Array, Array], float]
 
@@ -33,6 +35,8 @@ class Examples:
     folds: Array
     graded: bool
     grouped: bool
+    groups: Array
+    language_keys: Array
 
     @classmethod
     def of(
@@ -50,10 +54,21 @@ class Examples:
             assign_folds(groups, FOLDS, seed),
             any(pairs.graded for pairs in sets),
             len(set(groups)) >= FOLDS,
+            np.array(groups),
+            np.concatenate([pairs.language_keys for pairs in sets]),
         )
 
     def __len__(self) -> int:
         return len(self.shares)
+
+    def subset(self, rows: Array) -> "Examples":
+        """The pairs that the mask `rows` picks."""
+        return replace(
+            self,
+            uses=list(compress(self.uses, np.tile(rows, 2))),
+            sets=np.unique(self.sets[rows], return_inverse=True)[1],
+            **{name: getattr(self, name)[rows] for name in _OF_EACH_PAIR},
+        )
 
     def check_direction(self, plain: Array) -> None:
         """Raise InputError if a set's labels run against its `plain` cosines."""

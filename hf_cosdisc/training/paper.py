@@ -11,9 +11,9 @@ from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.formula.discount import Line, PaperDiscount
 from hf_cosdisc.formula.statistics import Array, bin_means, classification, spearman
-from hf_cosdisc.formula.verdict import Verdict
+from hf_cosdisc.formula.verdict import Verdict, sharpness
 from hf_cosdisc.training.bayesian import Point
-from hf_cosdisc.training.calibration import sharpness, with_discount
+from hf_cosdisc.training.calibration import with_discount
 from hf_cosdisc.training.examples import cosines_of
 from hf_cosdisc.training.task import Task
 from hf_cosdisc.unlabelled.texts import Texts
@@ -124,9 +124,8 @@ def fit_paper_words(task: Task) -> Fit:
 
 def fit_paper_sentences(task: Task) -> Fit:
     """BayesianSearch one line, for Spearman's correlation. m may take either sign."""
-    cosines = _Cosines.of(
-        task, Texts.read(task.backbone, task.fit, task.examples.uses).pooled(None)
-    )
+    pooled = Texts.read(task.backbone, task.fit, task.examples.uses).pooled(None)
+    cosines = _Cosines.of(task, task.fit.head(task.backbone).transformed(pooled)[:, None])
 
     def discount_at(point: Point) -> PaperDiscount:
         return PaperDiscount(Line(*point), Line(*point))

@@ -29,7 +29,7 @@ def fit_calibrated_sentences(task: Task) -> Fit:
     def cosines(weighting: Weighting | None, strength: float | None = None) -> Array:
         pooled = texts.pooled(weighting)
         transform = Transform() if strength is None else texts.whitener(pooled, strength)
-        return cosines_of(transform(pooled))
+        return cosines_of(replace(fit, transform=transform).head(task.backbone).transformed(pooled))
 
     def explored(per_word: bool) -> dict[Weighting, Array]:
         weights = partial(_weighting_at, per_word=per_word)
@@ -41,6 +41,9 @@ def fit_calibrated_sentences(task: Task) -> Fit:
         ladder.skip("weight by frequency", "the model pools a single piece")
     else:
         weighting = ladder.offer("weight by frequency", explored(False) | explored(True), errors=1)
+    if task.backbone.settings.is_composite:
+        ladder.skip("whiten", "the model has modules of its own after pooling")
+        return fit.with_parameters(weighting=weighting).with_record(steps=tuple(ladder.steps))
     # The best weights differ once the vectors are whitened, so they are searched again.
     visited = ladder.explore(
         task.search,

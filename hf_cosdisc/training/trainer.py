@@ -1,5 +1,6 @@
 """`DiscountTrainer`: from a model and labelled pairs, or plain texts, to a fit."""
 
+import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -10,30 +11,34 @@ from typing import TYPE_CHECKING, Any, Literal
 from hf_cosdisc.artifact.config import Method, TrainingSet
 from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.artifact.folder import FITS, check_replaceable
+from hf_cosdisc.artifact.languages import check_languages, default_model
 from hf_cosdisc.artifact.resolving import backbone_of
 from hf_cosdisc.auditing.performance import results_on
 from hf_cosdisc.data.pairs import LabelledPairs, Pairs, labelled_pairs
 from hf_cosdisc.encoding.backbone import Backbone, Cache
 from hf_cosdisc.encoding.loading import Device, Dtype, Loading, Token
+from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError, check_choice, check_positive
 from hf_cosdisc.frequency.corpus import Corpus
 from hf_cosdisc.frequency.lexicon import Lexicon, Tables
 from hf_cosdisc.frequency.stop_words import StopChoice, choose_stop_words
 from hf_cosdisc.frequency.words import Languages
 from hf_cosdisc.levels import LEVELS, LevelName
-from hf_cosdisc.model import CosDisc, ModelLike
+from hf_cosdisc.model import CosDisc, ModelLike, calibrate
 from hf_cosdisc.runtime.processes import gather, join
 from hf_cosdisc.training.bayesian import BayesianSearch
-from hf_cosdisc.training.examples import Examples
+from hf_cosdisc.training.examples import MIN_PAIRS, Examples
 from hf_cosdisc.training.paper import OBJECTIVES, fit_paper_sentences, fit_paper_words
 from hf_cosdisc.training.sentence_calibrated import fit_calibrated_sentences
 from hf_cosdisc.training.task import Task
 from hf_cosdisc.training.tokens_calibrated import fit_calibrated_tokens
-from hf_cosdisc.training.word_calibrated import fit_calibrated_words
+from hf_cosdisc.training.word_calibrated import PAIRS_FOR_STEPS, fit_calibrated_words
 from hf_cosdisc.unlabelled import recipes as unlabelled
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase as Tokenizer
+
+logger = logging.getLogger(__name__)
 
 RECIPES: dict[tuple[str, str], Callable[[Task], Fit]] = {
     ("word", "calibrated"): fit_calibrated_words,
@@ -49,6 +54,7 @@ class DiscountTrainer:
 
     Args:
         model: A Hub id, a folder, a SentenceTransformer, a CosDisc or a `transformers` model.
+            By default BERT, or a multilingual model for other languages than English.
         train_dataset: Labelled pairs, or a list of such sets, weighted by `set_weights`.
         eval_dataset: Pairs that are only reported on; of a folder or Hub id, the validation split.
         corpus: Plain texts, in place of pairs, for a fit with no labels.
@@ -67,7 +73,7 @@ class DiscountTrainer:
 
     def __init__(
         self,
-        model: ModelLike,
+        model: "ModelLike | None" = None,
         train_dataset: "Pairs | Sequence[Pairs] | None" = None,
         eval_dataset: "Pairs | Sequence[Pairs] | None" = None,
         *,
@@ -84,6 +90,9 @@ class DiscountTrainer:
         steps: int = 15,
         seed: int = 0,
         cache: Cache = True,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        allow_mismatch: bool = False,
         revision: str | None = None,
         token: Token = None,
         device: Device = None,
@@ -110,7 +119,9 @@ class DiscountTrainer:
         self._lexicon = _completed(
             lexicon, languages, stop_words, (level, method) == ("word", "paper")
         )
-        self._model, self._cache = model, cache
+        self._languages = tuple(dict.fromkeys(languages)) or (lexicon.language,)
+        self._model = default_model(level, self._languages) if model is None else model
+        self._cache, self._prompt, self._insisted = cache, (prompt, prompt_name), allow_mismatch
         self._options = Loading(revision, token, device, dtype, tokenizer, trust_remote_code)
         self._level, self._objective, self._token_type = level, objective, token_type
         self._method = method
@@ -126,13 +137,33 @@ class DiscountTrainer:
     def _backbone(self) -> Backbone:
         return backbone_of(self._model, replace(self._options, device=join(self._options.device)))
 
+    def _kept_fit(self) -> CosDisc | None:
+        """A loaded fit, calibrated anew, where the pairs are too few to refit more than that."""
+        model = self._model
+        if not isinstance(model, CosDisc) or model.method == "plain" or model.level != self._level:
+            return None
+        if self._method != "calibrated" or sum(map(len, self._train)) >= PAIRS_FOR_STEPS:
+            logger.warning(
+                "This is a new fit, from nothing. To keep the loaded one, use calibrate."
+            )
+            return None
+        logger.warning("The pairs are few, so the fit is kept, and only its threshold is fitted.")
+        return _recalibrated(model, self._train, self._eval, self._search.seed, MIN_PAIRS)
+
     def train(self) -> CosDisc:
         """Fit, and return the model. Its `fit.record` says what each step contributed.
 
         Under `accelerate launch` or `torchrun`, every process calls this and gets the same fit.
         """
+        if (kept := self._kept_fit()) is not None:
+            return kept
         backbone, seed = self._backbone.distributed(self._cache), self._search.seed
-        start = replace(Fit.plain(backbone, self._level), lexicon=self._lexicon)
+        start = Fit.plain(backbone, self._level).with_prompt(backbone, *self._prompt)
+        start = replace(start, lexicon=self._lexicon, insisted=self._insisted)
+        passages = [Use(text, (), self._lexicon.language) for text in self._texts]
+        sides = (side for own in self._train + self._eval for side in (own.first, own.second))
+        check_languages(backbone, start, passages, *sides)
+        start = replace(start, languages=self._languages)
         twice = LEVELS[self._level].has_targets and backbone.network.is_causal
         start = start.with_parameters(token_type=self._token_type, twice=twice)
         start.check_shape(backbone)
@@ -165,6 +196,30 @@ class DiscountTrainer:
         return CosDisc(
             self._backbone, fit.with_record(data=data, seed=seed, results=tuple(results))
         )
+
+
+def calibrated_on(
+    model: CosDisc, train: Sequence[Pairs], others: Sequence[Pairs], language: Languages, seed: int
+) -> CosDisc:
+    """`CosDisc.calibrate` on several sets, with results for the `others` in the fit's record."""
+    targets, default = model.batcher.has_targets, model.fit.lexicon.language
+    training, held_out = (
+        [labelled_pairs(pairs, targets, language, default) for pairs in own]
+        for own in (train, others)
+    )
+    return _recalibrated(model, training, held_out, seed, None)
+
+
+def _recalibrated(
+    model: CosDisc,
+    train: list[LabelledPairs],
+    others: list[LabelledPairs],
+    seed: int,
+    fewest: int | None,
+) -> CosDisc:
+    model = calibrate(model, LabelledPairs.joined(train), fewest)
+    results = [result for pairs in others for result in results_on(model, pairs, seed)]
+    return CosDisc(model.backbone, model.fit.with_record(results=tuple(results)))
 
 
 def _check_options(level: str, method: str, objective: str, pairs: bool, corpus: bool) -> None:

@@ -14,14 +14,15 @@ from hf_cosdisc.formula.directions import contrasts, scatter
 from hf_cosdisc.formula.discount import ExponentialDiscount
 from hf_cosdisc.formula.statistics import Array, auc, spearman
 from hf_cosdisc.formula.transform import Transform, standardiser
-from hf_cosdisc.formula.verdict import Verdict
+from hf_cosdisc.formula.verdict import Verdict, sharpness
 from hf_cosdisc.runtime.progress import progress
-from hf_cosdisc.training.calibration import ACCURACY_TO_SPARE, Calibration, sharpness
+from hf_cosdisc.training.calibration import ACCURACY_TO_SPARE, Calibration
 from hf_cosdisc.training.examples import Examples, cosines_of
 from hf_cosdisc.training.ladder import Ladder
+from hf_cosdisc.training.languages import Multilingual
 from hf_cosdisc.training.task import Task
 
-_PAIRS_FOR_STEPS, _PAIRS_FOR_DIRECTIONS = 50, 500
+PAIRS_FOR_STEPS, _PAIRS_FOR_DIRECTIONS = 50, 500
 _LEAST_SPREAD = 0.25
 
 Layers = tuple[int, ...]
@@ -36,8 +37,9 @@ def fit_calibrated_words(task: Task) -> Fit:
     if task.fit.parameters.twice:
         ladder.impose("read the text twice", cosines_of(states[:, -1]))
     transform, layers, discount = Transform(), last, None
-    if len(examples) < _PAIRS_FOR_STEPS:
-        ladder.skip("all but the threshold", f"they need {_PAIRS_FOR_STEPS} pairs")
+    is_multilingual = len({use.language for use in examples.uses}) > 1
+    if len(examples) < PAIRS_FOR_STEPS:
+        ladder.skip("all but the threshold", f"they need {PAIRS_FOR_STEPS} pairs")
     else:
         standard = standardiser(states, torch.from_numpy(examples.weights).repeat(2))
         windows = _window_cosines(states, standard)
@@ -48,8 +50,12 @@ def fit_calibrated_words(task: Task) -> Fit:
         layers = ladder.offer("choose layers", windows, _named) or last
         transform = transform.of_layers(layers)
         transform = _add_directions(ladder, examples, transform, transform(states[:, layers]))
-        discount = _add_discount(ladder, calibration)
-    # These scores are out of fold, so the threshold suits pairs that the fit has not seen.
+        discount = None if is_multilingual else _add_discount(ladder, calibration)
+    fit = replace(task.fit, transform=transform).with_record(steps=tuple(ladder.steps))
+    fit = fit.with_parameters(layers=layers)
+    # These scores are out of fold, so the thresholds suit pairs that the fit has not seen.
+    if is_multilingual:
+        return Multilingual(fit, examples, task.frequencies, ladder.scores, plain).calibrated()
     scores = calibration.discounted(ladder.scores, discount) if discount else ladder.scores
     threshold = calibration.threshold(scores)
     verdict = Verdict(
@@ -58,8 +64,7 @@ def fit_calibrated_words(task: Task) -> Fit:
         calibration.plain_threshold(plain),
         calibration.threshold(ladder.scores),
     )
-    fit = replace(task.fit, transform=transform).with_record(steps=tuple(ladder.steps))
-    return fit.with_parameters(layers=layers, discount=discount, verdict=verdict)
+    return fit.with_parameters(discount=discount, verdict=verdict)
 
 
 def _named(layers: Layers) -> str:

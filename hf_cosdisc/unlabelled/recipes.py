@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from hf_cosdisc.artifact.calibrating import NO_VERDICT
 from hf_cosdisc.artifact.config import Step
 from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.data.sampling import sample_passages
@@ -39,7 +40,6 @@ _PIECE_WEIGHTS = Weighting(1e-7, punctuation=0.3, special=0.0, power=0.15, per_w
 _PIECE_DISCOUNT = piece_discount(0.005)
 # Mild whitening carries over to other kinds of text better than full strength.
 _WHITENING = 0.25
-_NO_VERDICT = "It was made without labels, so it gives scores but no verdict or probability."
 
 
 def sample(corpus: Corpus, language: str, seed: int) -> list[str]:
@@ -60,10 +60,11 @@ def fit_unlabelled(backbone: Backbone, fit: Fit, texts: Sequence[str], seed: int
     uses = level.parse(texts)
     batch = level.batch(uses)
     if len(batch.problems) > len(uses) / 2:
-        raise InputError(f"In most of the corpus, {next(iter(batch.problems.values()))}")
+        problem = next(iter(batch.problems.values()))
+        raise InputError(f"In most of the corpus, {problem} Or give the language that it knows.")
     batch.frequencies.check_coverage()
     readable = [use for number, use in enumerate(uses) if number not in batch.problems]
-    return _RECIPES[fit.level](backbone, fit, readable, seed).with_record(notes=(_NO_VERDICT,))
+    return _RECIPES[fit.level](backbone, fit, readable, seed).with_record(notes=(NO_VERDICT,))
 
 
 def fall(word_states: WordStates, vectors: torch.Tensor) -> float:
@@ -80,7 +81,9 @@ def _kind(backbone: Backbone, fit: Fit, passages: Sequence[Use]) -> tuple[bool, 
     """Whether the model is tuned for sentences, which makes a sentence's pieces all alike."""
     probe = fit.uncorrected(backbone, "sentence")
     cohesion = Texts.read(backbone, probe, passages[:_PROBE_PASSAGES]).cohesion()
-    tuned = cohesion > (0.2 if backbone.settings.modules else 0.32)
+    tuned = backbone.settings.is_composite or cohesion > (
+        0.2 if backbone.settings.modules else 0.32
+    )
     return (
         tuned,
         f"{'a tuned sentence model' if tuned else 'a raw encoder'}, of cohesion {cohesion:.2f}",

@@ -47,6 +47,7 @@ class _CarriedFit(Frozen):
     base_model: BaseModelRecord
     parameters: Parameters
     stop_words: dict[str, list[str]]
+    reference: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +75,7 @@ def write_index(contents: Contents, path: str | Path) -> None:
         fields["carried"] = _CarriedFit(
             base_model=(fit if fit.hub_model else fit.named("")).base_model,
             parameters=fit.parameters,
+            reference=fit.reference,
             stop_words={code: sorted(words) for code, words in fit.lexicon.stop_words.items()},
         ).model_dump()
         tensors |= {_OF_FIT + name: own.cpu() for name, own in fit.transform.tensors.items()}
@@ -109,7 +111,16 @@ def _fit(about: About, carried: object, tensors: dict[str, Tensor]) -> Fit | Non
     saved = _CarriedFit.model_validate(carried)
     own = {k.removeprefix(_OF_FIT): t for k, t in tensors.items() if k.startswith(_OF_FIT)}
     lexicon = Lexicon(about.language, {}, {c: frozenset(w) for c, w in saved.stop_words.items()})
-    return Fit("word", about.method, saved.base_model, saved.parameters, Transform(**own), lexicon)
+    return Fit(
+        "word",
+        about.method,
+        saved.base_model,
+        saved.parameters,
+        Transform(**own),
+        lexicon,
+        languages=(about.language,),
+        reference=saved.reference,
+    )
 
 
 def _file(path: str | Path) -> Path:

@@ -11,7 +11,6 @@ from hf_cosdisc.encoding.batch import for_alpha
 from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import excerpt
 from hf_cosdisc.formula.directions import whitening
-from hf_cosdisc.formula.head import Head
 from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.model import CosDisc
 from hf_cosdisc.runtime.parts import parts
@@ -64,7 +63,7 @@ class Space:
     def embed(self, groups: Sequence[Sequence[Use]]) -> Tensor:
         """(groups, width): the mean of each group's uses, normalised, and divided by its α."""
         rescaling = Transform(basis=self.tensors.get("basis"), gain=self.tensors.get("gain"))
-        head, found = Head(rescaling, self.model.fit.parameters.discount), []
+        head, found = replace(self.model.fit, transform=rescaling).head(), []
         for part in progress("Indexing", list(parts(groups, len, _USES_AT_ONCE)), unit="part"):
             raw = self._raw([use for group in part for use in group])
             means = torch.stack([own.mean(0) for own in raw.split(list(map(len, part)))])

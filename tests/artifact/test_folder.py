@@ -85,8 +85,7 @@ def test_a_fit_in_its_models_folder_leaves_it_alone_and_moves_with_it(saved, bas
 
 def test_a_model_in_a_folder_named_like_the_fits_is_found(base, tmp_path):
     own = shutil.copytree(base, tmp_path / "cosdisc" / "my-bert")
-    with pytest.raises(ValueError, match="has no word-level fit"):
-        CosDisc.from_pretrained(own)
+    assert CosDisc.from_pretrained(own).method == "unlabelled"
 
 
 def test_another_model_is_refused_unless_overridden(saved, other_base):
@@ -96,9 +95,9 @@ def test_another_model_is_refused_unless_overridden(saved, other_base):
     assert "weights:other-" in forced.signature
 
 
-def test_a_model_with_no_fit_gets_the_command(base):
-    with pytest.raises(ValueError, match=f"cosdisc fit --model {base} --level tokens --corpus"):
-        CosDisc.from_pretrained(base, level="tokens")
+def test_a_method_that_needs_labels_gets_the_command(base):
+    with pytest.raises(ValueError, match=f"cosdisc fit --model {base} --level tokens --method"):
+        CosDisc.from_pretrained(base, level="tokens", method="calibrated")
     with pytest.raises(FileNotFoundError, match="No such folder"):
         CosDisc.from_pretrained("./my-fti")
 
@@ -186,7 +185,7 @@ def test_a_save_killed_at_any_step_leaves_one_whole_fit(model, folder):
         outcomes.append(CosDisc.from_pretrained(folder).signature)
     assert (outcomes[0], outcomes[-1]) == (model.signature, newer.signature)
     assert set(outcomes) == {model.signature, newer.signature}
-    assert len(contents(folder)) == 4
+    assert len(contents(folder.parent)) == 4
 
 
 def test_users_text_stays_text_in_the_card(model, tmp_path):
@@ -207,7 +206,7 @@ def test_format_version_1_still_loads_with_the_same_scores():
         )
 
 
-def test_no_lock_is_deleted_while_held_as_windows_forbids(model, tmp_path, monkeypatch):
+def test_saving_works_where_a_held_lock_cannot_be_deleted(model, tmp_path, monkeypatch):
     locks, acquire, unlink = [], BaseFileLock.acquire, os.unlink
 
     def noted(lock, *arguments, **options):
@@ -215,12 +214,14 @@ def test_no_lock_is_deleted_while_held_as_windows_forbids(model, tmp_path, monke
         return acquire(lock, *arguments, **options)
 
     def as_on_windows(path, **options):
-        assert not any(lock.is_locked and Path(lock.lock_file) == Path(path) for lock in locks)
+        if any(lock.is_locked and Path(lock.lock_file) == Path(path) for lock in locks):
+            raise PermissionError(errno.EACCES, "in use by another process")
         unlink(path, **options)
 
     monkeypatch.setattr(BaseFileLock, "acquire", noted)
     monkeypatch.setattr(os, "unlink", as_on_windows)
     model.save_pretrained(tmp_path)
+    assert not list(tmp_path.rglob("*lock"))
     assert locks and scores(CosDisc.from_pretrained(tmp_path)) == scores(model)
 
 

@@ -121,8 +121,8 @@ def test_a_hub_fit_cannot_name_a_local_folder(hub, saved):
 
 
 def test_hub_models_without_a_fit(hub, capfd):
-    with pytest.raises(ValueError, match="cosdisc fit --model me/base --level word --corpus"):
-        CosDisc.from_pretrained("me/base")
+    with pytest.raises(ValueError, match="cosdisc fit --model me/base --level word --method"):
+        CosDisc.from_pretrained("me/base", method="paper")
     with pytest.raises(FileNotFoundError, match="me/typo was not found"):
         CosDisc.from_pretrained("me/typo")
     assert capfd.readouterr().err == ""

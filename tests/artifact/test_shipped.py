@@ -29,7 +29,7 @@ def test_each_resolves_by_its_short_name_and_has_a_current_card(folder):
 
 
 def test_a_missing_kind_is_never_borrowed():
-    for options in {"method": "paper"}, {"level": "tokens"}:
+    for options in {"method": "paper"}, {"level": "tokens", "method": "calibrated"}:
         with pytest.raises(ValueError, match="cosdisc fit --model FacebookAI/roberta-base"):
             CosDisc.from_pretrained("roberta-base", **options)
 

@@ -56,9 +56,11 @@ def test_the_page_is_self_contained_and_keeps_text_as_text(report, tmp_path):
         report.save(tmp_path / "report.pdf")
 
 
-def test_a_model_with_no_fit_and_the_seed(base):
-    first, again, other = (audit(base, PAIRS, seed=seed).to_dict() for seed in (0, 0, 1))
-    assert list(first["systems"]) == ["plain"] and "has no fit" in first["verdict"]
+def test_a_plain_model_and_the_seed(base):
+    first, again, other = (
+        audit(base, PAIRS, method="plain", seed=seed).to_dict() for seed in (0, 0, 1)
+    )
+    assert list(first["systems"]) == ["plain"] and "no fit was applied" in first["verdict"]
     assert first["systems"]["plain"]["accuracy"] > 0.6
     assert first == again and first["systems"] != other["systems"]
 

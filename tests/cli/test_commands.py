@@ -131,7 +131,7 @@ def test_count_fit_and_audit(cosdisc, base, pairs, write, tmp_path):
         ("compare a a -w a -m {saved} --device gpu", "Cannot use the device"),
         ("compare a a -w a -m {saved} --dtype int8", "bfloat16"),
         ("compare a a -w a -m {saved} --language english", "such as en"),
-        ("compare a a -w a -m {base}", "cosdisc fit --model"),
+        ("compare a a -w a -m {base} --method paper", "cosdisc fit --model"),
         ("score missing.csv", "No such file"),
         ("score {pairs} -o {pairs}", "is the input file"),
         ("index -m {saved} --words {pairs} -o {pairs}", "is the input file"),

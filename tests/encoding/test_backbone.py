@@ -150,3 +150,14 @@ def test_the_quick_kernel_is_off_when_torch_is_told_so(bert):
         bert.encode("a <t>bank</t>")
     names = {event.name for event in profile.events()}
     assert "aten::linear" in names and "aten::mkldnn_convolution" not in names
+
+
+def test_the_cache_keeps_to_its_limit(model, other_base, tmp_path, monkeypatch):
+    cached(CosDisc.plain(other_base), tmp_path).encode(USES)
+    (other,), own = tmp_path.iterdir(), tmp_path / "mine.sqlite"
+    own.write_text("not ours")
+    monkeypatch.setenv("COSDISC_CACHE_GB", "0.0002")
+    uses = tiny.sides(tiny.word_pairs(2000))[0]
+    np.testing.assert_allclose(cached(model, tmp_path).encode(uses), model.encode(uses), atol=1e-5)
+    assert own.exists() and not other.exists()
+    assert 0 < sum(file.stat().st_size for file in tmp_path.iterdir()) <= 200_000

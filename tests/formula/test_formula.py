@@ -15,7 +15,7 @@ from hf_cosdisc.formula.head import Head
 from hf_cosdisc.formula.matching import MatchedTexts, greedy_match
 from hf_cosdisc.formula.similarity import matrices
 from hf_cosdisc.formula.transform import Transform, standardiser
-from hf_cosdisc.formula.verdict import Verdict
+from hf_cosdisc.formula.verdict import Verdict, Verdicts
 from hf_cosdisc.formula.weighting import Weighting
 
 T = torch.tensor
@@ -85,7 +85,9 @@ def test_weights_by_hand():
 
 
 def test_probability_is_logistic():
-    probability = Verdict(0.5, 10, 0, 0).probability(np.array([0.5, 0.6, -1e9]))
+    probability = Verdicts.of([Verdict(0.5, 10, 0, 0)] * 3, {}).probability(
+        np.array([0.5, 0.6, -1e9])
+    )
     assert probability == pytest.approx([0.5, 1 / (1 + math.exp(-1)), 0])
 
 

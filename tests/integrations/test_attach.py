@@ -166,7 +166,7 @@ def test_push_and_load_in_a_new_process(original, models, hub, python, base, tmp
 def test_a_damaged_or_plain_folder_never_loads_undiscounted(original, models, tmp_path):
     attach(original, models["sentence"]).save(str(tmp_path / "attached"))
     for file in (tmp_path / "attached").rglob("*.*"):
-        if file.suffix not in (".md", ".lock"):
+        if file.suffix != ".md":
             content = file.read_bytes()
             file.write_bytes(content[: len(content) // 2])
             with pytest.raises(ValueError, match=r"damaged|Cannot load"):
@@ -255,10 +255,10 @@ def test_refusals(original, base, other_base, models, saved):
     dense = SentenceTransformer(modules=[*built(base), modules.Dense(32, 8)])
     for model, fit, message in [
         (built(other_base), saved, "for another model"),
-        (original, None, "--level sentence --corpus"),
+        (original, other_base, "has no sentence-level fit"),
         (original, models["tokens"], "no single vector"),
         (SentenceTransformer(modules=[static]), saved, "Static embeddings"),
-        (dense, saved, "Dense"),
+        (dense, saved, "does not suit a model with a Dense"),
         (built(base, "max"), saved, "'max' is not supported"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -52,6 +52,8 @@ def test_corpora_and_indexes_leave_out_what_cannot_be_read(base, table):
     model = DiscountTrainer(base, corpus=corpus, frequencies={**table.counts, "猫": 9e9}).train()
     assert WordIndex.build(model, size=3).words == ["the", "a"]
     with pytest.raises(ValueError, match="In most of the corpus, the model cannot read"):
-        DiscountTrainer(base, corpus=[f"это текст {n} по-русски и всё" for n in range(900)]).train()
+        DiscountTrainer(
+            base, corpus=[f"это текст {n} по-русски и всё" for n in range(900)], language="ru"
+        ).train()
     with pytest.raises(ValueError, match="'猫': the model cannot read"):
         WordIndex.build(CosDisc.plain(base), ["dog", "猫"])

@@ -7,7 +7,8 @@ from scipy.special import expit
 
 from hf_cosdisc.formula.directions import contrasts, scatter, whitening
 from hf_cosdisc.formula.statistics import auc
-from hf_cosdisc.training.calibration import Calibration, sharpness
+from hf_cosdisc.formula.verdict import sharpness
+from hf_cosdisc.training.calibration import Calibration
 from hf_cosdisc.training.examples import Examples
 from hf_cosdisc.training.ladder import Ladder
 from hf_cosdisc.training.word_calibrated import _add_discount
@@ -16,7 +17,17 @@ N = 6000
 random = np.random.default_rng(0)
 LABELS, FREQUENCY = random.integers(2, size=N).astype(float), random.uniform(-24, -8, N)
 FAIR = 0.35 + 0.2 * LABELS + random.normal(0, 0.1, N)
-EXAMPLES = Examples([], LABELS, np.full(N, 1 / N), np.zeros(N, int), np.arange(N) % 5, False, True)
+EXAMPLES = Examples(
+    [],
+    LABELS,
+    np.full(N, 1 / N),
+    np.zeros(N, int),
+    np.arange(N) % 5,
+    False,
+    True,
+    np.arange(N),
+    np.full(N, "en"),
+)
 
 
 @pytest.mark.parametrize("m", [-0.01, 0.0, 0.015])

@@ -84,7 +84,9 @@ def test_crops_bring_a_use_and_its_crop_closer(base, table, monkeypatch):
 def test_the_fall_in_self_similarity_by_hand():
     vectors = torch.tensor([[1.0, 0], [0.8, 0.6], [1, 0], [0.6, 0.8], [1, 0], [0, 1]])
     is_stop = np.array([False, False, True])
-    frequencies = Frequencies(np.array([-20, -10, -4]), is_stop, np.ones(3), np.zeros(3))
+    frequencies = Frequencies(
+        np.array([-20, -10, -4]), is_stop, np.ones(3), np.zeros(3), np.full(3, "en")
+    )
     # From 0.8 to 0.6 over ten doublings, around a mean of 0.7. The stop word is left out.
     assert fall(WordStates(frequencies, np.array([2, 2, 2]), vectors), vectors) == pytest.approx(
         0.02 / 1.4, rel=1e-4

@@ -1,0 +1,125 @@
+"""Which model suits a language, and what a fit can say about a pair in it."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache
+
+from hf_cosdisc.artifact.fit import Fit
+from hf_cosdisc.artifact.folder import read_config
+from hf_cosdisc.artifact.resolving import shipped_for
+from hf_cosdisc.encoding.backbone import Backbone
+from hf_cosdisc.encoding.fingerprint import Fingerprint
+from hf_cosdisc.encoding.targets import Use
+from hf_cosdisc.errors import InputError
+from hf_cosdisc.formula.verdict import Verdicts
+from hf_cosdisc.frequency.detection import other_language
+from hf_cosdisc.frequency.lexicon import Frequencies
+
+logger = logging.getLogger(__name__)
+
+ENGLISH, MULTILINGUAL = "google-bert/bert-base-uncased", "FacebookAI/xlm-roberta-base"
+MULTILINGUAL_SENTENCES = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+_INSIST = "To go on anyway, pass allow_mismatch=True or --allow-mismatch."
+_UNSEEN_CONTEXT = (
+    "The texts are the same up to the target, and this fit of a decoder ignores what follows it. "
+    "Fit the model again with cosdisc fit, or use the shipped fit: new fits read the whole text."
+)
+
+
+def default_model(level: str | None, languages: Iterable[str | None]) -> str:
+    if set(languages) <= {"en", None}:
+        return ENGLISH
+    return MULTILINGUAL_SENTENCES if level == "sentence" else MULTILINGUAL
+
+
+def check_model_knows(backbone: Backbone, fit: Fit, languages: Collection[str]) -> None:
+    """Raise InputError if the model is for English only, and the fit knows no better."""
+    others = set(languages) - {"en", *fit.known_languages}
+    if not others or fit.insisted:
+        return
+    if _is_shipped_for_english(backbone.fingerprint) or backbone.card_languages == ["en"]:
+        raise InputError(
+            f"{backbone.source.name} is for English only, and the language is {min(others)!r}. "
+            f"Use a multilingual model, such as {default_model(fit.level, others)}. {_INSIST}"
+        )
+
+
+def wrong_language(backbone: Backbone, fit: Fit, *sides: Sequence[Use]) -> str:
+    """What is wrong, if a side's texts are plainly not in their language, or else "".
+
+    Raises InputError for a language that the model lacks.
+    """
+    for uses in () if fit.insisted else sides:
+        texts = defaultdict(list)
+        for use in uses:
+            texts[use.language].append(use.text)
+        check_model_knows(backbone, fit, texts)
+        for language, own in texts.items():
+            if found := other_language(own, language):
+                return (
+                    f"The language is {language!r}, but the texts look like {found!r}, so their "
+                    f"frequencies are wrong. Give language= or --language. {_INSIST}"
+                )
+    return ""
+
+
+def check_languages(backbone: Backbone, fit: Fit, *sides: Sequence[Use]) -> None:
+    """For fitting and measuring, whose result would keep a wrong language's error out of sight."""
+    if doubt := wrong_language(backbone, fit, *sides):
+        raise InputError(doubt)
+
+
+def warn_of_wrong_table(
+    backbone: Backbone, fit: Fit, frequencies: Frequencies, *sides: Sequence[Use]
+) -> None:
+    """For scoring, which goes on with any text, though it gives no verdict on such a one."""
+    if doubt := wrong_language(backbone, fit, *sides):
+        logger.warning("%s", doubt)
+    else:
+        frequencies.check_coverage()
+
+
+def verdicts_for(
+    backbone: Backbone, fit: Fit, first: Sequence[Use], second: Sequence[Use]
+) -> Verdicts | None:
+    """Each pair's threshold and probability, or why it has none. None for a fit without any."""
+    if not fit.parameters.has_verdict:
+        return None
+    pairs = list(zip(first, second, strict=True))
+    by_languages = {
+        own: fit.verdict_for(*own) for own in {(a.language, b.language) for a, b in pairs}
+    }
+    verdicts = [by_languages[a.language, b.language] for a, b in pairs]
+    ignores_rest = fit.level == "word" and not fit.parameters.twice and backbone.network.is_causal
+    doubt = wrong_language(backbone, fit, first, second)
+    withheld = {}
+    for row, (a, b) in enumerate(pairs):
+        if doubt:
+            withheld[row] = doubt
+        elif verdicts[row] is None:
+            withheld[row] = _how_to_calibrate(a.language, b.language)
+        elif ignores_rest and _differ_after_target_only(a, b):
+            withheld[row] = _UNSEEN_CONTEXT
+    return Verdicts.of(verdicts, withheld)
+
+
+@cache
+def _is_shipped_for_english(fingerprint: Fingerprint) -> bool:
+    configs = list(map(read_config, shipped_for(fingerprint).values()))
+    return bool(configs) and not any(config.parameters.verdicts for config in configs)
+
+
+@cache
+def _how_to_calibrate(first: str, second: str) -> str:
+    language = ",".join(dict.fromkeys((first, second)))
+    return (
+        f"The fit has no threshold for {language!r}, and one from another language does not carry "
+        f"over. Use the score, or calibrate on 30 or more labelled pairs: model.calibrate(pairs, "
+        f"language={language!r}), or cosdisc fit --from FIT --train PAIRS --language {language}."
+    )
+
+
+def _differ_after_target_only(a: Use, b: Use) -> bool:
+    return a.text != b.text and a.spans == b.spans and b.text.startswith(a.text[: a.spans[-1][1]])

@@ -1,0 +1,88 @@
+"""A fit for any model, made on the spot from reference text, and kept for the next time."""
+
+import hashlib
+import logging
+import random
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+
+from hf_cosdisc.artifact.config import TrainingSet
+from hf_cosdisc.artifact.fit import Fit
+from hf_cosdisc.artifact.folder import FITS, read_fit, write_fit
+from hf_cosdisc.encoding.backbone import Backbone
+from hf_cosdisc.encoding.cache import default_cache
+from hf_cosdisc.errors import InputError
+from hf_cosdisc.frequency.lexicon import Lexicon
+from hf_cosdisc.frequency.stop_words import choose_stop_words
+from hf_cosdisc.frequency.table import default_table
+from hf_cosdisc.unlabelled.recipes import fit_unlabelled
+
+logger = logging.getLogger(__name__)
+
+# A signature names the recipe in place of its result. Any change to either needs a new number.
+RECIPE = 1
+_DRAWN_PASSAGES, _DRAWN_FROM = 400, 30_000
+
+
+def reference_passages(language: str) -> list[str]:
+    """Sentences written for English. Elsewhere, words drawn from wordfreq by their frequency."""
+    if language == "en":
+        return files(__package__).joinpath("reference_en.txt").read_text("utf-8").splitlines()
+    table, choose = default_table(language), random.Random(0)
+    words = table.most_frequent(_DRAWN_FROM)
+    weights, space = [table.counts[word] for word in words], "" if language in ("ja", "zh") else " "
+    drawn = (choose.choices(words, weights, k=8 + n % 17) for n in range(_DRAWN_PASSAGES))
+    return [f"{space.join(own).capitalize()}." for own in drawn]
+
+
+def reference_fit(backbone: Backbone, start: Fit, language: str) -> Fit:
+    """`start`, which has every correction off, fitted on the reference text for `language`."""
+    language = language if len(default_table(language)) else "en"
+    # NLTK's lists may or may not be installed, so only English has stop words here.
+    stop_words = choose_stop_words(None if language == "en" else "none", [language])
+    start = replace(
+        start.named(""),
+        method="unlabelled",
+        lexicon=Lexicon(language, {}, stop_words),
+        languages=(language,),
+        reference=f"reference-{RECIPE}-{language}",
+    )
+    folder, source = _folder(backbone, start), backbone.source
+    try:
+        fit = read_fit(folder / FITS / start.name)[0]
+    except (InputError, OSError):
+        fit = _made(backbone, start, folder)
+    if fit.level == "sentence" and fit.parameters.weighting is None:
+        logger.warning(
+            "This model pools a single piece, so a sentence-level fit can do nothing for it, and "
+            'its vectors stay as they are. level="tokens" weighs each word of two texts.'
+        )
+    return fit.named(source.name, source.revision) if backbone.is_stored else fit
+
+
+def _made(backbone: Backbone, start: Fit, folder: Path) -> Fit:
+    name, passages = backbone.source.name or "This model", reference_passages(start.languages[0])
+    logger.warning(
+        "%s has no %s-level fit, so one is being made from reference text, once.", name, start.level
+    )
+    data = TrainingSet(name="the reference text of hf-cosdisc", rows=len(passages))
+    fit = fit_unlabelled(backbone, start, passages, seed=0).with_record(data=(data,), seed=0)
+    try:
+        write_fit(fit, folder, card=None, with_tables=False)
+    except OSError as error:
+        logger.warning("It could not be kept for the next time: %s", error)
+    return fit
+
+
+def _folder(backbone: Backbone, start: Fit) -> Path:
+    """In the cache, named after all that the fit depends on."""
+    config = backbone.encoder.config.to_dict() | {"_name_or_path": "", "transformers_version": ""}
+    model = (
+        backbone.fingerprint,
+        backbone.dtype,
+        backbone.settings,
+        sorted(map(str, config.items())),
+    )
+    key = repr((model, start.digest, start.reference))
+    return default_cache() / "fits" / hashlib.sha256(key.encode()).hexdigest()[:24]

@@ -1,0 +1,101 @@
+"""A model with no fit gets one on the spot."""
+
+import shutil
+from pathlib import Path
+
+import evaluate
+import numpy as np
+import pytest
+import transformers
+from huggingface_hub import constants
+from sentence_transformers import SentenceTransformer
+
+from hf_cosdisc import METRIC_PATH, CosDisc, attach
+from hf_cosdisc.unlabelled import reference
+from tests.support import tiny
+
+WORDS, TEXTS = tiny.sides(tiny.word_pairs(5)), tiny.sides(tiny.text_pairs(5))
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("COSDISC_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.mark.parametrize("level", ["word", "sentence", "tokens"])
+def test_it_is_made_once_and_says_so(base, caplog, monkeypatch, tmp_path, level):
+    model, pairs = CosDisc.from_pretrained(base, level=level), WORDS if level == "word" else TEXTS
+    assert [record.message.count("reference text") for record in caplog.records] == [1]
+    scores = model.compare(*pairs).score
+    assert not np.allclose(
+        scores, CosDisc.plain(base, level=level).compare(*pairs).score, atol=1e-3
+    )
+    monkeypatch.setattr(reference, "fit_unlabelled", None)
+    copy = shutil.copytree(base, tmp_path / "copy")
+    for name in copy, model.save_pretrained(tmp_path / "fit"):
+        again = CosDisc.from_pretrained(name, level=level)
+        assert again.signature == model.signature
+        np.testing.assert_array_equal(again.compare(*pairs).score, scores)
+
+
+def test_every_route_gets_the_same_fit(base, cosdisc):
+    tokens, sentences = (CosDisc.from_pretrained(base, level=own) for own in ("tokens", "sentence"))
+    result = evaluate.load(METRIC_PATH, model=base).compute(
+        predictions=TEXTS[0], references=TEXTS[1]
+    )
+    assert result["signature"] == tokens.signature
+    vectors = attach(SentenceTransformer(base)).encode(TEXTS[0])
+    np.testing.assert_allclose(vectors, sentences.encode(TEXTS[0]), atol=1e-5)
+    done = cosdisc("compare", "a dog", "a cat", "-m", base, "--level", "sentence")
+    assert sentences.signature in done.stdout
+
+
+def test_other_arithmetic_gives_the_same_signature_and_scores(base, cache, monkeypatch):
+    first = CosDisc.from_pretrained(base)
+    shutil.rmtree(cache)
+    monkeypatch.setattr("hf_cosdisc.encoding.passes._ACCELERATOR", (200, 10))
+    second = CosDisc.from_pretrained(base)
+    assert first.signature == second.signature
+    np.testing.assert_allclose(first.compare(*WORDS).score, second.compare(*WORDS).score, atol=1e-4)
+
+
+def test_a_model_tuned_in_memory_gets_its_own(base, tmp_path):
+    network = transformers.AutoModel.from_pretrained(base)
+    network.encoder.layer[1].output.dense.weight.data *= 1.5
+    tokenizer = transformers.AutoTokenizer.from_pretrained(base)
+    stored, tuned = (
+        CosDisc.from_pretrained(base),
+        CosDisc.from_pretrained(network, tokenizer=tokenizer),
+    )
+    assert not np.allclose(tuned.fit.transform.mean, stored.fit.transform.mean, atol=1e-3)
+    loaded = CosDisc.from_pretrained(tuned.save_pretrained(tmp_path / "fit"))
+    np.testing.assert_allclose(loaded.encode(WORDS[0]), tuned.encode(WORDS[0]), atol=1e-6)
+
+
+def test_a_cached_hub_model_needs_no_network(hub, base, cache, monkeypatch):
+    hub.add("models/me/base", {file.name: file.read_bytes() for file in Path(base).iterdir()})
+    online = CosDisc.from_pretrained("me/base")
+    shutil.rmtree(cache)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert CosDisc.from_pretrained("me/base").signature == online.signature
+    assert "model:me/base" in online.signature
+
+
+def test_a_cache_that_is_damaged_or_cannot_be_written_costs_time_only(base, cache):
+    expected = CosDisc.from_pretrained(base, level="tokens").compare(*TEXTS).score
+    next(cache.rglob("*.safetensors")).write_bytes(b"damaged")
+    np.testing.assert_allclose(
+        CosDisc.from_pretrained(base, level="tokens").compare(*TEXTS).score, expected
+    )
+    shutil.rmtree(cache)
+    cache.write_text("a file")
+    np.testing.assert_allclose(
+        CosDisc.from_pretrained(base, level="tokens").compare(*TEXTS).score, expected
+    )
+
+
+def test_other_languages_are_drawn_from_wordfreq():
+    passages = reference.reference_passages("de")
+    assert passages == reference.reference_passages("de") and len(set(passages)) == 400
+    assert {"der", "und"} <= set(" ".join(passages).split())
