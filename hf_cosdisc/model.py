@@ -371,8 +371,8 @@ def load(
     def make(backbone: Backbone, level: LevelName) -> Fit:
         from hf_cosdisc.unlabelled.reference import reference_fit
 
-        start = usage.applied(backbone, Fit.plain(backbone, level))
-        return reference_fit(backbone, start, start.lexicon.language)
+        lexicon = usage.applied(backbone, Fit.plain(backbone, level)).lexicon
+        return reference_fit(backbone, level, lexicon.side_languages)
 
     if source is None:
         source = default_model(wanted.level or wanted.usual, side_languages(usage.language))

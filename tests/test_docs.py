@@ -1,11 +1,14 @@
 """The `python` blocks of the README and the docs, run as they stand."""
 
+import doctest
 import re
 from pathlib import Path
 
 import pytest
 from huggingface_hub import constants
+from sentence_transformers import SentenceTransformer
 
+import hf_cosdisc
 from hf_cosdisc import METRIC_PATH, CosDisc
 from tests.support.hub_server import TOKEN
 
@@ -52,3 +55,21 @@ def test_the_readmes_example_has_todays_scores(bert):
         uses = [re.sub(r"\*\*(\w+)\*\*", r"<t>\1</t>", text) for text in texts]
         scores = [model.compare(*uses).score[0] for model in (CosDisc.plain(bert), bert)]
         assert scores == pytest.approx([float(plain), float(ours)], abs=0.0051)
+
+
+def test_the_docstrings_examples_run(bert, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    public = {name: getattr(hf_cosdisc, name) for name in hf_cosdisc.__all__}
+    vectors = bert.encode(["a <t>bank</t>", "a <t>dog</t>"])
+    examples = [
+        example.source
+        for name, own in public.items()
+        if callable(own)
+        for found in doctest.DocTestFinder().find(own, name)
+        for example in found.examples
+        if doctest.SKIP not in example.options
+    ]
+    names = public | {"model": bert, "vectors": vectors, "SentenceTransformer": SentenceTransformer}
+    for source in examples:
+        exec(source, names)
+    assert len(examples) > 15

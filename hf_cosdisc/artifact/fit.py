@@ -39,6 +39,7 @@ class Fit:
     record: Record = field(default_factory=Record)
     languages: tuple[str, ...] = ("en",)
     reference: str = ""
+    reads_default_prompt: bool = True
     insisted: bool = False
 
     @classmethod
@@ -54,10 +55,16 @@ class Fit:
         )
         return cls(level, "plain", model, Parameters(layers=(layer,), pooling=pooling))
 
+    def for_fitting(self, backbone: Backbone) -> "Fit":
+        """This plain fit as a recipe starts from it. A decoder must read past its target."""
+        twice = LEVELS[self.level].has_targets and backbone.network.is_causal
+        return self.with_parameters(twice=twice)
+
     def level_on(self, backbone: Backbone) -> Level:
         """What turns texts into a Batch for this fit, with its prompt or else the model's."""
         own, kind = backbone.settings, LEVELS[self.level]
-        prompt = own.prompt if self.parameters.prompt is None else self.parameters.prompt
+        default = own.prompt if self.reads_default_prompt else ""
+        prompt = default if self.parameters.prompt is None else self.parameters.prompt
         return kind(backbone.splitter, self.parameters, self.lexicon, prompt, own.pools_prompt)
 
     def head(self, backbone: Backbone | None = None) -> Head:

@@ -53,6 +53,7 @@ class SavedConfig(Frozen):
     stop_words: dict[Language, list[str]]
     languages: tuple[Language, ...] | None = None
     reference: str = ""
+    reads_default_prompt: bool | None = None
 
 
 def fits_in(root: Path) -> dict[str, Path]:
@@ -114,6 +115,7 @@ def write_fit(
                     record=fit.record,
                     languages=fit.languages,
                     reference=fit.reference,
+                    reads_default_prompt=fit.reads_default_prompt,
                     stop_words={code: sorted(w) for code, w in sorted(lexicon.stop_words.items())},
                 )
                 _commit(folder, config, card)
@@ -155,6 +157,9 @@ def read_fit(folder: Path) -> tuple[Fit, Path | None]:
         # Format 1 has a table for each language that it was fitted on.
         languages=config.languages or tuple(tables) or (config.language,),
         reference=config.reference,
+        # Users' fits of format 1 were made without the prompt. Shipped ones, which have no tables,
+        # are for models that have none.
+        reads_default_prompt=bool(config.reads_default_prompt or not tables),
     )
     if config.transform:
         path = _verified(folder, config.transform)

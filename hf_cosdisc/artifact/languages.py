@@ -1,7 +1,6 @@
 """Which model suits a language, and what a fit can say about a pair in it."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 
@@ -21,6 +20,8 @@ logger = logging.getLogger(__name__)
 ENGLISH, MULTILINGUAL = "google-bert/bert-base-uncased", "FacebookAI/xlm-roberta-base"
 MULTILINGUAL_SENTENCES = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
+# So many texts are looked at. A corpus may have this share of them in other languages.
+_SAMPLE, _MOST_STRANGERS = 40, 0.2
 _INSIST = "To go on anyway, pass allow_mismatch=True or --allow-mismatch."
 _UNSEEN_CONTEXT = (
     "The texts are the same up to the target, and this fit of a decoder ignores what follows it. "
@@ -47,22 +48,26 @@ def check_model_knows(backbone: Backbone, fit: Fit, languages: Collection[str]) 
 
 
 def wrong_language(backbone: Backbone, fit: Fit, *sides: Sequence[Use]) -> str:
-    """What is wrong, if a side's texts are plainly not in their language, or else "".
+    """What is wrong, if many of a side's texts are plainly not in their language, or else "".
 
     Raises InputError for a language that the model lacks.
     """
     for uses in () if fit.insisted else sides:
-        texts = defaultdict(list)
-        for use in uses:
-            texts[use.language].append(use.text)
-        check_model_knows(backbone, fit, texts)
-        for language, own in texts.items():
-            if found := other_language(own, language):
-                return (
-                    f"The language is {language!r}, but the texts look like {found!r}, so their "
-                    f"frequencies are wrong. Give language= or --language. {_INSIST}"
-                )
+        check_model_knows(backbone, fit, {use.language for use in uses})
+        sample = uses[:: len(uses) // _SAMPLE + 1]
+        doubts = list(filter(None, map(_doubt, sample)))
+        if len(doubts) > _MOST_STRANGERS * len(sample):
+            return doubts[0]
     return ""
+
+
+def _doubt(use: Use) -> str:
+    if not (found := other_language(use.text, use.language)):
+        return ""
+    return (
+        f"The language is {use.language!r}, but some texts look like {found!r}, so their "
+        f"frequencies are wrong. Give language= or --language. {_INSIST}"
+    )
 
 
 def check_languages(backbone: Backbone, fit: Fit, *sides: Sequence[Use]) -> None:
@@ -93,10 +98,12 @@ def verdicts_for(
     }
     verdicts = [by_languages[a.language, b.language] for a, b in pairs]
     ignores_rest = fit.level == "word" and not fit.parameters.twice and backbone.network.is_causal
-    doubt = wrong_language(backbone, fit, first, second)
+    # One odd text beside a sound one may be a quotation, unless its side has many.
+    either = bool(wrong_language(backbone, fit, first, second))
     withheld = {}
     for row, (a, b) in enumerate(pairs):
-        if doubt:
+        doubt = (_doubt(a) or _doubt(b)) if either else (_doubt(a) and _doubt(b))
+        if doubt and not fit.insisted:
             withheld[row] = doubt
         elif verdicts[row] is None:
             withheld[row] = _how_to_calibrate(a.language, b.language)

@@ -1,7 +1,7 @@
 """From a name or a model to a fit, and to the model that it runs on."""
 
 from collections.abc import Callable, Collection
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -138,6 +138,15 @@ def _own_fit(model: object, backbone: Backbone, wanted: Wanted) -> Fit:
     # A shipped fit knows nothing of modules that were added after the model's pooling.
     is_own = wanted.level == "sentence" and backbone.settings.is_composite
     fits = {} if is_own else shipped_for(backbone.fingerprint)
+    if name and not fits and not isinstance(model, str | Path):
+        with suppress(FileNotFoundError, NoFit):  # It may have come from a folder with a fit.
+            found = _find(name, wanted, Loading())
+            if (
+                found
+                and not is_own
+                and found.fit.base_model.fingerprint.matches(backbone.fingerprint)
+            ):
+                return found.fit
     return read_fit(fits[wanted.among(fits, name, name)])[0]
 
 

@@ -10,9 +10,7 @@ import numpy as np
 
 from hf_cosdisc.errors import InputError, RowErrors, excerpt
 
-_FEWEST_TO_JUDGE, _STRAY_SHARE = 8, 0.05
-# How far outside the other ratings' range a slip lies, in widths of that range.
-_STRAY_DISTANCE = 2
+_FEWEST_TO_JUDGE, _FEWEST_RATINGS_TO_JUDGE, _MOST_RATING_SLIPS = 8, 20, 3
 _WORDS = {
     **dict.fromkeys(("t", "true", "yes", "y", "same"), 1.0),
     **dict.fromkeys(("f", "false", "no", "n", "different"), 0.0),
@@ -56,13 +54,29 @@ def _strays(values: np.ndarray) -> dict[int, str]:
     given = ~np.isnan(values)
     if given.sum() < _FEWEST_TO_JUDGE:
         return {}
-    most = max(1, int(_STRAY_SHARE * given.sum()))
-    stray, usual = given & ~np.isin(values, (-1, 0, 1)), "yes or no"
-    if stray.sum() > most:
-        low, high = np.sort(values[given])[[most, -most - 1]]
-        reach = _STRAY_DISTANCE * (high - low) or math.inf
-        stray, usual = (values < low - reach) | (values > high + reach), f"{low:g} to {high:g}"
+    stray, usual = given & (abs(values) > 1), "yes or no"
+    # A label of several digits is a slip even where there are many; a 2 may be a third grade.
+    most = (0.2 if (abs(values[stray]) >= 10).all() else 0.05) * given.sum()
+    if stray.sum() > max(1, most) or not np.isin(values[given & ~stray], (-1, 0, 1)).all():
+        low, high = _usual_range(np.sort(values[given]))
+        stray, usual = (values < low) | (values > high), f"from {low:g} to {high:g}"
     return {
         int(n): f"the label is {values[n]:g}, and nearly all the others are {usual}. Correct it."
         for n in np.flatnonzero(stray)
     }
+
+
+def _usual_range(ratings: np.ndarray) -> tuple[float, float]:
+    """That of sorted ratings, without a few that lie further out than all the others span.
+
+    Penalties have a long tail below zero, so there it takes three times as much.
+    """
+    low, high = ratings[0], ratings[-1]
+    for slips in (
+        range(1, _MOST_RATING_SLIPS + 1) if len(ratings) >= _FEWEST_RATINGS_TO_JUDGE else ()
+    ):
+        if 0 < ratings[-1 - slips] - ratings[0] < ratings[-slips] - ratings[-1 - slips]:
+            high = ratings[-1 - slips]
+        if 0 < 3 * (ratings[-1] - ratings[slips]) < ratings[slips] - ratings[slips - 1]:
+            low = ratings[slips]
+    return low, high

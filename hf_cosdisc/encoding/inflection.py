@@ -16,6 +16,7 @@ _COMPOUND = regex.compile(rf"{_LETTER}+(?:-{_LETTER}+)+", regex.V1)
 _OPEN_LEFT = regex.compile(rf"[{_SPACELESS}]")
 _OPEN_RIGHT = regex.compile(rf"[{_SPACELESS}\p{{Hangul}}]")
 _LONGEST_WORD = 200
+_DICTIONARY_CODES = {"sh": "hbs", "fil": "tl"}
 # The dictionaries have these as forms of a shorter word, which they next to never are.
 _LOOKALIKES = {"during", "earring", "evening", "herring", "inning", "odds", "shilling", "wicked"}
 
@@ -77,17 +78,17 @@ def _lemma(written: str, language: str) -> str:
     """Empty where simplemma has no dictionary for the language."""
     import simplemma
 
-    code, word = {"sh": "hbs", "fil": "tl"}.get(language, language), clean(written)
-    if not _has_dictionary(code) or len(word) > _LONGEST_WORD:
+    code, word = _DICTIONARY_CODES.get(language, language), clean(written)
+    if not has_dictionary(language) or len(word) > _LONGEST_WORD:
         return ""
     return _key(simplemma.lemmatize(word.lower() if word.isupper() else word, code), language)
 
 
 @cache
-def _has_dictionary(code: str) -> bool:
+def has_dictionary(language: str) -> bool:
     from simplemma.strategies.dictionaries.dictionary_factory import SUPPORTED_LANGUAGES
 
-    return code in SUPPORTED_LANGUAGES
+    return _DICTIONARY_CODES.get(language, language) in SUPPORTED_LANGUAGES
 
 
 @lru_cache(maxsize=8192)
@@ -96,10 +97,12 @@ def _english_forms(word: str) -> set[str]:
     import lemminflect
     import simplemma
 
-    listed = {form for forms in lemminflect.getAllInflections(word).values() for form in forms}
+    # Of nouns and verbs only: its comparatives would take "number" for "numb".
+    inflections = lemminflect.getAllInflections(word)
+    listed = {form for tag, forms in inflections.items() if tag[0] in "NV" for form in forms}
     regular = {
         form
-        for kind in (["NOUN"] if listed else ["NOUN", "VERB"])
+        for kind in (["NOUN"] if inflections else ["NOUN", "VERB"])
         for forms in lemminflect.getAllInflectionsOOV(word, kind).values()
         for form in forms
         if len(word) > 2

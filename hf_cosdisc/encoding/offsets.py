@@ -1,14 +1,16 @@
 """Checking that offsets cover the word that they are said to."""
 
 import unicodedata
+from dataclasses import replace
 from difflib import SequenceMatcher
 
-from hf_cosdisc.encoding.inflection import find_word, is_form, spaced_words
+from hf_cosdisc.encoding.inflection import find_word, has_dictionary, is_form, spaced_words
 from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError, excerpt
+from hf_cosdisc.frequency.detection import other_language
 
-# No dictionary has every form, so a word that shares this much of its letters may be one.
-_LEAST_LIKENESS = 0.3
+# In these, prefixes hide a word's start, and the dictionaries lack many forms.
+_PREFIXING = ("ar", "fa", "he", "id", "ms", "sw", "fil")
 
 
 def check_offsets(use: Use, word: str) -> None:
@@ -27,25 +29,36 @@ def check_offsets(use: Use, word: str) -> None:
 def is_misplaced(use: Use, word: str) -> bool:
     if use.target.casefold() == word.casefold():
         return False
-    places = find_word(use.text, word, use.language)
-    text, start, end = use.text, use.spans[0][0], use.spans[-1][1]
+    if not _misses(use, word):
+        return False
+    # A row that states no language counts as English, whose dictionaries would not know its forms.
+    actual = other_language(use.text, use.language)
+    return actual is None or _misses(replace(use, language=actual), word)
+
+
+def _misses(use: Use, word: str) -> bool:
+    text, target, start, end = use.text, use.target, use.spans[0][0], use.spans[-1][1]
+    places = find_word(text, word, use.language)
     cuts_a_word = any(a < edge < b for a, b in spaced_words(text) for edge in (start, end))
     if any(start <= left and right <= end for left, right in places):
-        return cuts_a_word
-    if any(is_form(own, part, use.language) for own in use.target.split() for part in word.split()):
+        return cuts_a_word or len(target.split()) > len(word.split()) + 1
+    if any(is_form(own, part, use.language) for own in target.split() for part in word.split()):
         return False
     if cuts_a_word or any(start < right and left < end for left, right in places):
         return True
-    is_unlike = _likeness(use.target, word) < _LEAST_LIKENESS
-    if use.language == "en":  # Its dictionaries are all but complete.
-        return bool(places) or is_unlike
-    return bool(places) and is_unlike
+    # No dictionary has every form, so one that is spelled much like the word may be one.
+    own, wanted = _letters(target), _letters(word)
+    likeness = SequenceMatcher(None, own, wanted).ratio()
+    if use.language == "en":
+        return bool(places) or not (
+            own[:3] == wanted[:3] or (own[:1] == wanted[:1] and likeness >= 0.8)
+        )
+    if places:
+        return likeness < 0.5 or len(own) < 0.6 * len(wanted)
+    is_judged = has_dictionary(use.language) and use.language not in _PREFIXING
+    return is_judged and own[:1] != wanted[:1] and likeness < 0.4
 
 
-def _likeness(first: str, second: str) -> float:
-    """The share of their letters that two words have in common, without case or accents."""
-
-    def letters(word: str) -> list[str]:
-        return [c for c in unicodedata.normalize("NFKD", word[:100].casefold()) if c.isalnum()]
-
-    return SequenceMatcher(None, letters(first), letters(second)).ratio()
+def _letters(word: str) -> list[str]:
+    """Without case or accents."""
+    return [c for c in unicodedata.normalize("NFKD", word[:100].casefold()) if c.isalnum()]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
+from statistics import median
 
 from hf_cosdisc.errors import InputError, RowErrors, check_choice, excerpt
 from hf_cosdisc.frequency import parquet
@@ -84,16 +85,25 @@ def _check_are_counts(path: Path, values: Sequence[float], number_first: bool) -
     given = [value for value in values if value]
     if len(given) < 3:
         return
+    low, high, distinct = min(given), max(given), len(set(given))
     if not all(value.is_integer() for value in given):
-        if 3 < max(given) < 10 * min(min(given), 3):
+        # Percentages are as small, but span more and add up to 100 at most.
+        if 3 < high < 30 and (high < 10 * low or sum(given) > 101):
             raise InputError(
-                f"{path} has values from {min(given):g} to {max(given):g}, which look like Zipf "
-                f"values or other logarithms. {_NOT_COUNTS} A Zipf value z is 10**z per billion."
+                f"{path} has values from {low:g} to {high:g}, which look like Zipf values or other "
+                f"logarithms. {_NOT_COUNTS} A Zipf value z is 10**z per billion."
             )
-    elif max(given) < 2 * len(given) and len(set(given)) == len(given):
-        rising, falling = (all(a * s < b * s for a, b in pairwise(given)) for s in (1, -1))
-        if (rising and number_first) or (len(given) >= 10 and not falling):
-            raise InputError(f"{path} has the numbers of a list of ranks. {_NOT_COUNTS}")
+        return
+    rising, falling = (
+        all(a < b for a, b in pairwise(given)),
+        all(a >= b for a, b in pairwise(given)),
+    )
+    is_numbering = high < 2 * distinct == 2 * len(given) and (
+        len(given) >= 10 or (rising and number_first)
+    )
+    is_even = distinct >= max(30, 0.9 * len(given)) and 8 * low < high < 4 * median(given)
+    if (is_numbering or is_even) and not falling:
+        raise InputError(f"{path} has the numbers of a list of ranks. {_NOT_COUNTS}")
 
 
 def _cells(path: Path, layout: _Layout) -> Iterator[tuple[int, str, str]]:

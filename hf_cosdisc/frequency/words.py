@@ -22,10 +22,11 @@ _NAMES = {
 SEGMENTED = ("zh", "ja", "ko")
 _DOTLESS_I = ("tr", "az", "kk")
 _PRINTED = "[!-~]"
-_ADDRESS = rf"(?={_PRINTED}*?(?:\w@\w|://|www\.)){_PRINTED}+"
-# Long runs with digits in several places, which would otherwise be counted in word-like parts.
-_KEY = rf"(?={_PRINTED}{{16}})(?=(?:[^\d\s]*+\d++){{3}}){_PRINTED}+"
-_SECRET = re.compile(rf"(?<!{_PRINTED})(?:{_ADDRESS}|{_KEY})")
+_ADDRESS = r"(?<!\S)(?=\S*?(?:\w@\w|://|www\.))\S+"
+# Long runs with digits or capitals in several places, which would be counted in word-like parts.
+_MIXED = r"(?:[^\d\s]*+\d++){3}|(?:[^A-Z\s]*+[A-Z]++[a-z]){4}"
+_KEY = rf"(?<!{_PRINTED})(?={_PRINTED}{{16}})(?={_MIXED}){_PRINTED}+"
+_SECRET = re.compile(f"{_ADDRESS}|{_KEY}")
 _WORD_SHAPES = (
     r"[\p{L}\p{M}\u200c\u200d'·]{1,31}",
     r"(?:\p{L}{1,2}\.)+\p{L}{1,2}",  # u.s, ph.d
@@ -63,7 +64,8 @@ def row_codes(tags: object, rows: int, default: str) -> list[str]:
     listed = as_list(tags, "languages")
     if len(listed) != rows:
         raise InputError(
-            f"Give one language, or one for each of the {rows} rows, not {len(listed)}."
+            f"Give one language, or one for each of the {rows} rows, not {len(listed)}. "
+            "For the two sides of pairs, give a tuple."
         )
     return [language_code(tag) for tag in listed]
 
@@ -111,7 +113,7 @@ def words(text: str, language: str) -> list[str]:
 
 def without_secrets(text: str) -> str:
     """`text` without e-mail addresses, links and keys, which a shared table must not list."""
-    return text if text.isalpha() else _SECRET.sub(" ", text)
+    return text if text.isalpha() and len(text) < 16 else _SECRET.sub(" ", text)
 
 
 def word_shaped(entries: Iterable[str]) -> list[str]:

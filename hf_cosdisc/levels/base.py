@@ -57,8 +57,7 @@ class Level:
     ) -> tuple[list[Use], list[Use]]:
         """Both sides, with the bad rows of both raised together."""
         sides, problems = [], []
-        items_a, items_b = self.listed(items_a), self.listed(items_b)
-        tags = _of_sides(self.lexicon.sides if language is None else language, len(items_a))
+        tags = _of_sides(self.lexicon.sides if language is None else language)
         for name, items, tag in zip(("uses_a", "uses_b"), (items_a, items_b), tags, strict=True):
             try:
                 sides.append(self.parse(items, tag, "row {} of " + name))
@@ -120,11 +119,11 @@ class Level:
         return counts.astype(int)
 
 
-def _of_sides(language: Any, rows: int) -> Sequence[object]:
+def _of_sides(language: Any) -> Sequence[object]:
     """Each side's language or languages. A tuple is for the two sides, and a list for the rows."""
     if isinstance(language, tuple) and not all(isinstance(tag, str | None) for tag in language):
         return language
-    if language is None or isinstance(language, str | tuple) or len(language) == 2 != rows:
+    if language is None or isinstance(language, str | tuple):
         return side_languages(language)
     sides = [side_languages(own) for own in as_list(language, "languages")]
     return [first for first, _ in sides], [second for _, second in sides]

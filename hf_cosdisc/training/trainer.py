@@ -13,6 +13,7 @@ from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.artifact.folder import FITS, check_replaceable
 from hf_cosdisc.artifact.languages import check_languages, default_model
 from hf_cosdisc.artifact.resolving import backbone_of
+from hf_cosdisc.artifact.usage import Usage
 from hf_cosdisc.auditing.performance import results_on
 from hf_cosdisc.data.pairs import LabelledPairs, Pairs, labelled_pairs
 from hf_cosdisc.encoding.backbone import Backbone, Cache
@@ -121,7 +122,8 @@ class DiscountTrainer:
         )
         self._languages = tuple(dict.fromkeys(languages)) or (lexicon.language,)
         self._model = default_model(level, self._languages) if model is None else model
-        self._cache, self._prompt, self._insisted = cache, (prompt, prompt_name), allow_mismatch
+        self._cache, self._has_own_stop_words = cache, stop_words is not None
+        self._usage = Usage(frequencies, language, prompt, prompt_name, allow_mismatch)
         self._options = Loading(revision, token, device, dtype, tokenizer, trust_remote_code)
         self._level, self._objective, self._token_type = level, objective, token_type
         self._method = method
@@ -142,12 +144,16 @@ class DiscountTrainer:
         model = self._model
         if not isinstance(model, CosDisc) or model.method == "plain" or model.level != self._level:
             return None
-        if self._method != "calibrated" or sum(map(len, self._train)) >= PAIRS_FOR_STEPS:
+        changes_vectors = (
+            self._method != "calibrated" or self._token_type or self._has_own_stop_words
+        )
+        if changes_vectors or sum(map(len, self._train)) >= PAIRS_FOR_STEPS:
             logger.warning(
                 "This is a new fit, from nothing. To keep the loaded one, use calibrate."
             )
             return None
         logger.warning("The pairs are few, so the fit is kept, and only its threshold is fitted.")
+        model = CosDisc(model.backbone, self._usage.applied(model.backbone, model.fit))
         return _recalibrated(model, self._train, self._eval, self._search.seed, MIN_PAIRS)
 
     def train(self) -> CosDisc:
@@ -158,14 +164,16 @@ class DiscountTrainer:
         if (kept := self._kept_fit()) is not None:
             return kept
         backbone, seed = self._backbone.distributed(self._cache), self._search.seed
-        start = Fit.plain(backbone, self._level).with_prompt(backbone, *self._prompt)
-        start = replace(start, lexicon=self._lexicon, insisted=self._insisted)
+        usage = self._usage
+        start = Fit.plain(backbone, self._level).with_prompt(
+            backbone, usage.prompt, usage.prompt_name
+        )
+        start = replace(start, lexicon=self._lexicon, insisted=usage.allow_mismatch)
         passages = [Use(text, (), self._lexicon.language) for text in self._texts]
         sides = (side for own in self._train + self._eval for side in (own.first, own.second))
         check_languages(backbone, start, passages, *sides)
         start = replace(start, languages=self._languages)
-        twice = LEVELS[self._level].has_targets and backbone.network.is_causal
-        start = start.with_parameters(token_type=self._token_type, twice=twice)
+        start = start.for_fitting(backbone).with_parameters(token_type=self._token_type)
         start.check_shape(backbone)
         if not backbone.is_stored:  # Tuned in memory, so no longer the model of that name.
             start = start.named("")

@@ -105,7 +105,7 @@ def _words(backbone: Backbone, fit: Fit, passages: Sequence[Use], seed: int) -> 
         transform = standardiser(word_states.states, word_states.weights)
     flattening, discount = fall(word_states, word_states.standardised()), None
     m, detail = (
-        RULE_SHARE * (flattening - RULE_POLYSEMY),
+        round(RULE_SHARE * (flattening - RULE_POLYSEMY), 4),  # So that all machines agree on it.
         f"self-similarity would be level at m = {flattening:.4f}",
     )
     if not enough or word_states.frequencies.coverage < LOW_COVERAGE:

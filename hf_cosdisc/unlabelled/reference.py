@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import random
+from collections.abc import Collection
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
@@ -16,6 +17,7 @@ from hf_cosdisc.errors import InputError
 from hf_cosdisc.frequency.lexicon import Lexicon
 from hf_cosdisc.frequency.stop_words import choose_stop_words
 from hf_cosdisc.frequency.table import default_table
+from hf_cosdisc.levels import LevelName
 from hf_cosdisc.unlabelled.recipes import fit_unlabelled
 
 logger = logging.getLogger(__name__)
@@ -36,13 +38,14 @@ def reference_passages(language: str) -> list[str]:
     return [f"{space.join(own).capitalize()}." for own in drawn]
 
 
-def reference_fit(backbone: Backbone, start: Fit, language: str) -> Fit:
-    """`start`, which has every correction off, fitted on the reference text for `language`."""
-    language = language if len(default_table(language)) else "en"
+def reference_fit(backbone: Backbone, level: LevelName, languages: Collection[str]) -> Fit:
+    """Fitted on the reference text for the first of `languages`, with English before the others."""
+    with_text = sorted(code for code in languages if len(default_table(code)))
+    language = "en" if "en" in with_text or not with_text else with_text[0]
     # NLTK's lists may or may not be installed, so only English has stop words here.
     stop_words = choose_stop_words(None if language == "en" else "none", [language])
     start = replace(
-        start.named(""),
+        Fit.plain(backbone, level).for_fitting(backbone).named(""),
         method="unlabelled",
         lexicon=Lexicon(language, {}, stop_words),
         languages=(language,),

@@ -233,6 +233,8 @@ class WordIndex:
         about, fit, model = self._about, self._contents.fit, self._model
         if model is None and fit and fit.hub_model:
             model = CosDisc(base_model_of(fit), fit)
+        elif model is None and about.hub_model and about.method == "plain":
+            model = CosDisc.plain(about.hub_model)
         if model is None:
             raise InputError(
                 "This query is not in the index, so it needs the index's model: give it as model= "

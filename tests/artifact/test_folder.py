@@ -75,7 +75,6 @@ def test_a_fit_in_its_models_folder_leaves_it_alone_and_moves_with_it(saved, bas
     assert {name: after[name] for name in after if not name.startswith("cosdisc")} == before
     assert {Path(name).suffix for name in after} == {
         ".json",
-        ".lock",
         ".md",
         ".parquet",
         ".safetensors",

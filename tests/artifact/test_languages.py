@@ -39,7 +39,7 @@ def stated(rows, language):
     ],
 )
 def test_text_that_is_plainly_in_another_language(text, said, found):
-    assert other_language([text], said) == found
+    assert other_language(text, said) == found
 
 
 def test_it_gets_no_verdict_and_no_fit_unless_the_user_insists(
@@ -61,7 +61,10 @@ def test_it_gets_no_verdict_and_no_fit_unless_the_user_insists(
     command = ["score", write("pairs.jsonl", json.dumps(rows[0])), "-m", saved, "--json"]
     assert json.loads(cosdisc(*command).stdout)[0]["same"] is None
     assert json.loads(cosdisc(*command, "--allow-mismatch").stdout)[0]["same"] is not None
-    assert len(model.compare(*([*SIDES[n][:3], FRENCH[n]] for n in (0, 1))).same) == 4
+    mixed = metric.compute(
+        predictions=[*SIDES[0][:9], FRENCH[0]], references=[*SIDES[1][:9], FRENCH[1]]
+    )
+    assert [same is None for same in mixed["same"]] == [False] * 9 + [True]
 
 
 def test_a_model_whose_card_says_english_is_refused_another_language(base, tmp_path):

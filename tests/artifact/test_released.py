@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sentence_transformers import SentenceTransformer
 
 from hf_cosdisc import CosDisc, WordIndex, load_sentence_transformer
 
@@ -28,3 +29,14 @@ def test_an_index_outlives_the_rebuilding_of_its_shipped_fit(pretrained, tmp_pat
         assert today.fit.digest not in index.signature
         found = dict(index.most_similar(EXPECTED["query"]))
         assert found == pytest.approx(EXPECTED["neighbours"], abs=1e-4)
+
+
+def test_a_fit_keeps_reading_without_the_default_prompt_that_it_was_made_without(tmp_path):
+    root = ROOT.with_name("format_1")
+    prompted = SentenceTransformer(str(root), prompts={"q": "a letter: "}, default_prompt_name="q")
+    case = json.loads((root / "scores.json").read_text())[0]
+    options = {"level": case["level"], "method": case["method"], "base_model": prompted}
+    CosDisc.from_pretrained(root, **options).save_pretrained(tmp_path)
+    for folder in root, tmp_path:
+        found = CosDisc.from_pretrained(folder, **options).compare(case["first"], case["second"])
+        assert found.score == pytest.approx(case["scores"], abs=1e-5)

@@ -231,6 +231,10 @@ def test_a_folders_file_is_picked_by_the_code_as_typed(write, tmp_path):
         ("bank", "The old lender shut.", (4, 7), "en", "old"),
         ("go", "So she went home.", (3, 6), "en", "she"),
         ("banque", "Les vieilles banques.", (4, 12), "fr", "vieilles"),
+        ("Bank", "Wir sitzen an der Bank.", (11, 13), "de", "an"),
+        ("Bank", "Der Hund schläft.", (4, 8), "de", "Hund"),
+        ("bank", "The black dog.", (4, 9), "en", "black"),
+        ("bank", "The old bank shut.", (4, 17), "en", "old bank shut"),
         ("银行", "我去银行取钱", (3, 5), "zh", "行取"),
     ],
 )
@@ -264,7 +268,13 @@ def test_xl_wics_persian_numbers_its_tokens(write):
 
 
 @pytest.mark.parametrize(
-    "labels, stray", [([0, 1] * 100, 11), (["T", "F"] * 10, 2), ([0, 1.5, 3, 4.2, 5] * 10, 45)]
+    "labels, stray",
+    [
+        ([0, 1] * 100, 11),
+        (["T", "F"] * 10, 2),
+        ([0, 1.5, 3, 4.2, 5] * 10, 45),
+        ([1, 2, 3, 4, 5] * 5, 11),
+    ],
 )
 def test_a_mistyped_label_names_its_line(write, labels, stray):
     lines = [f"a,b,{label}\n" for label in [*labels[:7], stray, *labels[7:]]]
@@ -303,3 +313,24 @@ def test_compressed_files(write):
     write("dev.gold.txt.gz", gzip.compress(b"T\n"))
     path = write("dev.data.txt.gz", gzip.compress(b"go\tV\t0-0\tGo on\tWent out\n"))
     assert targets(load_pairs(path)) == [("go", "Go", "Went", 1)]
+
+
+@pytest.mark.parametrize(
+    "labels", [[0, 1] * 50 + [0.5], [0, -1, -5] * 30 + [-10, -25], [0, 1, 2] * 4]
+)
+def test_odd_scales_of_ratings_are_no_slips(write, labels):
+    lines = "".join(f"a,b,{label}\n" for label in labels)
+    assert (
+        list(load_pairs(write("a.csv", "sentence1,sentence2,label\n" + lines))["label"]) == labels
+    )
+
+
+def test_several_slips_among_few_labels(write):
+    lines = "".join(f"a,b,{label}\n" for label in [11, 10, *[0, 1] * 14])
+    with pytest.raises(ValueError, match=r"(?s)line 2.*line 3"):
+        load_pairs(write("a.csv", "sentence1,sentence2,label\n" + lines))
+
+
+def test_right_offsets_in_a_file_that_states_no_language(write):
+    content = "word,sentence1,sentence2,start1,end1\naller,Je vais à la mer avec elle.,aller,3,7\n"
+    assert targets(load_pairs(write("a.csv", content)))[0][1] == "vais"

@@ -43,6 +43,8 @@ def test_the_target_is_found(item, target):
         ("Er kauft einen Kuchen.", "Küche", "de", []),
         ("Die Maße stimmen.", "Masse", "de", []),
         ("Es un caso raro.", "casa", "es", []),
+        ("Pick a number.", "numb", "en", []),
+        ("You had better wait by the well.", "well", "en", ["well"]),
         ("Good news this evening.", "new", "en", []),
         ("Good news this evening.", "even", "en", []),
         ("The em\xadbank\xadment.", "bank", "en", []),

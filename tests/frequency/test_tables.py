@@ -91,6 +91,8 @@ def test_odd_words_stay_words_after_saving(write, tmp_path, delimiter):
         ("", "no words"),
         ("1 the\n2 of\n3 and\n", "ranks"),
         ("".join(f"w{n},{7 * n % 12 + 1}\n" for n in range(12)), "ranks"),
+        ("".join(f"{1 + 3 * (n or 1)} w{n}\n" for n in range(40)), "ranks"),
+        ("".join(f"w{n},{14.5 / (1 + n / 9):.4f}\n" for n in range(99)), "logarithms"),
         ("word,rank\nthe,1\nof,2\n", "rank values"),
         ("the,7.73\nbank,5.16\nzephyr,2.9\n", "Zipf"),
         ("1\tthe\tDET\t900\n", "header.*word and count"),
@@ -266,6 +268,9 @@ def test_every_file_of_a_folder_is_read_or_named(write, tmp_path, caplog):
 
 def test_addresses_and_keys_are_never_listed():
     secrets = "jo.doe@corp.example (https://wiki.example/plans) hf_aBcDeFgHiJ files.corp.example "
-    secrets += "AKIA1234QWER5678ZXC9 ab12-cd34-ef56-gh78 10.0.0.17 5550123456 " + "qwerty" * 6
+    secrets += (
+        "AKIA1234QWER5678ZXC9 ab12-cd34-ef56-gh78 10.0.0.17 иван@почта.рф sk-QwErTyUiOpAsDfGh 5550123456 "
+        + "qwerty" * 6
+    )
     table = FrequencyTable.from_corpus([f"Mail the U.S. 3rd mp3 😀 {secrets}"] * 5)
     assert set(table.counts) == {"mail", "the", "u.s", "3rd", "mp3", "😀"}

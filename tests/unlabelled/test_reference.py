@@ -99,3 +99,25 @@ def test_other_languages_are_drawn_from_wordfreq():
     passages = reference.reference_passages("de")
     assert passages == reference.reference_passages("de") and len(set(passages)) == 400
     assert {"der", "und"} <= set(" ".join(passages).split())
+
+
+def test_a_decoder_reads_past_its_target(base):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(base)
+    config = transformers.LlamaConfig(vocab_size=len(tokenizer), initializer_range=0.2, **tiny.SIZE)
+    model = CosDisc.from_pretrained(transformers.LlamaModel(config), tokenizer=tokenizer)
+    assert (
+        model.compare("the <t>bank</t> of the river", "the <t>bank</t> raised rates").cosine < 0.99
+    )
+
+
+def test_it_does_not_depend_on_the_prompt_or_the_order_of_the_sides(base):
+    options = [{}, {"prompt": "a letter: "}, {"language": ("de", "en")}, {"language": ("en", "de")}]
+    first, *others = (CosDisc.from_pretrained(base, level="sentence", **own) for own in options)
+    assert all(own.fit.transform.mean.equal(first.fit.transform.mean) for own in others)
+
+
+def test_a_fit_in_the_models_own_folder_comes_first(base, models, tmp_path):
+    own = shutil.copytree(base, tmp_path / "model")
+    models["sentence"].save_pretrained(own)
+    vectors = attach(SentenceTransformer(str(own))).encode(TEXTS[0])
+    np.testing.assert_allclose(vectors, models["sentence"].encode(TEXTS[0]), atol=1e-5)
