@@ -15,7 +15,7 @@ OUTCOMES = ("found", "several places", "not found", "another place")
 def by_stem(text: str, word: str, language: str) -> list[tuple[int, int]]:
     """The baseline: words with the lemma's Snowball stem."""
     if language_name(language) not in SnowballStemmer.languages:
-        return find_word(text, word, "")
+        return find_word(text, word, language)
     stem = SnowballStemmer(language_name(language)).stem
     return [(a, b) for a, b in spaced_words(text) if stem(text[a:b]) == stem(word)]
 

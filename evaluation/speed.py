@@ -128,10 +128,14 @@ def others() -> None:
     (layer,) = metric.model.fit.parameters.layers
     peer = bert_score.BERTScorer(model_type=data.BERT, num_layers=layer)
     ours = partial(metric.compute, predictions=predictions, references=references)
-    work = f"the metric, {len(pairs):,} pairs of WMT17"
+    work = f"the metric, {len(pairs):,} pairs of WMT17, one run"
     rows.append(
         ratio_row(
-            work, f"bert-score, layer {layer}", ours, partial(peer.score, predictions, references)
+            work,
+            f"bert-score, layer {layer}",
+            ours,
+            partial(peer.score, predictions, references),
+            1,
         )
     )
 

@@ -41,6 +41,8 @@ def calibrated(fit: Fit, pairs: LabelledPairs, found: Comparison, plain: Compari
         name=f"{pairs.name}, for the threshold", rows=len(pairs), licence=pairs.licence
     )
     notes = tuple(note for note in fit.record.notes if note != NO_VERDICT)
+    if len(fit.languages) == 1 and fit.languages[0] in verdicts:  # Nothing reads the general one.
+        fit = fit.with_parameters(verdict=None)
     # The results on record were measured under the thresholds that these may replace.
     fit = fit.with_record(data=(*fit.record.data, data), notes=notes, results=())
     return replace(

@@ -120,6 +120,7 @@ def fit(
         return
     print_table(summary.step_table(record), f"Steps. {summary.step_note(fitted.fit)}")
     print_table(summary.parameter_rows(fitted.fit), "Parameters", header=False)
+    print_table(summary.language_table(fitted.fit), "Languages")
     print_table(summary.result_table(record.results), "Results, with 95% intervals")
     print(*record.notes, f"Saved in {folder}. Use it with --model {output}", sep="\n")
 

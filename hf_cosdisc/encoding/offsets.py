@@ -56,7 +56,8 @@ def _misses(use: Use, word: str) -> bool:
     if places:
         return likeness < 0.5 or len(own) < 0.6 * len(wanted)
     is_judged = has_dictionary(use.language) and use.language not in _PREFIXING
-    return is_judged and own[:1] != wanted[:1] and likeness < 0.4
+    is_unlike = own[:1] != wanted[:1] and likeness < 0.4
+    return is_judged and is_unlike and not is_form(target, word, "en")  # It may be a loan.
 
 
 def _letters(word: str) -> list[str]:

@@ -37,7 +37,7 @@ def test_the_target_is_pooled_over_its_three_places(gpt2):
 @pytest.mark.parametrize("method", ["calibrated", "paper"])
 def test_new_fits_read_twice_and_their_baseline_once(gpt2, method):
     rows = tiny.word_pairs(30)
-    model = DiscountTrainer(gpt2, rows, rows, method=method, runs=1, steps=1).train()
+    model = DiscountTrainer(CosDisc.plain(gpt2), rows, rows, method=method, runs=1, steps=1).train()
     assert model.compare(*PAIR).cosine[0] < 1 - 1e-4
     same = (
         CosDisc.plain(gpt2).compare(*tiny.sides(rows)).score

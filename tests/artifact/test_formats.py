@@ -1,4 +1,4 @@
-"""What 0.1.0 saved, besides the fits and the index in format_1/."""
+"""Saved files of each format, besides the fits and the index in format_1/."""
 
 import json
 from pathlib import Path
@@ -40,3 +40,14 @@ def test_a_fit_keeps_reading_without_the_default_prompt_that_it_was_made_without
     for folder in root, tmp_path:
         found = CosDisc.from_pretrained(folder, **options).compare(case["first"], case["second"])
         assert found.score == pytest.approx(case["scores"], abs=1e-5)
+
+
+def test_format_version_2():
+    root = ROOT.with_name("format_2")
+    expected = json.loads((root / "expected.json").read_text())
+    model = CosDisc.from_pretrained(root, base_model=ROOT.with_name("format_1"))
+    found = model.compare(expected["first"], expected["second"], language=expected["languages"])
+    assert found.score == pytest.approx(expected["scores"], abs=1e-5)
+    assert found.probability == pytest.approx(expected["probability"], abs=1e-5)
+    neighbours = WordIndex.load(root, model).most_similar("the <t>queen</t>")
+    assert dict(neighbours) == pytest.approx(expected["neighbours"], abs=1e-4)
