@@ -34,7 +34,7 @@ def readable(model: CosDisc, pairs: LabelledPairs) -> LabelledPairs:
 
 def multilingual(model: CosDisc) -> tuple[Multilingual, list[LabelledPairs]]:
     """The other languages' pairs, under the English part of the model's fit."""
-    fit = model.fit.with_parameters(discounts={}, verdicts={})
+    fit = replace(model.fit.with_parameters(discounts={}, verdicts={}), insisted=True)
     sets = [readable(model, labelled_pairs(own, True)) for own in data.other_languages()]
     examples = Examples.of(sets, [min(len(set(own.groups)), _MOST_LEMMAS) for own in sets], seed=0)
     cosines, plain = (
