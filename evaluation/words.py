@@ -69,8 +69,10 @@ def cells(pairs: LabelledPairs, found: list[Comparison]) -> list[str]:
             lambda s, w: spearman(s, labels, w), found[-1].score, found[0].score, pairs.groups
         )
         return [*own, gain]
-    right = [c.same == labels for c in found]
-    gaps = [frequency_gap(c.same, labels, c.log_frequency) for c in found]
+    # A decoder's baselines are judged on every pair, also where they would withhold a verdict.
+    said = [c.verdicts.same(c.score) for c in found]
+    right = [same == labels for same in said]
+    gaps = [frequency_gap(same, labels, found[0].log_frequency) for same in said]
     own = [f"{points(r.mean())} ({points(gap)})" for r, gap in zip(right, gaps, strict=True)]
     return [*own, difference(weighted_mean, right[-1], right[0], pairs.groups)]
 
