@@ -126,8 +126,11 @@ class Fit:
         return replace(self, lexicon=self.lexicon.with_frequencies(frequencies, language))
 
     def with_prompt(self, backbone: Backbone, prompt: str | None, name: str | None) -> "Fit":
+        """Another prompt moves all the scores, so the thresholds do not survive it."""
         chosen = backbone.settings.prompt_for(prompt, name)
-        return self if chosen is None else self.with_parameters(prompt=chosen)
+        if chosen is None or chosen == self.level_on(backbone).prompt:
+            return self
+        return self.with_parameters(prompt=chosen, verdict=None, verdicts={})
 
     def with_record(self, **changes: Any) -> "Fit":
         return replace(self, record=self.record.model_copy(update=changes))

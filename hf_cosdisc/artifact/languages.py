@@ -22,7 +22,7 @@ MULTILINGUAL_SENTENCES = "sentence-transformers/paraphrase-multilingual-MiniLM-L
 
 # So many texts are looked at. A corpus may have this share of them in other languages.
 _SAMPLE, _MOST_STRANGERS = 40, 0.2
-_INSIST = "To go on anyway, pass allow_mismatch=True or --allow-mismatch."
+_INSIST = "To go on anyway, load the model with allow_mismatch=True or --allow-mismatch."
 _UNSEEN_CONTEXT = (
     "The texts are the same up to the target, and this fit of a decoder ignores what follows it. "
     "Fit the model again with cosdisc fit, or use the shipped fit: new fits read the whole text."
@@ -66,7 +66,7 @@ def _doubt(use: Use) -> str:
         return ""
     return (
         f"The language is {use.language!r}, but some texts look like {found!r}, so their "
-        f"frequencies are wrong. Give language= or --language. {_INSIST}"
+        f"frequencies are wrong. Give the right one as language= or --language. {_INSIST}"
     )
 
 

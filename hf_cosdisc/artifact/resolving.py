@@ -13,7 +13,7 @@ from hf_cosdisc.artifact.fit import Fit, NoFit
 from hf_cosdisc.artifact.folder import CONFIG, FITS, fits_in, read_config, read_fit
 from hf_cosdisc.encoding.backbone import Backbone
 from hf_cosdisc.encoding.fingerprint import Fingerprint
-from hf_cosdisc.encoding.loading import Loading, is_model_folder
+from hf_cosdisc.encoding.loading import ADAPTER, Loading, is_model_folder
 from hf_cosdisc.errors import InputError, check_choice
 from hf_cosdisc.io.hub import hub_errors, is_hub_id, quiet_downloads
 from hf_cosdisc.levels import LEVELS, LevelName
@@ -139,7 +139,7 @@ def _own_fit(model: object, backbone: Backbone, wanted: Wanted) -> Fit:
     is_own = wanted.level == "sentence" and backbone.settings.is_composite
     fits = {} if is_own else shipped_for(backbone.fingerprint)
     if name and not fits and not isinstance(model, str | Path):
-        with suppress(FileNotFoundError, NoFit):  # It may have come from a folder with a fit.
+        with suppress(FileNotFoundError, InputError):  # It may have come from a folder with a fit.
             found = _find(name, wanted, Loading())
             if (
                 found
@@ -210,7 +210,7 @@ def _from_hub(repo: str, wanted: Wanted, options: Loading) -> _Found | None:
             )
 
     with quiet_downloads():
-        root = download([f"{FITS}/*/{CONFIG}", CONFIG, "modules.json"], options.revision)
+        root = download([f"{FITS}/*/{CONFIG}", CONFIG, "modules.json", ADAPTER], options.revision)
     try:
         name = _choose(fits_in(root), wanted, repo)
     except NoFit:

@@ -66,7 +66,7 @@ def step_table(record: Record) -> Rows:
 def step_note(fit: Fit) -> str:
     """How to read the step table."""
     note = "Each row adds one step to those kept above it."
-    if fit.method != "calibrated":
+    if fit.method != "calibrated" or not any(step.measures for step in fit.record.steps):
         return note
     counted = ", with each word counted once" if fit.level == "word" else ""
     discount = "; the discount, by the gaps" if fit.parameters.has_verdict else ""

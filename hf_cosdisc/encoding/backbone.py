@@ -19,7 +19,12 @@ from hf_cosdisc.encoding.pieces import Splitter
 from hf_cosdisc.encoding.reading import DistributedReader, Reader
 from hf_cosdisc.encoding.sentence_modules import is_sentence_transformer, load_modules, route_of
 from hf_cosdisc.encoding.sentence_settings import SentenceSettings
-from hf_cosdisc.encoding.weights import is_placed_by_owner, share_weights, with_adapters_merged
+from hf_cosdisc.encoding.weights import (
+    WeightWatch,
+    is_placed_by_owner,
+    share_weights,
+    with_adapters_merged,
+)
 from hf_cosdisc.errors import InputError, first_line
 from hf_cosdisc.formula.parameters import PoolingMode
 
@@ -93,6 +98,9 @@ class Backbone:
                 f"{type(self.encoder).__name__} gives no hidden states for text alone "
                 f"({first_line(error)}). Use a text model, or pass this one's text encoder."
             ) from error
+        if self.dense is not None:
+            watched = nn.ModuleList([self.network.module, self.dense.to(self.device)])
+            self.network.watch = WeightWatch(watched)
         self.reader = Reader(self.network)
 
     def _adopt(self, model: Any, options: Loading) -> None:
@@ -127,6 +135,11 @@ class Backbone:
         except (FileNotFoundError, InputError):
             return False
         return stored.fingerprint.matches(self.fingerprint)
+
+    @cached_property
+    def is_sentence_model(self) -> bool:
+        """Whether sentence-transformers saved it, so that it is most likely tuned for sentences."""
+        return bool(SentenceSettings.of_files(self.source).modules)
 
     @cached_property
     def card_languages(self) -> list[str]:

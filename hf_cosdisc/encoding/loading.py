@@ -20,6 +20,7 @@ from yaml import YAMLError
 from hf_cosdisc.errors import InputError, check_choice, first_line
 from hf_cosdisc.io.hub import hub_errors, is_hub_id, quiet_downloads, status_of
 
+ADAPTER = "adapter_config.json"
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 Device = str | torch.device | None
@@ -112,7 +113,14 @@ def locate(name: str | Path, revision: str | None = None, token: Token = None) -
 
 
 def is_model_folder(folder: Path) -> bool:
-    return (folder / "config.json").is_file() or (folder / "modules.json").is_file()
+    """Raises InputError for a PEFT adapter on its own."""
+    is_model = (folder / "config.json").is_file() or (folder / "modules.json").is_file()
+    if not is_model and (folder / ADAPTER).is_file():
+        raise InputError(
+            "That is a PEFT adapter without its model. Load the two with peft or transformers, and "
+            "pass the result with tokenizer=."
+        )
+    return is_model
 
 
 def choose_dtype(dtype: str | torch.dtype | None) -> torch.dtype:

@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from hf_cosdisc.encoding.loading import Source, quiet
-from hf_cosdisc.encoding.sentence_settings import SETTINGS
+from hf_cosdisc.encoding.sentence_settings import SETTINGS, optional_json
 from hf_cosdisc.encoding.weights import share_weights, with_adapters_merged
 from hf_cosdisc.errors import InputError, first_line
 
@@ -61,7 +61,7 @@ def load_modules(source: Source, trust_remote_code: bool) -> tuple[list[Any], di
                 options = {"subfolder": entry["path"], "trust_remote_code": trust_remote_code}
                 with quiet():
                     loaded.append(kind.load(source.name, **options, **hub))
-        settings = (source.read_json(SETTINGS) or {}).items()
+        settings = optional_json(source, SETTINGS).items()
     except InputError:
         raise
     except Exception as error:  # Each file's library has its own error for a damaged file.

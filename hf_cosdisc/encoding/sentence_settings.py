@@ -11,6 +11,8 @@ from hf_cosdisc.errors import InputError, check_choice
 from hf_cosdisc.formula.parameters import PoolingMode
 
 SETTINGS = "config_sentence_transformers.json"
+# In place of the pooling of a model that was attached without its Dense or Router modules.
+DROPPED = "dropped"
 _OLD_NAMES = {"cls_token": "cls", "mean_tokens": "mean", "weightedmean_tokens": "weightedmean"}
 _SIMPLE = {"Transformer", "Pooling", "Discount", "Normalize"}
 _AFTER_POOLING = {"Dense", "Discount", "Dropout", "LayerNorm", "Normalize", "Router"}
@@ -64,10 +66,11 @@ class SentenceSettings:
                 return cls()
             folder = Path(folders.get("Pooling") or folders.get("Discount") or "1_Pooling").name
             pooling = source.read_json(f"{folder}/config.json") or {}
-            own = source.read_json("sentence_bert_config.json") or {}
-            settings = source.read_json(SETTINGS) or {}
         except FileNotFoundError:
             return cls(None)
+        own, settings = (
+            optional_json(source, name) for name in ("sentence_bert_config.json", SETTINGS)
+        )
         flags = [key.removeprefix("pooling_mode_") for key, on in pooling.items() if on is True]
         old = [_OLD_NAMES.get(flag, flag) for flag in flags if flag != "include_prompt"]
         return cls(
@@ -119,6 +122,10 @@ class SentenceSettings:
                 f"This model has a {min(others)} module where sentence-level fits take none: they "
                 'need a Transformer and then a Pooling. level="word" takes any model.'
             )
+        if self.pooling == DROPPED:
+            raise InputError(
+                "Attached at level word, it lost its later modules. Attach the original."
+            )
         modes: tuple[PoolingMode, ...] = get_args(PoolingMode)
         if self.pooling.startswith("mean_sqrt_len") and not self.is_composite:
             return "mean"  # The direction is the same.
@@ -127,6 +134,14 @@ class SentenceSettings:
                 f"Pooling {self.pooling!r} is not supported. Choose from: {', '.join(modes)}."
             )
         return modes[modes.index(self.pooling)]
+
+
+def optional_json(source: Source, filename: str) -> Any:
+    """Whatever cached the list of modules would have cached this file too, if there were one."""
+    try:
+        return source.read_json(filename) or {}
+    except FileNotFoundError:
+        return {}
 
 
 def _named(mode: Any) -> str:

@@ -9,7 +9,7 @@ from hf_cosdisc.frequency.cleaning import clean
 
 Languages = str | Sequence[str | None] | None
 # As those, or a list with one of them for each row.
-RowLanguages = Languages | list[str | tuple[str, str]]
+RowLanguages = str | Sequence[str | Sequence[str] | None] | None
 
 _NAMES = {
     "ar": "arabic", "az": "azerbaijani", "bn": "bengali", "ca": "catalan", "da": "danish",

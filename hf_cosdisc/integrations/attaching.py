@@ -22,6 +22,7 @@ from hf_cosdisc.encoding.sentence_modules import (
     route_of,
     shared_copies,
 )
+from hf_cosdisc.encoding.sentence_settings import DROPPED
 from hf_cosdisc.errors import InputError, first_line
 from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.frequency.lexicon import Tables
@@ -69,9 +70,10 @@ def attach(
     twin = load(fit or model, wanted, Loading(revision, token), usage, model)
     chosen, own = _suited(twin), twin.backbone.settings
     modules, width = route_of(model)[:1], twin.backbone.network.width
+    pooling = DROPPED if own.is_composite and twin.batcher.has_targets else own.pooling
     if own.is_composite and not twin.batcher.has_targets:
         modules, width = [m for m in model if m is not earlier], model.get_embedding_dimension()
-    discount = Discount(chosen, width, own.pooling, own.pools_prompt, allow_mismatch)
+    discount = Discount(chosen, width, pooling, own.pools_prompt, allow_mismatch)
     settings = {name: getattr(model, name) for name in CARRIED_OVER}
     if earlier:
         settings["similarity_fn_name"] = "cosine"

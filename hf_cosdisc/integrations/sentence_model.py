@@ -164,6 +164,8 @@ class DiscountedSentenceTransformer(SentenceTransformer):
         twin, inputs = twin_of(self), given["inputs"]
         language = twin.fit.lexicon.language
         if kwargs.get("language") is not None:
+            if not isinstance(kwargs["language"], str):
+                raise InputError("An attached model takes one language for each call.")
             language = language_code(kwargs["language"])
         texts = texts_in(inputs[:: len(inputs) // 100 + 1] if isinstance(inputs, list) else inputs)
         uses = [Use(text, (), language) for text in texts]
@@ -190,7 +192,7 @@ class DiscountedSentenceTransformer(SentenceTransformer):
             return {}
         twin = twin_of(self, kwargs.get("task"))
         twin.backbone.network.watch.check()
-        prompt = twin.fit.parameters.prompt if prompt is None else prompt
+        prompt = prompt or twin.fit.parameters.prompt
         level = replace(twin.batcher, prompt=prompt or "")
         code = language_code(language) if language else level.lexicon.language
         if isinstance(level, SentenceLevel):

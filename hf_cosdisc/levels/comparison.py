@@ -51,8 +51,9 @@ class Comparison:
     def _verdict(self) -> Verdicts:
         if self.verdicts is None:
             raise Unavailable(
-                "This fit has no verdict or probability: those need a threshold. Use .score, or "
-                "model.calibrate(pairs) with 30 or more labelled word pairs or text pairs."
+                "This fit has no verdict or probability: those need a threshold, fitted under the "
+                "same prompt. Use .score, or model.calibrate(pairs) with 30 or more labelled "
+                "word pairs or text pairs."
             )
         for row, reason in self.verdicts.withheld.items():
             raise Unavailable(f"There is no verdict for row {row}. {reason}")

@@ -82,7 +82,7 @@ def _kind(backbone: Backbone, fit: Fit, passages: Sequence[Use]) -> tuple[bool, 
     probe = fit.uncorrected(backbone, "sentence")
     cohesion = Texts.read(backbone, probe, passages[:_PROBE_PASSAGES]).cohesion()
     tuned = backbone.settings.is_composite or cohesion > (
-        0.2 if backbone.settings.modules else 0.32
+        0.2 if backbone.is_sentence_model else 0.32
     )
     return (
         tuned,

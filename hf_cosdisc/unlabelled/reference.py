@@ -24,6 +24,13 @@ logger = logging.getLogger(__name__)
 
 # A signature names the recipe in place of its result. Any change to either needs a new number.
 RECIPE = 1
+_HOW_IT_WAS_LOADED = (
+    "_name_or_path",
+    "architectures",
+    "dtype",
+    "transformers_version",
+    "use_cache",
+)
 _DRAWN_PASSAGES, _DRAWN_FROM = 400, 30_000
 
 
@@ -69,7 +76,8 @@ def _made(backbone: Backbone, start: Fit, folder: Path) -> Fit:
     logger.warning(
         "%s has no %s-level fit, so one is being made from reference text, once.", name, start.level
     )
-    data = TrainingSet(name="the reference text of hf-cosdisc", rows=len(passages))
+    licence = "Apache-2.0" if start.languages == ("en",) else "that of wordfreq, CC BY-SA 4.0"
+    data = TrainingSet(name="the reference text of hf-cosdisc", rows=len(passages), licence=licence)
     fit = fit_unlabelled(backbone, start, passages, seed=0).with_record(data=(data,), seed=0)
     try:
         write_fit(fit, folder, card=None, with_tables=False)
@@ -80,12 +88,11 @@ def _made(backbone: Backbone, start: Fit, folder: Path) -> Fit:
 
 def _folder(backbone: Backbone, start: Fit) -> Path:
     """In the cache, named after all that the fit depends on."""
-    config = backbone.encoder.config.to_dict() | {"_name_or_path": "", "transformers_version": ""}
-    model = (
-        backbone.fingerprint,
-        backbone.dtype,
-        backbone.settings,
-        sorted(map(str, config.items())),
+    own, config = backbone.settings, backbone.encoder.config.to_dict()
+    shape = sorted(str(item) for item in config.items() if item[0] not in _HOW_IT_WAS_LOADED)
+    reading = own.prompt, own.pools_prompt, own.max_length, backbone.splitter.split(["Aa"]).ids
+    kind = own.is_composite, backbone.is_sentence_model
+    key = repr(
+        (backbone.fingerprint, backbone.dtype, shape, reading, kind, start.digest, start.reference)
     )
-    key = repr((model, start.digest, start.reference))
     return default_cache() / "fits" / hashlib.sha256(key.encode()).hexdigest()[:24]

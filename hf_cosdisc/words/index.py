@@ -261,7 +261,7 @@ class WordIndex:
 def _default_space(model: CosDisc, from_corpus: bool) -> SpaceName:
     if model.method == "plain":
         return "fit"
-    return "plain" if from_corpus or model.backbone.settings.modules else "adapted"
+    return "plain" if from_corpus or model.backbone.is_sentence_model else "adapted"
 
 
 def _three_cos_mul(questions: Tensor, documents: Tensor) -> Tensor:

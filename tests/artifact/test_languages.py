@@ -196,6 +196,9 @@ def test_prompts_work_as_in_sentence_transformers(base, table):
     expected = DiscountTrainer(original, typed, **options).train().encode(tiny.sides(typed)[0])
     for own in fit, attach(original, fit):
         np.testing.assert_allclose(own.encode(texts), expected, atol=1e-4)
+    np.testing.assert_allclose(attach(original, fit).encode_document(texts), expected, atol=1e-4)
+    with pytest.raises(ValueError, match="under the same prompt"):
+        _ = fit.calibrate(rows).compare(texts, texts, prompt="the king: ").same
     reports = audit(plain, rows, prompt_name="query"), audit(plain, typed)
     first, second = (report.to_dict()["systems"]["plain"]["spearman"] for report in reports)
     assert first == pytest.approx(second)

@@ -134,3 +134,23 @@ def test_unusual_encoders(base, tmp_path, kind):
         for model in trained, CosDisc.from_pretrained(tmp_path, level=level):
             first = tiny.sides(rows)[0]
             assert model.compare(first, first).cosine == pytest.approx(1, abs=1e-4)
+
+
+def test_the_dense_modules_are_neither_lost_nor_changed_silently(base):
+    original = build("dense", base, None)
+    attached = attach(original)
+    with pytest.raises(ValueError, match="Attach the original"):
+        attach(attach(original, level="word"), level="sentence")
+    original[2].linear.weight.data += 0.1
+    with pytest.raises(ValueError, match="has been trained since"):
+        attached.encode(TEXTS)
+
+
+def test_an_adapter_on_its_own_is_named_as_one(base, tmp_path):
+    network = transformers.AutoModel.from_pretrained(base)
+    peft.get_peft_model(network, peft.LoraConfig(target_modules=["query"])).save_pretrained(
+        tmp_path
+    )
+    for load in CosDisc.from_pretrained, CosDisc.plain:
+        with pytest.raises(ValueError, match="PEFT adapter without its model"):
+            load(tmp_path)

@@ -7,7 +7,7 @@ import evaluate
 import numpy as np
 import pytest
 import transformers
-from huggingface_hub import constants
+from huggingface_hub import constants, snapshot_download
 from sentence_transformers import SentenceTransformer
 
 from hf_cosdisc import METRIC_PATH, CosDisc, attach
@@ -121,3 +121,24 @@ def test_a_fit_in_the_models_own_folder_comes_first(base, models, tmp_path):
     models["sentence"].save_pretrained(own)
     vectors = attach(SentenceTransformer(str(own))).encode(TEXTS[0])
     np.testing.assert_allclose(vectors, models["sentence"].encode(TEXTS[0]), atol=1e-5)
+
+
+def test_a_sentence_model_reads_alike_offline_by_name_and_as_an_object(
+    hub, base, tmp_path, monkeypatch
+):
+    original = SentenceTransformer(base)
+    original.max_seq_length = 12
+    original.save(str(tmp_path / "model"), create_model_card=False)
+    files = (f for f in (tmp_path / "model").rglob("*.*") if "config_sentence" not in f.name)
+    hub.add(
+        "models/me/own",
+        {f.relative_to(tmp_path / "model").as_posix(): f.read_bytes() for f in files},
+    )
+    folder = snapshot_download("me/own")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    model = CosDisc.from_pretrained("me/own", level="sentence")
+    assert "length:12" in model.signature
+    monkeypatch.setattr(reference, "fit_unlabelled", None)
+    np.testing.assert_allclose(
+        attach(SentenceTransformer(folder)).encode(["a dog"]), model.encode("a dog"), atol=1e-5
+    )
