@@ -198,11 +198,34 @@ def hub(monkeypatch, tmp_path):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
     monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", server.url)
-    monkeypatch.setattr("transformers.utils.hub._hf_api", None)
+    # huggingface_hub 0.36 downloads by its own copy of the template.
+    copy = "huggingface_hub.file_download.HUGGINGFACE_CO_URL_TEMPLATE"
+    monkeypatch.setattr(copy, template, raising=False)
+    # transformers 5 keeps a client. transformers 4 keeps its own copy of two settings.
+    own = {"_hf_api": None, "_is_offline_mode": False, "TRANSFORMERS_CACHE": constants.HF_HUB_CACHE}
+    for name, value in own.items():
+        monkeypatch.setattr(f"transformers.utils.hub.{name}", value, raising=False)
     monkeypatch.setattr(datasets.config, "HF_ENDPOINT", server.url)
+    files = server.url + "/datasets/{repo_id}/resolve/{revision}/{path}"
+    monkeypatch.setattr(datasets.config, "HUB_DATASETS_URL", files)
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "datasets-cache")
     monkeypatch.setattr(datasets.config, "USE_PARQUET_EXPORT", False)
     assert huggingface_hub.HfApi().endpoint == server.url
+    assert huggingface_hub.hf_hub_url("me/fit", "config.json").startswith(server.url)
     yield server
     server.shutdown()
     server.server_close()
+
+
+@pytest.fixture
+def set_offline(monkeypatch):
+    """Switches offline mode. huggingface_hub 0.36 reads it only as it opens a session."""
+    reset = getattr(huggingface_hub.utils, "reset_sessions", lambda: None)
+
+    def switch(offline):
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", offline)
+        monkeypatch.setattr("transformers.utils.hub._is_offline_mode", offline, raising=False)
+        reset()
+
+    yield switch
+    reset()

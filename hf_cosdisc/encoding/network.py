@@ -139,8 +139,7 @@ class Network:
         """The blocks of a known architecture, each set to record its input."""
         module = self.module
         module.config.use_cache = False
-        is_stock = type(module).__module__.startswith("transformers.")
-        if not is_stock or module.config.model_type not in OWN_PIECE_LAYERS:
+        if not _is_known(module):
             return []
         stacks = (own for own in module.modules() if isinstance(own, nn.ModuleList))
         blocks = list(next((stack for stack in stacks if len(stack) == self.depth), []))
@@ -169,6 +168,11 @@ class Network:
             return False
 
 
+def _is_known(module: Any) -> bool:
+    is_stock = type(module).__module__.startswith("transformers.")
+    return is_stock and module.config.model_type in OWN_PIECE_LAYERS
+
+
 @torch.no_grad()
 def _all_layers(module: Any, ids: Tensor, **inputs: Tensor) -> Any:
     """A plain pass without dropout, which leaves the module in the mode that it was in."""
@@ -176,12 +180,15 @@ def _all_layers(module: Any, ids: Tensor, **inputs: Tensor) -> Any:
     module.eval()
     try:
         run = partial(module, input_ids=ids, **inputs, output_hidden_states=True)
-        if (states := run().hidden_states) is not None:
-            return states
-        # transformers learns what a class can record as it builds one, which unpickling skips.
-        with torch.device("meta"):
-            type(module)(module.config)
-        return run().hidden_states
+        output = run()
+        if output.hidden_states is None:
+            # transformers learns what a class can record as it builds one, which unpickling skips.
+            with torch.device("meta"):
+                type(module)(module.config)
+            output = run()
+        if _is_known(module):  # transformers 4 lists ModernBERT's last layer without its norm.
+            return (*output.hidden_states[:-1], output.last_hidden_state)
+        return output.hidden_states
     finally:
         for own in training:
             own.training = True

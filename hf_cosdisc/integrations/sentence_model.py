@@ -259,10 +259,12 @@ class DiscountedSentenceTransformer(SentenceTransformer):
 
     def _as_text(self, level: SentenceLevel, options: dict[str, Any]) -> dict[str, Any]:
         """`options`, with special tokens read as text unless a prompt or a template uses them."""
-        if "message" in route_of(self, options.get("task"))[0].modality_config:
+        transformer = route_of(self, options.get("task"))[0]
+        if "message" in transformer.modality_config:
             return options
         own = options.get("processing_kwargs") or {}
         split = not has_special_tokens(level.prompt, level.splitter.tokenizer)
+        transformer.tokenizer.split_special_tokens = split  # Release 5.4 drops a call's options.
         text = {**own.get("text", {}), "split_special_tokens": split}
         common = {**own.get("common", {}), "return_tensors": None}
         return options | {"processing_kwargs": {**own, "text": text, "common": common}}

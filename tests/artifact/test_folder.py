@@ -14,6 +14,7 @@ from hf_cosdisc import CosDisc, DiscountTrainer
 from hf_cosdisc.artifact.config import TrainingSet
 from hf_cosdisc.formula.discount import ExponentialDiscount
 from tests.support import tiny
+from tests.support.versions import saved_by_transformers_5
 
 PAIRS = tiny.sides(tiny.word_pairs(6))
 
@@ -196,6 +197,7 @@ def test_users_text_stays_text_in_the_card(model, tmp_path):
     assert r"&lt;script>\|\[x\](y) # Title" in card
 
 
+@saved_by_transformers_5
 def test_format_version_1_still_loads_with_the_same_scores():
     root = Path(__file__).with_name("format_1")
     for case in json.loads((root / "scores.json").read_text()):

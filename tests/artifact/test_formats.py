@@ -8,11 +8,13 @@ import pytest
 from sentence_transformers import SentenceTransformer
 
 from hf_cosdisc import CosDisc, WordIndex, load_sentence_transformer
+from tests.support.versions import saved_by_transformers_5
 
 ROOT = Path(__file__).with_name("format_1_more")
 EXPECTED = json.loads((ROOT / "expected.json").read_text())
 
 
+@saved_by_transformers_5
 def test_an_attached_model_scores_as_it_did():
     model = load_sentence_transformer(ROOT / "attached")
     vectors = model.encode(EXPECTED["texts"])
@@ -31,6 +33,7 @@ def test_an_index_outlives_the_rebuilding_of_its_shipped_fit(pretrained, tmp_pat
         assert found == pytest.approx(EXPECTED["neighbours"], abs=1e-4)
 
 
+@saved_by_transformers_5
 def test_a_fit_keeps_reading_without_the_default_prompt_that_it_was_made_without(tmp_path):
     root = ROOT.with_name("format_1")
     prompted = SentenceTransformer(str(root), prompts={"q": "a letter: "}, default_prompt_name="q")
@@ -42,6 +45,7 @@ def test_a_fit_keeps_reading_without_the_default_prompt_that_it_was_made_without
         assert found.score == pytest.approx(case["scores"], abs=1e-5)
 
 
+@saved_by_transformers_5
 def test_format_version_2():
     root = ROOT.with_name("format_2")
     expected = json.loads((root / "expected.json").read_text())

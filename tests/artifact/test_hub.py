@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import transformers
-from huggingface_hub import HfApi, ModelCard, constants
+from huggingface_hub import HfApi, ModelCard
 
 from hf_cosdisc import CosDisc, DiscountTrainer
 from hf_cosdisc.artifact.card import render_card
@@ -12,6 +12,7 @@ from hf_cosdisc.artifact.folder import read_fit
 from hf_cosdisc.artifact.resolving import SHIPPED
 from tests.support import hub_rules, tiny
 from tests.support.hub_server import READ_TOKEN, TOKEN
+from tests.support.versions import before
 
 PAIRS = tiny.sides(tiny.word_pairs(6))
 
@@ -28,7 +29,7 @@ def hub(hub, base, other_base):
     return hub
 
 
-def test_push_then_load_online_and_offline(hub, table, caplog, monkeypatch, tmp_path):
+def test_push_then_load_online_and_offline(hub, table, caplog, set_offline, tmp_path):
     pairs = tiny.word_pairs(60)
     model = DiscountTrainer("me/base", pairs, pairs, frequencies=table).train()
     model.push_to_hub("me/fit", token=TOKEN, private=False)
@@ -45,7 +46,7 @@ def test_push_then_load_online_and_offline(hub, table, caplog, monkeypatch, tmp_
     )
     loaded = CosDisc.from_pretrained("me/fit")
     assert (scores(loaded), loaded.signature) == (scores(model), model.signature)
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    set_offline(True)
     assert scores(CosDisc.from_pretrained("me/fit")) == scores(model)
     with pytest.raises(FileNotFoundError, match="not cached"):
         CosDisc.from_pretrained("me/never-seen")
@@ -174,14 +175,14 @@ def test_a_fit_is_pushed_after_its_local_model_is_gone(hub, saved, base, model, 
     assert scores(CosDisc.from_pretrained("me/fit")) == scores(model)
 
 
-def test_offline_a_pooling_that_cannot_be_looked_up_is_not_guessed(hub, monkeypatch):
+def test_offline_a_pooling_that_cannot_be_looked_up_is_not_guessed(hub, set_offline):
     transformers.AutoModel.from_pretrained("me/base")
     transformers.AutoTokenizer.from_pretrained("me/base")
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    set_offline(True)
     with pytest.raises(FileNotFoundError, match="pooling of me/base is not cached"):
         CosDisc.plain("me/base", level="sentence")
     for offline in False, True:
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", offline)
+        set_offline(offline)
         assert CosDisc.plain("me/base", level="sentence").fit.parameters.pooling == "mean"
 
 
@@ -252,6 +253,7 @@ def test_a_plain_refusal_is_not_called_not_found(hub):
             load("me/base")
 
 
+@pytest.mark.skipif(before("huggingface_hub", "1"), reason="It uses Xet only where it is offered")
 def test_a_failed_upload_over_xet_names_the_remedy(hub, saved, python, tmp_path):
     environment = {"HF_ENDPOINT": hub.url, "HF_TOKEN": TOKEN, "HF_HOME": str(tmp_path)}
     environment |= {

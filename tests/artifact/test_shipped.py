@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from huggingface_hub import ModelCard, constants
+from huggingface_hub import ModelCard
 from sentence_transformers import SentenceTransformer
 
 from hf_cosdisc import CosDisc, attach, load_pairs
@@ -35,11 +35,11 @@ def test_a_missing_kind_is_never_borrowed():
 
 
 def test_a_local_copy_is_recognised_and_a_cached_model_needs_no_hub(
-    pretrained, tmp_path, monkeypatch
+    pretrained, tmp_path, set_offline
 ):
     model = CosDisc.from_pretrained(pretrained("sentence-transformers/all-MiniLM-L6-v2"))
     model.backbone.save(tmp_path)
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    set_offline(True)
     for name in tmp_path, "all-MiniLM-L6-v2":
         assert CosDisc.from_pretrained(name).signature == model.signature
 

@@ -71,7 +71,8 @@ def test_architectures_match_a_plain_forward_pass(base, kind):
     encoder = network.eval().get_encoder() if kind in ("bart", "t5") else network.eval()
     for text, others in ("the river bank.", USES), ("the river bank" + " dog" * 59, []):
         inputs = tokenizer(text, return_tensors="pt")["input_ids"]
-        states = encoder(input_ids=inputs, output_hidden_states=True).hidden_states
+        output = encoder(input_ids=inputs, output_hidden_states=True)
+        states = {2: output.hidden_states[2], 4: output.last_hidden_state}
         for layer in (2, 4):
             model = CosDisc.plain(network, tokenizer=tokenizer, layer=layer)
             expected = torch.nn.functional.normalize(states[layer][0, 3], dim=0).detach()

@@ -11,6 +11,7 @@ from sentence_transformers.sentence_transformer import evaluation, modules
 from hf_cosdisc import CosDisc, DiscountTrainer, attach, load_sentence_transformer
 from tests.support import tiny
 from tests.support.hub_server import TOKEN
+from tests.support.versions import before
 
 TEXTS = [*tiny.sentences(12), "", "Well-known, don’t  you think?"]
 MARKED = [*tiny.sides(tiny.word_pairs(12))[0], "dog " * 200 + "[SEP] <t>bank</t>"]
@@ -85,6 +86,8 @@ def test_a_prompt_equals_typing_it(original, models, kind):
 @pytest.mark.parametrize("pooling", ["cls", "lasttoken", "weightedmean", "mean"])
 @pytest.mark.parametrize("include_prompt", [True, False])
 def test_the_models_own_pooling_is_kept(base, models, pooling, include_prompt):
+    if pooling == "cls" and not include_prompt and before("sentence-transformers", "5.5"):
+        pytest.skip("Its CLS pooling ignores include_prompt; ours follows the later releases.")
     own = built(base, pooling, include_prompt=include_prompt)
     own.tokenizer.padding_side = "left" if pooling == "lasttoken" else "right"
     model = attach(own, models["sentence-paper"])
@@ -112,7 +115,13 @@ def test_nothing_erases_the_discount_silently(original, models, kind, tmp_path):
     model = attach(original, models[kind])
     model.save(str(tmp_path))
     stock = SentenceTransformer(str(tmp_path), trust_remote_code=True)
-    for own in model, pickle.loads(pickle.dumps(model)), load_sentence_transformer(tmp_path), stock:
+    guarded = [model, pickle.loads(pickle.dumps(model)), load_sentence_transformer(tmp_path)]
+    if before("sentence-transformers", "6"):
+        with pytest.raises(ValueError, match="load_sentence_transformer"):
+            stock.encode(inputs(kind))
+    else:
+        guarded.append(stock)
+    for own in guarded:
         np.testing.assert_allclose(own.encode(inputs(kind)), model.encode(inputs(kind)), atol=1e-6)
         for option in {"normalize_embeddings": True}, {"truncate_dim": 8}, {"precision": "int8"}:
             for encode in own.encode, own.encode_query:
@@ -124,8 +133,8 @@ def test_nothing_erases_the_discount_silently(original, models, kind, tmp_path):
             own.encode(inputs(kind))
     with pytest.raises(ValueError, match="must be the last"):
         model.append(modules.Normalize()).encode(inputs(kind))
-    with pytest.raises(ValueError, match="trust_remote_code"):
-        SentenceTransformer(str(tmp_path))
+    with pytest.raises(ValueError, match=r"trust_remote_code|load_sentence_transformer"):
+        SentenceTransformer(str(tmp_path)).encode(inputs(kind))
     assert CosDisc.from_pretrained(tmp_path).fit.digest == models[kind].fit.digest
 
 
@@ -166,7 +175,8 @@ def test_push_and_load_in_a_new_process(original, models, hub, python, base, tmp
 def test_a_damaged_or_plain_folder_never_loads_undiscounted(original, models, tmp_path):
     attach(original, models["sentence"]).save(str(tmp_path / "attached"))
     for file in (tmp_path / "attached").rglob("*.*"):
-        if file.suffix != ".md":
+        # transformers 4 also writes a copy of some tokenizer settings, which it never reads.
+        if file.name not in ("README.md", "special_tokens_map.json"):
             content = file.read_bytes()
             file.write_bytes(content[: len(content) // 2])
             with pytest.raises(ValueError, match=r"damaged|Cannot load"):
@@ -200,6 +210,8 @@ def test_a_pushed_model_with_a_counted_table_is_private(original, models, hub, k
 
 def test_whatever_the_original_accepts(original, models, table):
     odd = [{"text": "a dog"}, "the <t>bank</t> shut", " a\n dog "]
+    if before("sentence-transformers", "5.5"):  # It takes no list of mixed kinds.
+        odd = odd[1:]
     for texts in odd, [("a dog", "the king"), ("the", "zephyr sat")]:
         vectors = attach(original, models["sentence-paper"]).encode(texts)
         units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)

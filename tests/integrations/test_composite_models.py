@@ -11,6 +11,7 @@ from sentence_transformers.sentence_transformer import modules
 from hf_cosdisc import CosDisc, DiscountTrainer, attach, load_sentence_transformer
 from hf_cosdisc.formula.weighting import Weighting
 from tests.support import tiny
+from tests.support.versions import before
 
 TEXTS, USES = tiny.sentences(6), tiny.sides(tiny.word_pairs(6))[0]
 
@@ -56,9 +57,12 @@ def units(vectors):
 
 def test_with_no_correction_it_is_the_original(original, tmp_path):
     original.save(str(tmp_path), create_model_card=False)
-    plain, by_name = (CosDisc.plain(own, level="sentence") for own in (original, tmp_path))
-    for own in plain, by_name:
-        np.testing.assert_allclose(own.encode(TEXTS), units(original.encode(TEXTS)), atol=1e-5)
+    sources = [tmp_path, original]
+    if (tmp_path / "adapter_config.json").exists() and before("transformers", "5"):
+        sources = [original]  # sentence-transformers cannot load that folder either.
+    for source in sources:
+        plain = CosDisc.plain(source, level="sentence")
+        np.testing.assert_allclose(plain.encode(TEXTS), units(original.encode(TEXTS)), atol=1e-5)
     attached = attach(original, plain)
     for task in "encode_query", "encode_document":
         expected = units(getattr(original, task)(TEXTS))

@@ -7,7 +7,7 @@ import evaluate
 import numpy as np
 import pytest
 import transformers
-from huggingface_hub import constants, snapshot_download
+from huggingface_hub import snapshot_download
 from sentence_transformers import SentenceTransformer
 
 from hf_cosdisc import METRIC_PATH, CosDisc, attach
@@ -73,11 +73,11 @@ def test_a_model_tuned_in_memory_gets_its_own(base, tmp_path):
     np.testing.assert_allclose(loaded.encode(WORDS[0]), tuned.encode(WORDS[0]), atol=1e-6)
 
 
-def test_a_cached_hub_model_needs_no_network(hub, base, cache, monkeypatch):
+def test_a_cached_hub_model_needs_no_network(hub, base, cache, set_offline):
     hub.add("models/me/base", {file.name: file.read_bytes() for file in Path(base).iterdir()})
     online = CosDisc.from_pretrained("me/base")
     shutil.rmtree(cache)
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    set_offline(True)
     assert CosDisc.from_pretrained("me/base").signature == online.signature
     assert "model:me/base" in online.signature
 
@@ -124,7 +124,7 @@ def test_a_fit_in_the_models_own_folder_comes_first(base, models, tmp_path):
 
 
 def test_a_sentence_model_reads_alike_offline_by_name_and_as_an_object(
-    hub, base, tmp_path, monkeypatch
+    hub, base, tmp_path, monkeypatch, set_offline
 ):
     original = SentenceTransformer(base)
     original.max_seq_length = 12
@@ -135,7 +135,7 @@ def test_a_sentence_model_reads_alike_offline_by_name_and_as_an_object(
         {f.relative_to(tmp_path / "model").as_posix(): f.read_bytes() for f in files},
     )
     folder = snapshot_download("me/own")
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    set_offline(True)
     model = CosDisc.from_pretrained("me/own", level="sentence")
     assert "length:12" in model.signature
     monkeypatch.setattr(reference, "fit_unlabelled", None)

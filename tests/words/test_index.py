@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from hf_cosdisc import CosDisc, SearchForms, WordIndex, rank_change
 from hf_cosdisc.words import exact
 from tests.support import tiny
+from tests.support.versions import saved_by_transformers_5
 
 WORDS = [*tiny.WORDS, "King", "hot dog"]
 
@@ -109,6 +110,7 @@ def test_save_and_load(model, models, saved, other_base, tmp_path, name):
             WordIndex.load(path)
 
 
+@saved_by_transformers_5
 def test_format_version_1_still_loads():
     root = Path(__file__).parents[1] / "artifact" / "format_1"
     index = WordIndex.load(root / "index.safetensors", CosDisc.from_pretrained(root))
