@@ -92,11 +92,13 @@ def _translated(error: Exception, what: str, outcome: str) -> Exception | None:
             f"A transfer for the {what} failed: {first_line(error)} {outcome} Try again, and if "
             "a proxy or firewall is in the way, set HF_HUB_DISABLE_XET=1."
         )
-    if isinstance(error, errors.HfHubHTTPError | errors.HFValidationError):
+    # In huggingface_hub 0.36, a file that is not cached counts as an HTTP error too.
+    not_cached = isinstance(error, errors.LocalEntryNotFoundError | errors.OfflineModeIsEnabled)
+    if isinstance(error, errors.HfHubHTTPError | errors.HFValidationError) and not not_cached:
         return InputError(f"The Hub refused the {what}: {first_line(error)} {outcome}".strip())
     # The HTTP client's package differs between releases of huggingface_hub.
     cut_off = type(error).__module__.startswith(("http", "requests"))
-    if cut_off or isinstance(error, errors.LocalEntryNotFoundError | errors.OfflineModeIsEnabled):
+    if cut_off or not_cached:
         if outcome:
             return InputError(f"The Hub could not be reached: {first_line(error)} {outcome}")
         return FileNotFoundError(
