@@ -1,13 +1,16 @@
 """`cosdisc index`, `similar` and `analogy`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from hf_cosdisc.cli import options as o
 from hf_cosdisc.cli.output import print_json, print_table
 from hf_cosdisc.io.files import check_writable
+
+if TYPE_CHECKING:
+    from hf_cosdisc import WordIndex
 
 Index = Annotated[Path, Argument(metavar="INDEX", help="What `cosdisc index` wrote.")]
 IndexModel = Annotated[
@@ -91,22 +94,17 @@ def similar(
     json: o.Json = False,
 ) -> None:
     """Show the words nearest to a word, or to a use of it."""
-    from hf_cosdisc import CosDisc, WordIndex
-
-    loaded = (
-        None
-        if model is None
-        else CosDisc.from_pretrained(
-            model,
-            method=method,
-            frequencies=frequencies,
-            language=language,
-            base_model=base_model,
-            revision=revision,
-            trust_remote_code=trust_remote_code,
-        )
+    opened = _open(
+        path,
+        model,
+        method=method,
+        frequencies=frequencies,
+        language=language,
+        base_model=base_model,
+        revision=revision,
+        trust_remote_code=trust_remote_code,
     )
-    _show(WordIndex.load(path, loaded).most_similar(query, top_k, exclude=not keep_query), json)
+    _show(opened.most_similar(query, top_k, exclude=not keep_query), json)
 
 
 def analogy(
@@ -127,25 +125,25 @@ def analogy(
     json: o.Json = False,
 ) -> None:
     """A is to B as C is to what?"""
+    opened = _open(
+        path,
+        model,
+        method=method,
+        frequencies=frequencies,
+        language=language,
+        base_model=base_model,
+        revision=revision,
+        trust_remote_code=trust_remote_code,
+    )
+    _show(opened.analogy(a, b, c, top_k, rule=rule, exclude=not keep_query), json)
+
+
+def _open(path: Path, model: str | None, **loading: Any) -> "WordIndex":
+    """The index, on the named model or else its own. `loading` is for `from_pretrained`."""
     from hf_cosdisc import CosDisc, WordIndex
 
-    loaded = (
-        None
-        if model is None
-        else CosDisc.from_pretrained(
-            model,
-            method=method,
-            frequencies=frequencies,
-            language=language,
-            base_model=base_model,
-            revision=revision,
-            trust_remote_code=trust_remote_code,
-        )
-    )
-    _show(
-        WordIndex.load(path, loaded).analogy(a, b, c, top_k, rule=rule, exclude=not keep_query),
-        json,
-    )
+    loaded = None if model is None else CosDisc.from_pretrained(model, **loading)
+    return WordIndex.load(path, loaded)
 
 
 def _show(neighbours: list[tuple[str, float]], json: bool) -> None:
