@@ -41,6 +41,22 @@ def scoring() -> None:
     show("scale-score", rows)
 
 
+def metric() -> None:
+    """Every text is different: five random words."""
+    words = [word for word in data.wikipedia().read_text("utf-8").split() if word.isalpha()]
+    choose, rows = random.Random(0), [["`cosdisc evaluate`, MiniLM", "seconds", "peak memory, MB"]]
+    with tempfile.TemporaryDirectory() as folder:
+        files = [Path(folder, name) for name in ("references.txt", "outputs.txt")]
+        command = COSDISC, "evaluate", "-m", data.MINILM, "--references", *files
+        for size in (10, 10_000, 100_000):  # The first run makes the fit.
+            for file in files:
+                texts = (" ".join(choose.choices(words, k=5)) for _ in range(size))
+                file.write_text("\n".join(texts), "utf-8")
+            cost = seconds_and_megabytes(*command)
+            rows.append([f"{size:,} rows", *(f"{value:.0f}" for value in cost)])
+    show("scale-metric", rows)
+
+
 def counting() -> None:
     """The Wikipedia sample over and over, so the vocabulary stays the same."""
     text = data.wikipedia().read_bytes()
@@ -71,4 +87,4 @@ def counting() -> None:
 
 
 if __name__ == "__main__":
-    chosen({"scoring": scoring, "counting": counting})
+    chosen({"scoring": scoring, "metric": metric, "counting": counting})

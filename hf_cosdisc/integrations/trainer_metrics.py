@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from hf_cosdisc.integrations.metric import DiscountedSimilarity, MetricOptions
+from hf_cosdisc.errors import InputError
+from hf_cosdisc.integrations.generation.options import MetricOptions
+from hf_cosdisc.integrations.metric import DiscountedSimilarity
 
 if TYPE_CHECKING:
     from transformers import EvalPrediction, PreTrainedTokenizerBase
@@ -23,13 +25,17 @@ def make_compute_metrics(
     """A function that decodes predicted and reference ids, and returns the metric's means.
 
     `tokenizer` is the trained model's. `metric` is a loaded one, or else one is made from
-    `options`. Predictions may be generated ids or logits. Logits count only where there is a
-    label, and for a decoder-only model they need `causal=True`. Rows with no label are left out.
+    `options`, which may be bertscore's. Predictions may be generated ids or logits. Logits count
+    only where there is a label, and for a decoder-only model they need `causal=True`. Rows with no
+    label are left out.
 
     Example:
         >>> Trainer(model, compute_metrics=make_compute_metrics(tokenizer))  # doctest: +SKIP
     """
+    if metric is not None and options:
+        raise InputError("Give a loaded metric or its options, and not both.")
     loaded = DiscountedSimilarity(keep_in_memory=True, **options) if metric is None else metric
+    _ = loaded.model  # So that a mistake shows now, and not after an epoch of training.
 
     def decode(rows: Any) -> list[str]:
         kept = [[int(id_) for id_ in row if id_ != _IGNORED] for row in rows]

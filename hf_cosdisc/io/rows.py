@@ -6,11 +6,11 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from hf_cosdisc.errors import InputError, first_line
+from hf_cosdisc.errors import InputError, excerpt, first_line
 from hf_cosdisc.io.delimited import DELIMITERS, Delimited, cells_of, column_key
 from hf_cosdisc.io.files import check_size, lines, open_text, start_of
 
@@ -32,6 +32,25 @@ class Row:
         if self.problem:
             raise InputError(self.problem)
         return self.cells
+
+    def record(self) -> dict[str, Any]:
+        """The cells, which in a JSON file might be anything."""
+        if not isinstance(cells := self.checked(), dict):
+            raise InputError(f"expected an object with named fields, got {excerpt(cells)}.")
+        return cells
+
+
+def table_rows(path: Path, is_header: Callable[[tuple[str, ...]], bool]) -> Iterator[Row] | None:
+    """The rows of a Parquet, JSON or delimited file. None for one that has no such header."""
+    is_parquet = path.suffix.lower() == ".parquet"
+    if not (is_parquet or is_json(path)):
+        table = find_header(path, is_header)
+        return with_header(table) if table else None
+    rows = parquet(path) if is_parquet else json_rows(path)
+    first = next(rows, None)
+    if first is None or not isinstance(first.cells, dict) or not is_header(tuple(first.cells)):
+        return None
+    return chain([first], rows)
 
 
 def is_json(path: Path) -> bool:

@@ -18,3 +18,22 @@ def parts(items: Iterable[T], size: Callable[[T], int], limit: int) -> Iterator[
             part, total = [], 0
     if part:
         yield part
+
+
+def parts_of_pairs(
+    pairs: Iterable[tuple[T, T]], size: Callable[[T], int], limit: int
+) -> Iterator[list[tuple[T, T]]]:
+    """As `parts`, counting each item once. A part stays open, up to three times the limit, while
+    its pairs share an item with the next pair, so that work on that item is not repeated."""
+    part: list[tuple[T, T]] = []
+    items: set[T] = set()
+    total = 0
+    for pair in pairs:
+        if total >= (limit if items.isdisjoint(pair) else 3 * limit):
+            yield part
+            part, items, total = [], set(), 0
+        part.append(pair)
+        total += sum(map(size, set(pair) - items))
+        items.update(pair)
+    if part:
+        yield part

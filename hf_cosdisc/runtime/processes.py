@@ -1,6 +1,7 @@
 """Running under `accelerate launch` or `torchrun`."""
 
 import os
+from collections.abc import Sequence
 from typing import TypeVar
 
 import torch
@@ -35,3 +36,14 @@ def gather(items: list[T]) -> list[T]:
 
     PartialState()
     return list(gather_object(items))
+
+
+def averaged(tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+    """The mean of each tensor over the processes, in one exchange."""
+    if (size := rank_and_size()[1]) == 1:
+        return tensors
+    from accelerate.utils import reduce
+
+    total = reduce(torch.cat([own.flatten() for own in tensors]), "sum")
+    parts = (total / size).split([own.numel() for own in tensors])
+    return [part.view_as(own) for part, own in zip(parts, tensors, strict=True)]

@@ -10,7 +10,7 @@ from hf_cosdisc.formula.discount import piece_discount
 from hf_cosdisc.formula.matching import MatchedTexts, greedy_match
 from hf_cosdisc.formula.statistics import Array, pearson
 from hf_cosdisc.formula.transform import Transform, standardiser
-from hf_cosdisc.formula.weighting import Weighting
+from hf_cosdisc.formula.weighting import SURPRISAL, Weighting
 from hf_cosdisc.training.bayesian import Point
 from hf_cosdisc.training.ladder import Ladder
 from hf_cosdisc.training.task import Task
@@ -22,13 +22,13 @@ _WEIGHT_BOUNDS = [(-7.0, -3.0), (0.05, 1.0), (0.02, 0.4)]
 
 
 def fit_calibrated_tokens(task: Task) -> Fit:
-    layers = task.backbone.network.layers_at(6, 8, 9, 10, 12)
+    layers = task.backbone.network.layers_at(6, 7, 8, 8.5, 9, 10, 11, 12)
     texts = Texts.read(task.backbone, task.fit.with_parameters(layers=layers), task.examples.uses)
     standard = standardiser(texts.states, texts.ordinary)
     pairs = torch.arange(len(task.examples.uses)).view(2, -1)
 
     def f1(fit: Fit) -> Array:
-        batch, layer = texts.pieces.weighted(fit.parameters.weighting), fit.parameters.layers[0]
+        batch, layer = texts.unweighted.weighted(fit.parameters.weighting), fit.parameters.layers[0]
         vectors = fit.head()(texts.states[:, layers.index(layer), None], batch.log_frequency)
         matched = MatchedTexts(vectors, batch.weights, batch.unknown, batch.sizes)
         return greedy_match(matched, *pairs)[0, 2].double().numpy()
@@ -47,14 +47,21 @@ def fit_calibrated_tokens(task: Task) -> Fit:
     fit = ladder.offer("choose the layer", by_layer(Transform()), named) or task.fit
     fit = ladder.offer("standardise", by_layer(standard), named) or fit
 
-    def weighted(at: Point) -> Fit:
-        return fit.with_parameters(weighting=Weighting(10 ** at[0], at[1], 0.0, at[2], True))
+    def weighted(weighting: Weighting) -> Array:
+        return f1(fit.with_parameters(weighting=weighting))
 
-    visited = ladder.explore(task.search, lambda at: f1(weighted(at)), _WEIGHT_BOUNDS)
-    if point := ladder.offer("weight by frequency", visited):
-        fit = weighted(point)
+    visited = ladder.explore(task.search, lambda at: weighted(_weighting(at)), _WEIGHT_BOUNDS)
+    weightings = {_weighting(at): scores for at, scores in visited.items()}
+    if weighting := ladder.offer(
+        "weight by frequency", weightings | {SURPRISAL: weighted(SURPRISAL)}
+    ):
+        fit = fit.with_parameters(weighting=weighting)
     slopes = np.linspace(0, _STEEPEST, 11)[1:].tolist()
     candidates = {m: f1(fit.with_parameters(discount=piece_discount(m))) for m in slopes}
     if slope := ladder.offer("discount", candidates, "m = {:.3f}".format):
         fit = fit.with_parameters(discount=piece_discount(slope))
     return fit.with_record(steps=tuple(ladder.steps))
+
+
+def _weighting(at: Point) -> Weighting:
+    return Weighting(10 ** at[0], at[1], 0.0, at[2], per_word=True)

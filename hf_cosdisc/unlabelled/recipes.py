@@ -54,8 +54,14 @@ def sample(corpus: Corpus, language: str, seed: int) -> list[str]:
     return texts
 
 
-def fit_unlabelled(backbone: Backbone, fit: Fit, texts: Sequence[str], seed: int) -> Fit:
-    """`fit` has every correction off."""
+def fit_unlabelled(
+    backbone: Backbone, fit: Fit, texts: Sequence[str], seed: int, layer: int | None = None
+) -> Fit:
+    """`fit` has every correction off. At level "tokens", `layer` replaces the usual one."""
+    if fit.level == "tokens":
+        fit = fit.with_parameters(
+            layers=backbone.network.layers_at(10) if layer is None else (layer,)
+        )
     level = fit.uncorrected(backbone, "sentence").level_on(backbone)
     uses = level.parse(texts)
     batch = level.batch(uses)
@@ -145,7 +151,6 @@ def _sentences(backbone: Backbone, fit: Fit, passages: Sequence[Use], _: int) ->
 
 
 def _tokens(backbone: Backbone, fit: Fit, passages: Sequence[Use], _: int) -> Fit:
-    fit = fit.with_parameters(layers=backbone.network.layers_at(10))
     read = Texts.read(backbone, fit, passages[: PASSAGES // 2])
     steps = (
         Step(name="standardise", kept=True),

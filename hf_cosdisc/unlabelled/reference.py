@@ -45,8 +45,13 @@ def reference_passages(language: str) -> list[str]:
     return [f"{space.join(own).capitalize()}." for own in drawn]
 
 
-def reference_fit(backbone: Backbone, level: LevelName, languages: Collection[str]) -> Fit:
-    """Fitted on the reference text for the first of `languages`, with English before the others."""
+def reference_fit(
+    backbone: Backbone, level: LevelName, languages: Collection[str], layer: int | None = None
+) -> Fit:
+    """Fitted on the reference text for the first of `languages`, with English before the others.
+
+    At level "tokens", `layer` takes the place of the recipe's.
+    """
     with_text = sorted(code for code in languages if len(default_table(code)))
     language = "en" if "en" in with_text or not with_text else with_text[0]
     # NLTK's lists may or may not be installed, so only English has stop words here.
@@ -58,11 +63,11 @@ def reference_fit(backbone: Backbone, level: LevelName, languages: Collection[st
         languages=(language,),
         reference=f"reference-{RECIPE}-{language}",
     )
-    folder, source = _folder(backbone, start), backbone.source
+    folder, source = _folder(backbone, start, layer), backbone.source
     try:
         fit = read_fit(folder / FITS / start.name)[0]
     except (InputError, OSError):
-        fit = _made(backbone, start, folder)
+        fit = _made(backbone, start, folder, layer)
     if fit.level == "sentence" and fit.parameters.weighting is None:
         logger.warning(
             "This model pools a single piece, so a sentence-level fit can do nothing for it, and "
@@ -71,14 +76,13 @@ def reference_fit(backbone: Backbone, level: LevelName, languages: Collection[st
     return fit.named(source.name, source.revision) if backbone.is_stored else fit
 
 
-def _made(backbone: Backbone, start: Fit, folder: Path) -> Fit:
+def _made(backbone: Backbone, start: Fit, folder: Path, layer: int | None) -> Fit:
     name, passages = backbone.source.name or "This model", reference_passages(start.languages[0])
-    logger.warning(
-        "%s has no %s-level fit, so one is being made from reference text, once.", name, start.level
-    )
+    kind = f"{start.level}-level fit" + ("" if layer is None else f" for layer {layer}")
+    logger.warning("%s has no %s, so one is being made from reference text, once.", name, kind)
     licence = "Apache-2.0" if start.languages == ("en",) else "that of wordfreq, CC BY-SA 4.0"
     data = TrainingSet(name="the reference text of hf-cosdisc", rows=len(passages), licence=licence)
-    fit = fit_unlabelled(backbone, start, passages, seed=0).with_record(data=(data,), seed=0)
+    fit = fit_unlabelled(backbone, start, passages, 0, layer).with_record(data=(data,), seed=0)
     try:
         write_fit(fit, folder, card=None, with_tables=False)
     except OSError as error:
@@ -86,13 +90,12 @@ def _made(backbone: Backbone, start: Fit, folder: Path) -> Fit:
     return fit
 
 
-def _folder(backbone: Backbone, start: Fit) -> Path:
+def _folder(backbone: Backbone, start: Fit, layer: int | None) -> Path:
     """In the cache, named after all that the fit depends on."""
     own, config = backbone.settings, backbone.encoder.config.to_dict()
     shape = sorted(str(item) for item in config.items() if item[0] not in _HOW_IT_WAS_LOADED)
     reading = own.prompt, own.pools_prompt, own.max_length, backbone.splitter.split(["Aa"]).ids
     kind = own.is_composite, backbone.is_sentence_model
-    key = repr(
-        (backbone.fingerprint, backbone.dtype, shape, reading, kind, start.digest, start.reference)
-    )
+    recipe = start.digest, start.reference, layer
+    key = repr((backbone.fingerprint, backbone.dtype, shape, reading, kind, recipe))
     return default_cache() / "fits" / hashlib.sha256(key.encode()).hexdigest()[:24]

@@ -23,7 +23,7 @@ class Texts:
     """The pieces of many texts, end to end, with their (pieces, layers, width) states."""
 
     states: Tensor
-    pieces: Unweighted
+    unweighted: Unweighted
 
     @classmethod
     def read(cls, backbone: Backbone, fit: Fit, uses: Sequence[Use]) -> "Texts":
@@ -36,21 +36,24 @@ class Texts:
     @cached_property
     def ordinary(self) -> Tensor:
         """Which pieces are pooled text, or under CLS pooling, which are pooled."""
-        pooled, special = self.pieces.batch.weights > 0, torch.from_numpy(self.pieces.special)
+        pooled, special = (
+            self.unweighted.batch.weights > 0,
+            torch.from_numpy(self.unweighted.pieces.special),
+        )
         return pooled & ~special if (pooled & ~special).any() else pooled
 
     def pooled(self, weighting: Weighting | None) -> Tensor:
         """(texts, layers, width)."""
-        batch = self.pieces.weighted(weighting)
+        batch = self.unweighted.weighted(weighting)
         rows = torch.arange(len(batch.ids))
         return Head.pool(self.states.unbind(1), rows, batch.sizes, batch.weights)
 
     def cohesion(self) -> float:
         """The mean cosine between two standardised pieces of one text."""
-        is_text = ~self.pieces.special
-        states, owners = self.states[is_text], self.pieces.owners[is_text]
+        is_text = ~self.unweighted.pieces.special
+        states, owners = self.states[is_text], self.unweighted.owners[is_text]
         units = torch.nn.functional.normalize(standardiser(states)(states), dim=-1)
-        sums = torch.zeros(len(self.pieces.batch), units.shape[1])
+        sums = torch.zeros(len(self.unweighted.batch), units.shape[1])
         sums.index_add_(0, torch.from_numpy(owners), units)
         sizes = np.bincount(owners)
         return float(sums.square().sum() - len(owners)) / max(1, int(sizes @ (sizes - 1)))

@@ -1,0 +1,1 @@
+"""Scoring generated text: what the metric and `compare_systems` share."""
