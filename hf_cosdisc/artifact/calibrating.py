@@ -47,5 +47,5 @@ def calibrated(fit: Fit, pairs: LabelledPairs, found: Comparison, plain: Compari
     fit = fit.with_record(data=(*fit.record.data, data), notes=notes, results=())
     return replace(
         fit.with_parameters(verdicts=verdicts),
-        method="calibrated" if fit.method != "paper" else "paper",
+        method="calibrated" if fit.method in ("plain", "unlabelled") else fit.method,
     )

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from hf_cosdisc.artifact.config import BaseModelRecord, Method, Record
+from hf_cosdisc.encoding.adapter import Adapter
 from hf_cosdisc.encoding.backbone import Backbone
 from hf_cosdisc.encoding.fingerprint import Fingerprint
 from hf_cosdisc.errors import InputError, check_choice
@@ -41,6 +42,7 @@ class Fit:
     reference: str = ""
     reads_default_prompt: bool = True
     insisted: bool = False
+    adapter: Adapter | None = None
 
     @classmethod
     def plain(cls, backbone: Backbone, level: LevelName, layer: int | None = None) -> "Fit":
@@ -94,7 +96,9 @@ class Fit:
         raw = Parameters(
             layers=last, token_type=own.token_type, pooling=own.pooling, prompt=own.prompt
         )
-        return replace(self, level=level or self.level, parameters=raw, transform=Transform())
+        return replace(
+            self, level=level or self.level, parameters=raw, transform=Transform(), adapter=None
+        )
 
     @property
     def name(self) -> str:
@@ -117,6 +121,8 @@ class Fit:
         for tensor in self.transform.tensors.values():
             # Machines round a reference fit's tensors differently, so its recipe stands for them.
             digest.update(self.reference.encode() or tensor.cpu().numpy().tobytes())
+        if self.adapter:
+            digest.update(self.adapter.digest)
         return digest.hexdigest()[:10]
 
     def with_parameters(self, **changes: Any) -> "Fit":
@@ -174,7 +180,7 @@ class Fit:
 def fit_command(model: str, level: str | None, method: str | None = None) -> str:
     """The command that makes the missing fit: from plain texts, unless a method needs labels."""
     data = "--corpus TEXTS.txt"
-    if method in ("calibrated", "paper"):
+    if method in ("calibrated", "paper", "tuned"):
         data = f"--method {method} --train PAIRS.csv"
     model = shlex.quote(model or "MODEL")
     return f"cosdisc fit --model {model} --level {level or 'word'} {data} --output my-fit"

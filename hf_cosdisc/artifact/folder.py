@@ -7,7 +7,7 @@ last. A save that stops midway therefore leaves the previous fit whole.
 import hashlib
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,6 +18,7 @@ from safetensors import SafetensorError
 
 from hf_cosdisc.artifact import config as schema
 from hf_cosdisc.artifact.fit import Fit
+from hf_cosdisc.encoding.adapter import Adapter
 from hf_cosdisc.errors import InputError, excerpt, first_line
 from hf_cosdisc.formula.parameters import Frozen, Parameters
 from hf_cosdisc.formula.transform import Transform
@@ -31,7 +32,9 @@ FITS, CONFIG, CARD = "cosdisc", "config.json", "README.md"
 MAX_CONFIG_BYTES, MAX_FILE_BYTES = 10_000_000, 1_000_000_000
 
 _FIT_NAME = re.compile(f"({'|'.join(LEVELS)})-({'|'.join(schema.METHODS)})")
-OWN_FILE = re.compile(r"(transform|frequencies-\w+|model)-[0-9a-f]{16}(\.\w+)?|\..*\.partial")
+OWN_FILE = re.compile(
+    r"(transform|adapter|frequencies-\w+|model)-[0-9a-f]{16}(\.\w+)?|\..*\.partial"
+)
 Language = Annotated[str, Field(pattern=r"^[a-z]{2,8}$")]
 
 
@@ -45,6 +48,7 @@ class SavedConfig(Frozen):
     weights: Annotated[str, Field(pattern=r"^(\.|model-[0-9a-f]{16})$")] | None = None
     parameters: Parameters
     transform: Annotated[str, Field(pattern=r"^transform-[0-9a-f]{16}\.safetensors$")] | None
+    adapter: Annotated[str, Field(pattern=r"^adapter-[0-9a-f]{16}\.safetensors$")] | None = None
     language: Language
     frequencies: dict[
         Language, Annotated[str, Field(pattern=r"^frequencies-[a-z]+-[0-9a-f]{16}\.parquet$")]
@@ -95,7 +99,7 @@ def write_fit(
                     weights = "."
                 if weights and not fit.hub_model:
                     base = base.model_copy(update={"name": ""})
-                tensors = fit.transform.tensors
+                tensors, adapter = fit.transform.tensors, fit.adapter.tensors if fit.adapter else {}
                 languages = sorted({lexicon.language, *lexicon.tables}) if with_tables else []
                 config = SavedConfig(
                     format_version=FORMAT_VERSION,
@@ -104,7 +108,8 @@ def write_fit(
                     base_model=base,
                     weights=weights,
                     parameters=fit.parameters,
-                    transform=_add_tensors(folder, tensors) if tensors else None,
+                    transform=_add_tensors(folder, "transform", tensors) if tensors else None,
+                    adapter=_add_tensors(folder, "adapter", adapter) if adapter else None,
                     language=lexicon.language,
                     frequencies={
                         code: _add(
@@ -164,6 +169,8 @@ def read_fit(folder: Path) -> tuple[Fit, Path | None]:
     if config.transform:
         path = _verified(folder, config.transform)
         fit = replace(fit, transform=_transform(path, len(config.parameters.layers)))
+    if config.adapter:
+        fit = replace(fit, adapter=_adapter(_verified(folder, config.adapter)))
     if config.weights is None or config.weights == ".":
         return fit, (config.weights and folder.parent.parent) or None
     return fit, _verified(folder, config.weights)
@@ -228,11 +235,11 @@ def _add(folder: Path, stem: str, suffix: str, write: Callable[[Path], None]) ->
     return target.name
 
 
-def _add_tensors(folder: Path, tensors: dict[str, Any]) -> str:
+def _add_tensors(folder: Path, stem: str, tensors: Mapping[str, Any]) -> str:
     def write(path: Path) -> None:
-        path.write_bytes(safetensors.torch.save(tensors))
+        path.write_bytes(safetensors.torch.save(dict(tensors)))
 
-    return _add(folder, "transform", ".safetensors", write)
+    return _add(folder, stem, ".safetensors", write)
 
 
 def _remove_unused(folder: Path) -> None:
@@ -295,3 +302,13 @@ def _transform(path: Path, layers: int) -> Transform:
     ):
         raise damaged(path, "its tensors do not suit the config")
     return transform
+
+
+def _adapter(path: Path) -> Adapter:
+    try:
+        adapter = Adapter(safetensors.torch.load(path.read_bytes()))
+    except SafetensorError as error:
+        raise damaged(path, first_line(error)) from error
+    if not adapter.is_whole:
+        raise damaged(path, "its tensors are not those of an adapter")
+    return adapter

@@ -18,6 +18,7 @@ from hf_cosdisc.frequency.lexicon import Frequencies
 logger = logging.getLogger(__name__)
 
 ENGLISH, MULTILINGUAL = "google-bert/bert-base-uncased", "FacebookAI/xlm-roberta-base"
+ENGLISH_TOKENS = "facebook/bart-large-mnli"
 MULTILINGUAL_SENTENCES = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 # So many texts are looked at. A corpus may have this share of them in other languages.
@@ -31,7 +32,7 @@ _UNSEEN_CONTEXT = (
 
 def default_model(level: str | None, languages: Iterable[str | None]) -> str:
     if set(languages) <= {"en", None}:
-        return ENGLISH
+        return ENGLISH_TOKENS if level == "tokens" else ENGLISH
     return MULTILINGUAL_SENTENCES if level == "sentence" else MULTILINGUAL
 
 
@@ -106,7 +107,7 @@ def verdicts_for(
         if doubt and not fit.insisted:
             withheld[row] = doubt
         elif verdicts[row] is None:
-            withheld[row] = _how_to_calibrate(a.language, b.language)
+            withheld[row] = how_to_calibrate(a.language, b.language)
         elif ignores_rest and _differ_after_target_only(a, b):
             withheld[row] = _UNSEEN_CONTEXT
     return Verdicts.of(verdicts, withheld)
@@ -119,7 +120,7 @@ def _is_shipped_for_english(fingerprint: Fingerprint) -> bool:
 
 
 @cache
-def _how_to_calibrate(first: str, second: str) -> str:
+def how_to_calibrate(first: str, second: str) -> str:
     language = ",".join(dict.fromkeys((first, second)))
     return (
         f"The fit has no threshold for {language!r}, and one from another language does not carry "

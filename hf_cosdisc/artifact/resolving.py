@@ -38,6 +38,11 @@ class Wanted:
     def accepts(self, level: str, method: str) -> bool:
         return self.level in (None, level) and self.method in (None, method)
 
+    @property
+    def can_be_made(self) -> bool:
+        """Whether it needs no data from the user."""
+        return self.method in (None, "unlabelled", "reranking")
+
     def at_usual_level(self) -> "Wanted":
         """For shipped fits, where one that happens to be alone is not therefore the one meant."""
         return replace(self, level=self.level or self.usual)
@@ -74,7 +79,7 @@ def resolve(
 
     A name is a folder, else a model with shipped fits, else a Hub repository. A model, in memory
     or in a folder, gets the fit attached to it, or else the one shipped for its fingerprint.
-    Failing those, `make` makes an unlabelled one. Raises NoFit if the method rules that out.
+    Failing those, `make` makes one. Raises NoFit if the method rules that out.
     """
     found = None
     if wanted.method != "plain" and isinstance(source, str | Path):
@@ -85,9 +90,7 @@ def resolve(
             return backbone, _own_fit(source, backbone, wanted)
         except NoFit:
             names_a_fit = base_model is not None and isinstance(source, str | Path)
-            if wanted.method not in (None, "unlabelled") or (
-                names_a_fit and not shipped_by_name(str(source))
-            ):
+            if not wanted.can_be_made or (names_a_fit and not shipped_by_name(str(source))):
                 raise
         return backbone, make(backbone, wanted.level or wanted.usual)
     if base_model is not None:
@@ -106,7 +109,15 @@ def backbone_of(model: object, options: Loading) -> Backbone:
         return loaded
     if isinstance(model, str) and is_hub_id(model) and (shipped := shipped_by_name(model)):
         model = shipped.name.replace("--", "/")
-    return Backbone(model, options)
+    return _loaded_once(model, options)
+
+
+def _loaded_once(model: object, options: Loading) -> Backbone:
+    key = model if isinstance(model, str) else id(model), str(options.device), options.dtype
+    if key not in options.loaded:
+        options.loaded[key] = Backbone(model, options)
+    backbone: Backbone = options.loaded[key]
+    return backbone
 
 
 def base_model_of(fit: Fit) -> Backbone:
@@ -179,7 +190,7 @@ def _find(name: str | Path, wanted: Wanted, options: Loading) -> _Found | None:
         try:
             found = _read(fits[_choose(fits, wanted.at_usual_level(), str(name))])
         except NoFit:
-            if wanted.method in (None, "unlabelled"):
+            if wanted.can_be_made:
                 return None
             raise
         return replace(found, revision=options.revision or found.revision)
@@ -214,7 +225,7 @@ def _from_hub(repo: str, wanted: Wanted, options: Loading) -> _Found | None:
     try:
         name = _choose(fits_in(root), wanted, repo)
     except NoFit:
-        if is_model_folder(root) and wanted.method in (None, "unlabelled"):
+        if is_model_folder(root) and wanted.can_be_made:
             return None
         raise
     weights = read_config(root / FITS / name).weights
@@ -231,11 +242,11 @@ def _base_model_of(found: _Found, options: Loading) -> Backbone:
     if not found.model:
         raise InputError("This fit names no model that can be loaded. Give one as base_model=.")
     try:
-        return Backbone(found.model, replace(options, revision=found.revision))
+        return _loaded_once(found.model, replace(options, revision=found.revision))
     except FileNotFoundError as error:
         if not is_hub_id(found.model):
             raise FileNotFoundError(f"{error} If the model has moved, give base_model=.") from error
         if options.revision is not None or found.revision is None:
             raise
     # A cache or mirror may have another commit only. The fingerprint still decides.
-    return Backbone(found.model, options)
+    return _loaded_once(found.model, options)

@@ -12,7 +12,7 @@ def signature(backbone: Backbone, fit: Fit, prompt: str) -> str:
     lexicon, own, actual = fit.lexicon, fit.base_model.fingerprint, backbone.fingerprint
     languages = dict.fromkeys(lexicon.side_languages)
     tables = dict.fromkeys(lexicon.table(code).origin.name for code in languages)
-    dense = backbone.dense if fit.level == "sentence" else None
+    dense = backbone.dense if fit.level == "sentence" or fit.parameters.reranking else None
     fields = {
         "cosdisc": __version__,
         "model": fit.hub_model or "local",

@@ -16,10 +16,11 @@ def parameter_rows(fit: Fit) -> Rows:
         ["base model", fit.hub_model or "a local model"],
         ["revision", fit.base_model.revision or ""],
         ["layers", ", ".join(map(str, parameters.layers))],
+        ["adapter", _adapter(fit)],
         ["token type", str(parameters.token_type or "")],
         ["reading", "the text, the target alone, and the text again" * parameters.twice],
         ["prompt", parameters.prompt or ""],
-        ["pooling", parameters.pooling if fit.level == "sentence" else ""],
+        ["pooling", parameters.pooling if fit.level == "sentence" or parameters.reranking else ""],
         ["standardised", "no" if transform.mean is None else "yes"],
         ["rescaled directions", "" if transform.gain is None else str(len(transform.gain))],
         ["discount", _formula(parameters.discount)],
@@ -29,7 +30,11 @@ def parameter_rows(fit: Fit) -> Rows:
         others = f"punctuation {weighting.punctuation:.2f}; special tokens {weighting.special:.2f}"
         power = "" if weighting.power == 1 else f" to the power {weighting.power:.2f}"
         shared = ", shared among their pieces" * weighting.per_word
-        rows.append(["weights", f"words {a} / ({a} + frequency){power}{shared}; {others}"])
+        words = f"−ln({a} + frequency)" if weighting.surprisal else f"{a} / ({a} + frequency)"
+        rows.append(["weights", f"words {words}{power}{shared}; {others}"])
+    if reranking := parameters.reranking:
+        rows.append(["query prompt", reranking.query_prompt])
+        rows.append(["score", f"the model's own cosine + {reranking.weight:g} × matching"])
     if verdict := parameters.verdict:
         rows.append(["threshold", f"{verdict.threshold:.4f}"])
     return [row for row in rows if row[1]]
@@ -66,7 +71,9 @@ def step_table(record: Record) -> Rows:
 def step_note(fit: Fit) -> str:
     """How to read the step table."""
     note = "Each row adds one step to those kept above it."
-    if fit.method != "calibrated" or not any(step.measures for step in fit.record.steps):
+    if fit.method not in ("calibrated", "tuned") or not any(
+        step.measures for step in fit.record.steps
+    ):
         return note
     counted = ", with each word counted once" if fit.level == "word" else ""
     discount = "; the discount, by the gaps" if fit.parameters.has_verdict else ""
@@ -103,6 +110,13 @@ def bracket(interval: Sequence[float], sign: str = "") -> str:
 
 def _names(measures: Iterable[Iterable[str]]) -> list[str]:
     return list(dict.fromkeys(name for names in measures for name in names))
+
+
+def _adapter(fit: Fit) -> str:
+    if fit.adapter is None:
+        return ""
+    weights = sum(tensor.numel() for tensor in fit.adapter.tensors.values())
+    return f"LoRA on {len(fit.adapter.layers)} linear layers, {weights:,} weights"
 
 
 def _formula(discount: DiscountCurve | None) -> str:

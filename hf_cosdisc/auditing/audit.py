@@ -7,12 +7,13 @@ from hf_cosdisc.artifact.config import Method
 from hf_cosdisc.artifact.languages import check_languages
 from hf_cosdisc.artifact.resolving import Wanted
 from hf_cosdisc.artifact.usage import Usage
+from hf_cosdisc.auditing.bias_report import BiasReport
 from hf_cosdisc.auditing.performance import PLAIN, measure, score_pairs, system
 from hf_cosdisc.auditing.profile import Profile
 from hf_cosdisc.auditing.report import Report
 from hf_cosdisc.data.pairs import Pairs, check_direction, labelled_pairs
 from hf_cosdisc.data.sampling import sample_passages
-from hf_cosdisc.encoding.backbone import Cache
+from hf_cosdisc.encoding.cache import Cache
 from hf_cosdisc.encoding.loading import Device, Dtype, Loading, Token
 from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError
@@ -91,7 +92,7 @@ def _report(
                 f"The corpus is too small: an audit needs {Profile.MIN_WORDS} words that each "
                 "occur in two texts, which takes about a hundred sentences."
             )
-        return Report(model.signature, seed, None, {}, {}, profile)
+        return BiasReport(model.signature, seed, None, {}, {}, profile)
     checked = labelled_pairs(pairs, model.batcher.has_targets, language, code, "validation")
     model.fit.lexicon.check_used({use.language for use in checked.uses})
     check_languages(model.backbone, model.fit, checked.first, checked.second)
@@ -112,7 +113,7 @@ def _report(
         if not checked.graded
     }
     profile = _profile(model, texts, code, seed)
-    return Report(model.signature, seed, scored, measure(scored, seed), retuned, profile)
+    return BiasReport(model.signature, seed, scored, measure(scored, seed), retuned, profile)
 
 
 def _profile(model: CosDisc, texts: list[str], language: str, seed: int) -> Profile | None:

@@ -1,25 +1,17 @@
 """The paper's five figures, and the fall in self-similarity."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from hf_cosdisc.auditing.drawing import BLACK, BLUE, GREEN, ORANGE, Plate
 from hf_cosdisc.auditing.performance import DISCOUNTED, PLAIN, Scored
 from hf_cosdisc.auditing.profile import Profile
 from hf_cosdisc.formula.statistics import Array, bin_means, frequency_bins, trend
 
-_BLUE, _ORANGE, _GREEN, _BLACK = "#0072B2", "#D55E00", "#009E73", "#222222"
 _AXIS = "log2 frequency"
-
-
-@dataclass(frozen=True)
-class Plate:
-    title: str
-    caption: str
-    figure: Figure
 
 
 def plates(scored: Scored | None, profile: Profile | None) -> Iterator[Plate]:
@@ -31,10 +23,10 @@ def plates(scored: Scored | None, profile: Profile | None) -> Iterator[Plate]:
             _by_label(scored, [PLAIN]),
         )
     if profile:
-        kinds = [("other words", ~profile.is_stop, _BLUE), ("stop words", profile.is_stop, _ORANGE)]
-        figure, (axes,) = _canvas("norm of the mean embedding")
+        kinds = [("other words", ~profile.is_stop, BLUE), ("stop words", profile.is_stop, ORANGE)]
+        figure, (axes,) = canvas("norm of the mean embedding")
         for name, rows, colour in kinds:
-            _cloud(axes, profile.log_frequency[rows], profile.norm[rows], name, colour)
+            cloud(axes, profile.log_frequency[rows], profile.norm[rows], name, colour)
         yield Plate(
             "2. Norm against frequency",
             "The norm of each word's mean vector on the last layer, estimated without bias from "
@@ -42,8 +34,8 @@ def plates(scored: Scored | None, profile: Profile | None) -> Iterator[Plate]:
             figure,
         )
     frequencies: Any = scored.log_frequency if scored else profile.log_frequency if profile else []
-    figure, (axes,) = _canvas("pairs" if scored else "words")
-    axes.hist(frequencies, 30, color=_BLUE)
+    figure, (axes,) = canvas("pairs" if scored else "words")
+    axes.hist(frequencies, 30, color=BLUE)
     yield Plate("3. Frequencies", "How the data is spread over frequency.", figure)
     if scored:
         names = [name for name in (PLAIN, DISCOUNTED) if name in scored.systems]
@@ -61,8 +53,8 @@ def plates(scored: Scored | None, profile: Profile | None) -> Iterator[Plate]:
             shares_figure(scored),
         )
     if profile:
-        figure, (axes,) = _canvas("mean cosine between a word's uses")
-        _cloud(axes, profile.log_frequency, profile.self_similarity, "words", _BLUE)
+        figure, (axes,) = canvas("mean cosine between a word's uses")
+        cloud(axes, profile.log_frequency, profile.self_similarity, "words", BLUE)
         yield Plate(
             "Self-similarity against frequency",
             "Part of any fall is bias, and part is that frequent words have more meanings.",
@@ -71,10 +63,10 @@ def plates(scored: Scored | None, profile: Profile | None) -> Iterator[Plate]:
 
 
 def shares_figure(scored: Scored) -> Figure:
-    figure, (axes,) = _canvas('share of pairs called "same"')
+    figure, (axes,) = canvas('share of pairs called "same"')
     bins = frequency_bins(scored.log_frequency, 10)
-    lines = [("people", scored.pairs.shares > 0.5, _BLACK, "o-")]
-    styles = {PLAIN: ("plain cosine", _ORANGE, "s--"), DISCOUNTED: ("discounted", _GREEN, "^-")}
+    lines = [("people", scored.pairs.shares > 0.5, BLACK, "o-")]
+    styles = {PLAIN: ("plain cosine", ORANGE, "s--"), DISCOUNTED: ("discounted", GREEN, "^-")}
     for name, (label, colour, style) in styles.items():
         if name in scored.systems:
             lines.append((label, scored.systems[name].same, colour, style))
@@ -87,17 +79,17 @@ def shares_figure(scored: Scored) -> Figure:
 
 
 def _by_label(scored: Scored, names: list[str]) -> Figure:
-    figure, panels = _canvas("score", len(names))
+    figure, panels = canvas("score", len(names))
     same = scored.pairs.shares > 0.5
     for axes, name in zip(panels, names, strict=True):
         scores = scored.systems[name].scores
-        for label, rows, colour in ("same", same, _BLUE), ("different", ~same, _ORANGE):
-            _cloud(axes, scored.log_frequency[rows], scores[rows], label, colour)
+        for label, rows, colour in ("same", same, BLUE), ("different", ~same, ORANGE):
+            cloud(axes, scored.log_frequency[rows], scores[rows], label, colour)
         axes.set_title("plain cosine" if name == PLAIN else name)
     return figure
 
 
-def _canvas(label: str, panels: int = 1) -> tuple[Figure, list[Any]]:
+def canvas(label: str, panels: int = 1) -> tuple[Figure, list[Any]]:
     figure = Figure((7.5, 4), layout="constrained")
     row = list(figure.subplots(1, panels, sharey=True, squeeze=False)[0])
     for axes in row:
@@ -108,7 +100,7 @@ def _canvas(label: str, panels: int = 1) -> tuple[Figure, list[Any]]:
     return figure, row
 
 
-def _cloud(axes: Any, x: Array, y: Array, label: str, colour: str) -> None:
+def cloud(axes: Any, x: Array, y: Array, label: str, colour: str) -> None:
     if not len(x):
         return
     slope, r = trend(x, y)

@@ -1,38 +1,35 @@
 """An audit as one self-contained HTML page."""
 
 import base64
-import io
 from importlib.resources import files
 from typing import Any
 
 import jinja2
 from markupsafe import Markup, escape
 
-from hf_cosdisc.auditing import wording
-from hf_cosdisc.auditing.figures import plates
+from hf_cosdisc.auditing.drawing import rendered
+from hf_cosdisc.auditing.report import Report
 from hf_cosdisc.encoding.targets import CLOSE, OPEN
 
 _CHANGED_SHOWN, _CONTEXT = 200, 200
 
 
-def render_page(report: Any) -> str:
+def render_page(report: Report) -> str:
     found = report.to_dict()
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"png": _png, "highlighted": _highlighted}
     source = files(__package__).joinpath("page.html.jinja").read_text("utf-8")
     return environment.from_string(source).render(
         found=found,
-        tables=wording.tables(found),
-        notes=wording.notes(found),
-        plates=plates(report.scored, report.profile),
+        tables=report.tables(),
+        notes=report.notes(),
+        plates=report.plates(),
         changed=found.get("changed", [])[:_CHANGED_SHOWN],
     )
 
 
 def _png(figure: Any) -> str:
-    data = io.BytesIO()
-    figure.savefig(data, format="png", dpi=130, metadata={"Software": None})
-    return "data:image/png;base64," + base64.b64encode(data.getvalue()).decode()
+    return "data:image/png;base64," + base64.b64encode(rendered(figure)).decode()
 
 
 def _highlighted(text: str) -> Markup:

@@ -1,42 +1,40 @@
 """The result of an audit: a verdict, tables, JSON and a page."""
 
 import json
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from hf_cosdisc.auditing import wording
-from hf_cosdisc.auditing.performance import Performance, Scored
-from hf_cosdisc.auditing.profile import Profile
+from hf_cosdisc.artifact.summary import Rows
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.io.files import replacing
+from hf_cosdisc.io.terminal import text_table
+
+if TYPE_CHECKING:
+    from hf_cosdisc.auditing.drawing import Plate
 
 REPORT_SUFFIXES = (".html", ".htm", ".json")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Report:
-    """`retuned` is each system's accuracy with thresholds cross-validated on the audit's pairs."""
+class Report(ABC):
+    """What `audit` and `audit_retrieval` return. Printed, it is the verdict and the tables."""
 
     signature: str
     seed: int
-    scored: Scored | None
-    performances: Mapping[str, Performance]
-    retuned: Mapping[str, float]
-    profile: Profile | None
+
+    @property
+    def verdict(self) -> str:
+        """The finding, in one sentence."""
+        return str(self.to_dict()["verdict"])
 
     def to_dict(self) -> dict[str, Any]:
         """Everything measured, in JSON's types. Shares are from 0 to 1; slopes are per doubling."""
         found: dict[str, Any] = json.loads(self._json)
         return found
-
-    @property
-    def verdict(self) -> str:
-        return str(self.to_dict()["verdict"])
 
     def save(self, path: str | Path) -> None:
         """Write one self-contained HTML page, or JSON, by the file's ending."""
@@ -50,52 +48,29 @@ class Report:
     def __repr__(self) -> str:
         return f"Report({self.verdict!r})"
 
+    def __str__(self) -> str:
+        return self.as_text()
+
+    def as_text(self, width: int | None = 1000) -> str:
+        tables = (f"{title}\n{text_table(rows, width=width)}" for title, rows in self.tables())
+        return "\n\n".join([self.verdict, *tables, "\n".join([*self.notes(), self.signature])])
+
+    @abstractmethod
+    def findings(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def tables(self) -> Iterator[tuple[str, Rows]]: ...
+
+    @abstractmethod
+    def notes(self) -> Iterator[str]: ...
+
+    @abstractmethod
+    def plates(self) -> Iterator["Plate"]: ...
+
     @cached_property
     def _json(self) -> str:
-        found: dict[str, Any] = {"signature": self.signature, "seed": self.seed}
-        if self.scored is not None:
-            found |= self._of_pairs(self.scored)
-        found["corpus"] = self.profile and self.profile.to_dict(self.seed)
-        found = {"verdict": wording.verdict(found), **found}
+        found = {"verdict": "", "signature": self.signature, "seed": self.seed} | self.findings()
         return json.dumps(found, indent=1, ensure_ascii=False, allow_nan=False)
-
-    def _of_pairs(self, scored: Scored) -> dict[str, Any]:
-        pairs, systems = scored.pairs, {}
-        for name, own in self.performances.items():
-            systems[name] = {
-                **own.measures,
-                "threshold": scored.systems[name].threshold,
-                "retuned_accuracy": self.retuned.get(name),
-                "intervals": own.intervals,
-                "against_plain": {
-                    key: {"difference": value, "interval": own.difference_intervals[key]}
-                    for key, value in own.differences.items()
-                },
-            }
-        in_order = list(scored.systems.values())
-        plain, final = in_order[0], in_order[-1]
-        changed = [
-            {
-                "row": int(row),
-                "sentence1": pairs.first[row].marked,
-                "sentence2": pairs.second[row].marked,
-                "label": bool(pairs.shares[row]),
-                "plain": float(plain.scores[row]),
-                "score": float(final.scores[row]),
-                "same": bool(final.same[row]),
-                "corrected": bool(final.same[row] == pairs.shares[row]),
-            }
-            for row in np.flatnonzero(plain.same != final.same)
-            if not pairs.graded
-        ]
-        return {
-            "data": pairs.name,
-            "pairs": len(pairs),
-            "graded": pairs.graded,
-            "coverage": scored.coverage,
-            "systems": systems,
-            "changed": changed,
-        }
 
 
 def check_report_name(path: str | Path) -> None:

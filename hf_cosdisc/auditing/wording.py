@@ -85,8 +85,11 @@ def notes(found: Found) -> Iterator[str]:
     coverage = _coverage(found)
     warning = f" That is low. {COVERAGE_REMEDY}" if coverage < LOW_COVERAGE else ""
     yield f"The frequency table covers {coverage:.1%} of the words.{warning}"
+    if not found["corpus"]:
+        yield "Too few words are repeated in these texts to measure their norms. Give a corpus."
     if "systems" not in found:
         return
+    yield "Plain is cosine on the model's last layer. Undiscounted is the fit without α."
     yield f"Brackets are 95% intervals from a paired bootstrap of {found['pairs']:,} pairs."
     if found["graded"]:
         yield 'Ratings in the upper half of their range count as "same" for the slopes.'

@@ -1,7 +1,8 @@
 """Greedy matching of texts' pieces, for many pairs at once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -21,6 +22,18 @@ class MatchedTexts:
     weights: Tensor
     unknown: Tensor
     sizes: Tensor
+
+    @cached_property
+    def has_unknown(self) -> bool:
+        return bool(self.unknown.any())
+
+    def split(self) -> list["MatchedTexts"]:
+        """Each text apart, in memory of its own."""
+        columns = (
+            own.split(self.sizes.tolist()) for own in (self.vectors, self.weights, self.unknown)
+        )
+        each = zip(*columns, self.sizes[:, None], strict=True)
+        return [MatchedTexts(*(own.clone() for own in text)) for text in each]
 
     def padded(self, texts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Some texts' vectors, weights and `unknown`, padded to one length and on the device.
@@ -42,15 +55,40 @@ def greedy_match(texts: MatchedTexts, predictions: Tensor, references: Tensor) -
     An empty text scores 0.
     """
     scores = texts.vectors.new_zeros(2, 3, len(predictions))
-    has_unknown = bool(texts.unknown.any())
     for pairs in _groups(texts.sizes[predictions], texts.sizes[references], texts.vectors):
         a, weights_a, unknown_a = texts.padded(predictions[pairs])
         b, weights_b, unknown_b = texts.padded(references[pairs])
-        forward, backward = _best_matches(a, b, (unknown_a, unknown_b) if has_unknown else None)
+        forward, backward = _best_matches(
+            a, b, (unknown_a, unknown_b) if texts.has_unknown else None
+        )
         precision, recall = _mean(forward, weights_a), _mean(backward, weights_b)
         f1 = 2 * precision * recall / (precision + recall).clamp(min=1e-30)
         scores[..., pairs.to(scores.device)] = torch.stack([precision, recall, f1], 1)
     return scores.clamp(max=1)
+
+
+def match_query(query: MatchedTexts, documents: Sequence[MatchedTexts]) -> Tensor:
+    """The precision of one text against each of many. One direction needs no padding."""
+    vectors, unknown = query.vectors[None], query.unknown[None].to(query.vectors.device)
+    best = vectors.new_zeros(len(documents), len(query.vectors))
+    for number, own in enumerate(documents):
+        if len(own.vectors):
+            both = (
+                (unknown, own.unknown[None].to(unknown))
+                if own.has_unknown or query.has_unknown
+                else None
+            )
+            best[number] = piece_scores(vectors, own.vectors[None], both)[0].amax(1)
+    return _mean(best, query.weights.to(best))
+
+
+def piece_scores(a: Tensor, b: Tensor, unknown: tuple[Tensor, Tensor] | None) -> Tensor:
+    """Each piece of `a` against each of `b`: (pairs, pieces of a, pieces of b)."""
+    products = a @ b.mT
+    if unknown is None:
+        return products
+    # The model sees all unknown pieces as one, so their characters must agree.
+    return products * (unknown[0][:, :, None] == unknown[1][:, None])
 
 
 def _groups(sizes_a: Tensor, sizes_b: Tensor, vectors: Tensor) -> Iterator[Tensor]:
@@ -74,9 +112,7 @@ def _best_matches(
     forward, backward = [], b.new_zeros(2, *b.shape[:2])
     step = max(1, 4 * _NUMBERS_AT_ONCE // b.shape[:2].numel())
     for rows in (slice(first, first + step) for first in range(0, a.shape[1], step)):
-        products = a[:, rows] @ b.mT
-        if unknown:  # The model sees all unknown pieces as one, so their characters must agree.
-            products = products * (unknown[0][:, rows, None] == unknown[1][:, None])
+        products = piece_scores(a[:, rows], b, unknown and (unknown[0][:, rows], unknown[1]))
         cosines = products / (lengths_a[:, rows, None] * lengths_b[:, None])
         forward.append(torch.stack([products.amax(2), cosines.amax(2)]))
         backward = torch.maximum(backward, torch.stack([products.amax(1), cosines.amax(1)]))

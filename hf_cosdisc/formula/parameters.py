@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt
 
 from hf_cosdisc.formula.discount import DiscountCurve, ExponentialDiscount
 from hf_cosdisc.formula.verdict import Verdict
@@ -13,6 +13,13 @@ PoolingMode = Literal["mean", "weightedmean", "cls", "lasttoken"]
 
 class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class Reranking(Frozen):
+    """A pair scores the model's own cosine plus `weight` times the query's matching."""
+
+    weight: NonNegativeFloat
+    query_prompt: str = ""
 
 
 class Parameters(Frozen):
@@ -32,6 +39,7 @@ class Parameters(Frozen):
     discounts: dict[str, ExponentialDiscount] = {}
     verdicts: dict[str, Verdict] = {}
     prompt: str | None = None
+    reranking: Reranking | None = None
 
     @property
     def has_discount(self) -> bool:

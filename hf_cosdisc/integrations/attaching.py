@@ -68,7 +68,7 @@ def attach(
         allow_mismatch = allow_mismatch or earlier.allow_mismatch
     usage = Usage(frequencies, language and language_code(language), allow_mismatch=allow_mismatch)
     twin = load(fit or model, wanted, Loading(revision, token), usage, model)
-    chosen, own = _suited(twin), twin.backbone.settings
+    chosen, own = suited(twin), twin.backbone.settings
     modules, width = route_of(model)[:1], twin.backbone.network.width
     pooling = DROPPED if own.is_composite and twin.batcher.has_targets else own.pooling
     if own.is_composite and not twin.batcher.has_targets:
@@ -125,7 +125,7 @@ def _assembled(
     return model
 
 
-def _suited(twin: CosDisc) -> Fit:
+def suited(twin: CosDisc) -> Fit:
     """The fit as it can be attached to the model."""
     fit, backbone = twin.fit, twin.backbone
     if not twin.batcher.is_pooled:

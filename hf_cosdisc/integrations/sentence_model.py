@@ -289,7 +289,7 @@ def twin_of(model: DiscountedSentenceTransformer, task: str | None = None) -> Co
         if twin is not None:
             twin.backbone.network.watch.check()
         with torch.inference_mode(False):
-            backbone = Backbone(model, Loading(), task)
+            backbone = Backbone(model, Loading(task=task))
         if task:  # Another route may have another encoder, and pool otherwise.
             fit = fit.with_parameters(layers=(backbone.network.depth,), pooling=backbone.pooling())
         twin = CosDisc(backbone, fit)

@@ -34,7 +34,8 @@ class Level:
     is_pooled: ClassVar[bool] = True
     most_alpha: ClassVar[float] = math.inf
 
-    def parse_item(self, item: object, language: str) -> Use:
+    @staticmethod
+    def parse_item(item: object, language: str) -> Use:
         raise NotImplementedError
 
     def batch(self, uses: Sequence[Use]) -> Batch:
@@ -78,7 +79,8 @@ class Level:
         problems = self.batch(uses).problems
         return [use for number, use in enumerate(uses) if number not in problems]
 
-    def check_length(self, first: Use, second: Use) -> None:
+    @staticmethod
+    def check_length(first: Use, second: Use) -> None:
         """Raise InputError for a pair that is past the level's limit, if it has one."""
 
     def check_lengths(self, first: Sequence[Use], second: Sequence[Use], name: RowNames) -> None:

@@ -18,12 +18,12 @@ from hf_cosdisc.levels.base import Level, unreadable
 class Unweighted:
     """A Batch under the model's own pooling, and what weighing it by frequency needs.
 
-    For each piece: its use, whether it is a special token, and how many pieces its word has.
+    For each piece: its use, and how many pieces its word has.
     """
 
     batch: Batch
     owners: np.ndarray
-    special: np.ndarray
+    pieces: Pieces
     word_sizes: np.ndarray
 
     def weighted(self, weighting: Weighting | None) -> Batch:
@@ -31,32 +31,38 @@ class Unweighted:
         weights = shares = self.batch.weights.numpy()
         if weighting is not None:
             log_frequency = self.batch.log_frequency.numpy()
-            weights = shares * weighting(log_frequency, self.special, self.word_sizes)
+            weights = shares * weighting(log_frequency, self.pieces.special, self.word_sizes)
             weights = np.where(np.bincount(self.owners, weights)[self.owners] > 0, weights, shares)
         totals = np.bincount(self.owners, weights).clip(1e-30)[self.owners]
         return replace(self.batch, weights=torch.from_numpy(weights / totals).float())
 
 
 class SentenceLevel(Level):
-    def parse_item(self, item: object, language: str) -> Use:
+    @staticmethod
+    def parse_item(item: object, language: str) -> Use:
         return parse_text(item, language)
 
     def batch(self, uses: Sequence[Use]) -> Batch:
         return self.unweighted(uses).weighted(self.parameters.weighting)
 
     def unweighted(self, uses: Sequence[Use]) -> Unweighted:
-        """Windows of near-equal length that cover each text, each with the prompt."""
         texts = [self.prompt + use.text for use in uses]
+        return self.annotated(*self.windows(texts), texts, [use.language for use in uses])
+
+    def windows(self, texts: Sequence[str], even: bool = True) -> tuple[Pieces, np.ndarray]:
+        """Model inputs that cover `texts`, each with the prompt, and the text that each is for.
+
+        They are of near-equal length if `even`. Otherwise a text's first is what truncating leaves.
+        """
         pieces = self.splitter.split(texts, self.prompt)
         lead = self._prompt_pieces(pieces, text_starts(texts), self.prompt)
         body = pieces.lengths - lead
         counts = np.maximum(-(-body // (self.splitter.room - lead)), self._fewest_windows())
-        size = -(-body // counts.clip(1))
-        owners = np.repeat(np.arange(len(uses)), counts)
+        size = -(-body // counts.clip(1)) if even else self.splitter.room - lead
+        owners = np.repeat(np.arange(len(texts)), counts)
         done, first = runs(0 * counts, counts) * size[owners], pieces.firsts[owners]
         stretch = first + lead[owners] + done, (body[owners] - done).clip(0, size[owners])
-        windows = self.splitter.windows(pieces, (first, lead[owners]), stretch)
-        return self.annotated(windows, owners, texts, [use.language for use in uses])
+        return self.splitter.windows(pieces, (first, lead[owners]), stretch), owners
 
     def annotated(
         self, windows: Pieces, owners: np.ndarray, texts: Sequence[str], languages: Sequence[str]
@@ -99,7 +105,7 @@ class SentenceLevel(Level):
             unreadable(windows, piece_owners, is_text, texts) if self.is_pooled else {},
             self.parameters.token_type,
         )
-        return Unweighted(batch, piece_owners, windows.special, np.bincount(word)[word])
+        return Unweighted(batch, piece_owners, windows, np.bincount(word)[word])
 
     def _fewest_windows(self) -> int:
         """An empty text is its special tokens, where the model has any."""

@@ -15,7 +15,8 @@ class TokenLevel(SentenceLevel):
     is_pooled = False
     most_alpha = 1.0
 
-    def check_length(self, first: Use, second: Use) -> None:
+    @staticmethod
+    def check_length(first: Use, second: Use) -> None:
         a, b = len(first.text), len(second.text)
         if a * b > MAX_PAIR_CHARACTERS**2:
             raise InputError(

@@ -16,7 +16,8 @@ from hf_cosdisc.levels.base import Level, unreadable
 class WordLevel(Level):
     has_targets = True
 
-    def parse_item(self, item: object, language: str) -> Use:
+    @staticmethod
+    def parse_item(item: object, language: str) -> Use:
         return parse_use(item, language)
 
     def listed(self, items: object) -> list[Any]:
