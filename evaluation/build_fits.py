@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from evaluation import languages
+from evaluation import languages, translations, tuned_fits
 from evaluation import public_data as data
 from evaluation.cached import cached
 from evaluation.reporting import ROOT, chosen
@@ -84,6 +84,10 @@ def other_languages(name: str) -> None:
     ship(fit.with_record(data=(*fit.record.data, *used)), note)
 
 
+def tuned(name: str) -> None:
+    ship(tuned_fits.on_all_data(name).fit, ENGLISH)
+
+
 def sentences() -> None:
     train, dev = data.stsb("train"), data.stsb("dev")
     for name in data.SENTENCE_MODELS:
@@ -94,9 +98,13 @@ def sentences() -> None:
             )
 
 
-def tokens() -> None:
-    train = [data.wmt17(language) for language in data.WMT_LANGUAGES]
-    fit = DiscountTrainer(data.BERT, train, level="tokens").train().fit
+def tokens(name: str) -> None:
+    fit = DiscountTrainer(name, translations.wmt16(), level="tokens").train().fit
+    ship(fit, "It was fitted on English translations of news.")
+
+
+def bert_tokens() -> None:
+    fit = DiscountTrainer(data.BERT, translations.wmt17(), level="tokens").train().fit
     ship(fit, "It was fitted on lower-cased English translations of news.")
 
 
@@ -105,4 +113,7 @@ if __name__ == "__main__":
     of_words |= {
         f"languages-{data.short(n)}": partial(other_languages, n) for n in languages.MODELS
     }
-    chosen({"paper": paper, **of_words, "sentences": sentences, "tokens": tokens})
+    of_words |= {f"tuned-{data.short(name)}": partial(tuned, name) for name in tuned_fits.PASSES}
+    of_tokens = {f"tokens-{data.short(name)}": partial(tokens, name) for name in data.TOKEN_MODELS}
+    of_tokens[f"tokens-{data.short(data.BERT)}"] = bert_tokens
+    chosen({"paper": paper, **of_words, "sentences": sentences, **of_tokens})

@@ -1,25 +1,52 @@
 """Models that keep their hidden states on disk, so that a benchmark reruns quickly."""
 
+import hashlib
+from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
 import torch
 
 from hf_cosdisc import Comparison, CosDisc
 from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.artifact.languages import verdicts_for
 from hf_cosdisc.encoding.batch import for_alpha
+from hf_cosdisc.encoding.cache import default_cache
+from hf_cosdisc.encoding.reading import DistributedReader
 from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.levels.comparison import of_vectors
+
+
+def remembered(key: object, compute: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """Arrays that take long to compute. `key` is all that they depend on."""
+    file = default_cache() / "results" / f"{hashlib.sha256(repr(key).encode()).hexdigest()}.npz"
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        np.savez(file, **compute())
+    return dict(np.load(file))
 
 
 def cached(model: CosDisc, fit: Fit | None = None) -> CosDisc:
     return CosDisc(model.backbone.distributed(cache=True), fit or model.fit)
 
 
+class _EveryLayer(DistributedReader):
+    def pooled(self, batch, layers, batch_size=None):
+        return super().pooled(batch, self.network.layers, batch_size)[:, list(layers)]
+
+
+def sharing_layers(model: CosDisc) -> CosDisc:
+    """As `cached`, but one forward pass serves all of a model's fits that have no adapter."""
+    backbone = model.backbone.distributed(cache=True)
+    backbone.reader = _EveryLayer(backbone.network, default_cache())
+    return CosDisc(backbone, model.fit)
+
+
 def every_layer(model: CosDisc, fit: Fit, uses: list[Use]) -> torch.Tensor:
     """(uses, layers, width) pooled states, as `fit` reads the uses."""
     backbone = model.backbone.distributed(cache=True)
-    return backbone.reader.pooled(fit.level_on(backbone).batch(uses), backbone.network.layers)
+    reader = backbone.reader_with(fit.adapter)
+    return reader.pooled(fit.level_on(backbone).batch(uses), backbone.network.layers)
 
 
 def compared(model: CosDisc, fit: Fit, uses: list[Use]) -> Comparison:

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from itertools import compress
 
 import numpy as np
 
@@ -24,12 +23,7 @@ _MOST_LEMMAS = 300
 def readable(model: CosDisc, pairs: LabelledPairs) -> LabelledPairs:
     """Without the pairs whose target is not in the model's vocabulary."""
     bad = {use % len(pairs) for use in model.batcher.batch(pairs.uses).problems}
-    keep = [row not in bad for row in range(len(pairs))]
-    columns = {
-        name: list(compress(getattr(pairs, name), keep))
-        for name in ("first", "second", "groups", "places")
-    }
-    return replace(pairs, labels=pairs.labels[keep], **columns)
+    return pairs.subset([row not in bad for row in range(len(pairs))])
 
 
 def multilingual(model: CosDisc) -> tuple[Multilingual, list[LabelledPairs]]:

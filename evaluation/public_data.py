@@ -1,10 +1,8 @@
 """The public data sets, from the folder in COSDISC_DATA. docs/results.md has its layout."""
 
 import csv
-import html
 import os
 import random
-import re
 import sys
 from pathlib import Path
 
@@ -22,12 +20,14 @@ MBERT = "google-bert/bert-base-multilingual-cased"
 MODERNBERT = "answerdotai/ModernBERT-base"
 MULTILINGUAL_MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 E5 = "intfloat/e5-small-v2"
+ROBERTA_LARGE = "FacebookAI/roberta-large"
+BART = "facebook/bart-large-mnli"
 WORD_MODELS = (
     *(BERT, "google-bert/bert-base-cased", DISTILBERT, ROBERTA, XLMR),
     *(MBERT, MPNET, MINILM, "openai-community/gpt2"),
 )
+TOKEN_MODELS = (BART, ROBERTA_LARGE, ROBERTA, DISTILBERT, XLMR, MBERT)
 SENTENCE_MODELS = (BERT, MINILM, MPNET)
-WMT_LANGUAGES = ("de", "ru", "zh")
 _COMEDI = {
     "chinese": "zh",
     "german": "de",
@@ -56,6 +56,14 @@ def wic(split: str) -> Dataset:
 
 def mcl_dev(language: str = "en") -> Dataset:
     return _pairs(f"mcl_wic/dev.{language}-{language}.data", f"MCL-WiC dev {language}")
+
+
+def mcl_train() -> Dataset:
+    return _pairs("mcl_wic/training.en-en.data", "MCL-WiC train", "CC BY-NC-SA 4.0")
+
+
+def semcor() -> Path:
+    return next(path("semcor").glob("*.t*gz"))
 
 
 def word_training_sets() -> list[Dataset]:
@@ -124,20 +132,6 @@ def stsb(split: str, language: str = "en") -> Dataset:
     return _pairs(f"stsb/stsb-{language}-{split}.csv", f"STS-B {split}", licence)
 
 
-def wmt17(language: str) -> Dataset:
-    """Translations into English, unescaped and with their punctuation joined up again."""
-    with path(f"wmt17/testset_{language}-en.tsv").open(encoding="utf-8", newline="") as file:
-        rows = [
-            {
-                "sentence1": _detokenised(row["translation"]),
-                "sentence2": _detokenised(row["reference"]),
-                "label": float(row["HUMAN_score"]),
-            }
-            for row in csv.DictReader(file, delimiter="\t")
-        ]
-    return Dataset.from_list(rows, info=DatasetInfo(dataset_name=f"WMT17 {language}-en"))
-
-
 def wikipedia() -> Path:
     return path("text/en_wiki.txt")
 
@@ -153,8 +147,3 @@ def _pairs(file: str, name: str, licence: str = "") -> Dataset:
     pairs = load_pairs(path(file))
     pairs.info.dataset_name, pairs.info.license = name, licence
     return pairs
-
-
-def _detokenised(text: str) -> str:
-    text = html.unescape(text).replace(" @-@ ", "-")
-    return re.sub(r" (?=[.,;:!?%)]|'(?:s|t|re|ve|ll|d|m)\b)|(?<=[($]) ", "", text)

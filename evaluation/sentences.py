@@ -24,7 +24,7 @@ def sts_scores(model: CosDisc, prompt: str = "", language: str = "en") -> np.nda
     texts = Texts.read(
         backbone, fit, model.batcher.parse(pairs["sentence1"] + pairs["sentence2"], language)
     )
-    frequencies = texts.pieces.batch.frequencies
+    frequencies = texts.unweighted.batch.frequencies
     vectors = model.head(texts.pooled(fit.parameters.weighting), *for_alpha(frequencies))
     return of_vectors(vectors, frequencies).score
 

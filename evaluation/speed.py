@@ -6,8 +6,6 @@ import sys
 import tempfile
 from functools import partial
 
-import bert_score
-import evaluate
 import numpy as np
 import torch
 from sentence_transformers import SentenceTransformer
@@ -24,7 +22,7 @@ from evaluation.timing import (
     run,
     seconds_and_megabytes,
 )
-from hf_cosdisc import METRIC_PATH, CosDisc, attach
+from hf_cosdisc import CosDisc, attach
 from hf_cosdisc.artifact.summary import points
 from hf_cosdisc.encoding.batch import for_alpha
 from hf_cosdisc.encoding.kernels import linear
@@ -122,23 +120,6 @@ def words_with_avx2() -> None:
 
 def others() -> None:
     rows = [RATIO_HEADER]
-    pairs = [row for language in data.WMT_LANGUAGES for row in data.wmt17(language)]
-    predictions, references = ([row[f"sentence{n}"] for row in pairs] for n in (1, 2))
-    metric = evaluate.load(METRIC_PATH)
-    (layer,) = metric.model.fit.parameters.layers
-    peer = bert_score.BERTScorer(model_type=data.BERT, num_layers=layer)
-    ours = partial(metric.compute, predictions=predictions, references=references)
-    work = f"the metric, {len(pairs):,} pairs of WMT17, one run"
-    rows.append(
-        ratio_row(
-            work,
-            f"bert-score, layer {layer}",
-            ours,
-            partial(peer.score, predictions, references),
-            1,
-        )
-    )
-
     texts, original = list(data.stsb("dev")["sentence1"]), SentenceTransformer(data.MINILM)
     runs = (partial(model.encode, texts) for model in (attach(original), original))
     rows.append(ratio_row(f"attached MiniLM, {len(texts):,} sentences", "unmodified", *runs, 5))

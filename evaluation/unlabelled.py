@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from evaluation import public_data as data
+from evaluation import translations
 from evaluation.cached import cached
 from evaluation.reporting import chosen, difference, show
 from evaluation.sentences import sts_cells
@@ -94,7 +95,7 @@ def sentences() -> None:
 
 def tokens() -> None:
     """The weights and α are those of BERT's labelled fit, so other models are measured."""
-    sets = [data.wmt17(language).to_dict() for language in data.WMT_LANGUAGES]
+    sets = [own.to_dict() for own in translations.wmt17()]
     *sides, labels = (
         [x for own in sets for x in own[c]] for c in ("sentence1", "sentence2", "label")
     )

@@ -19,6 +19,7 @@ from hf_cosdisc.artifact.languages import (
     warn_of_wrong_table,
 )
 from hf_cosdisc.artifact.resolving import Wanted, backbone_of, resolve
+from hf_cosdisc.artifact.shareable import Shareable
 from hf_cosdisc.artifact.signature import signature
 from hf_cosdisc.artifact.usage import Usage
 from hf_cosdisc.encoding.backbone import Backbone
@@ -33,11 +34,10 @@ from hf_cosdisc.frequency.table import FrequencyTable
 from hf_cosdisc.frequency.words import Languages, RowLanguages, side_languages
 from hf_cosdisc.levels import LevelName, comparison
 from hf_cosdisc.levels.comparison import Comparison
-from hf_cosdisc.runtime.parts import parts
+from hf_cosdisc.runtime.parts import parts_of_pairs
 from hf_cosdisc.runtime.progress import progress
 
 if TYPE_CHECKING:
-    from huggingface_hub import CommitInfo
     from transformers import PreTrainedTokenizerBase as Tokenizer
 
     from hf_cosdisc.data.pairs import LabelledPairs, Pairs
@@ -48,7 +48,7 @@ ModelLike: TypeAlias = "str | Path | nn.Module | CosDisc"
 _CHARACTERS_AT_ONCE = 300_000
 
 
-class CosDisc:
+class CosDisc(Shareable):
     """Frequency-discounted similarity for one model at one level.
 
     Get one from `from_pretrained`, `plain` or `DiscountTrainer.train`.
@@ -56,7 +56,7 @@ class CosDisc:
 
     def __init__(self, backbone: Backbone, fit: Fit) -> None:
         fit.check_shape(backbone)
-        self.backbone, self.fit = backbone, fit
+        self.backbone, self.fit, self.reader = backbone, fit, backbone.reader_with(fit.adapter)
         self.batcher, self.head = fit.level_on(backbone), fit.head(backbone).to(backbone.device)
 
     @classmethod
@@ -277,6 +277,26 @@ class CosDisc:
         """
         return dot_pairwise(a, b)
 
+    def distance(self, vectors: Vectors) -> np.ndarray:
+        """(n, n) distances from 0 to 2 among vectors from `encode`, for a clustering library.
+
+        They are 1 − score / the highest score that the fit can give, with 0 on the diagonal.
+
+        Example:
+            >>> model.distance(vectors)
+        """
+        scores = torch.as_tensor(dot(vectors, vectors)).cpu().double().numpy()
+        distances: np.ndarray = (1 - (scores + scores.T) / (2 * self.head.longest() ** 2)).clip(
+            0, 2
+        )
+        np.fill_diagonal(distances, 0)
+        return distances
+
+    @property
+    def distance_threshold(self) -> float | None:
+        """`threshold`, as a `distance`."""
+        return None if self.threshold is None else 1 - self.threshold / self.head.longest() ** 2
+
     @property
     def level(self) -> LevelName:
         return self.fit.level
@@ -304,63 +324,9 @@ class CosDisc:
     def __repr__(self) -> str:
         return f"CosDisc({self.signature})"
 
-    def save_pretrained(
-        self, folder: str | Path, *, include_weights: bool = False, overwrite: bool = False
-    ) -> Path:
-        """Save the fit, its frequency tables and its card.
-
-        Args:
-            folder: Where to save. Other fits and files there are left alone.
-            include_weights: Bundle the base model. One that exists only in memory, or came in a
-                bundle, is always bundled.
-            overwrite: Replace a fit of this level and method even if it is another model's.
-
-        Returns:
-            The fit's own folder, `folder`/cosdisc/<level>-<method>.
-
-        Example:
-            >>> model.save_pretrained("my-fit")
-        """
-        from hf_cosdisc.artifact.saving import save
-
-        return save(self.fit, self.backbone, Path(folder), include_weights, overwrite)
-
-    def push_to_hub(
-        self,
-        repo_id: str,
-        *,
-        private: bool | None = None,
-        token: Token = None,
-        revision: str | None = None,
-        create_pr: bool = False,
-        commit_message: str | None = None,
-        include_weights: bool = False,
-        base_model: str | None = None,
-        license: str | None = None,
-    ) -> "CommitInfo":
-        """Publish the fit, its frequency tables and its card in one commit, and log the files.
-
-        Args:
-            repo_id, token, revision, create_pr, commit_message: As elsewhere on the Hub.
-            private: By default, a new repository is private if a table is counted from a corpus.
-            include_weights, base_model: The fit of a local model needs one of these: its weights
-                go along, or it names its Hub id.
-            license: The Hub's id of a licence. By default, that of the training data.
-
-        Returns:
-            The commit, with its URL.
-
-        Example:
-            >>> model.push_to_hub("me/my-fit")  # doctest: +SKIP
-        """
-        from hf_cosdisc.artifact.pushing import Push, push
-
-        to = Push(repo_id, private, token, revision, create_pr, commit_message)
-        return push(self.fit, self.backbone if include_weights else None, base_model, license, to)
-
 
 def load(
-    source: "ModelLike | None",
+    source: "ModelLike | Backbone | None",
     wanted: Wanted,
     options: Loading,
     usage: Usage,
@@ -371,6 +337,8 @@ def load(
     def make(backbone: Backbone, level: LevelName) -> Fit:
         from hf_cosdisc.unlabelled.reference import reference_fit
 
+        if wanted.method == "reranking":
+            raise InputError("This model has no saved reranker. Make one with Reranker(model).")
         lexicon = usage.applied(backbone, Fit.plain(backbone, level)).lexicon
         return reference_fit(backbone, level, lexicon.side_languages)
 
@@ -402,9 +370,16 @@ def _prompted(model: CosDisc, prompt: str | None, name: str | None) -> CosDisc:
 
 def embed(model: CosDisc, batch: Batch, batch_size: int | None = None) -> Tensor:
     """(uses, width) discounted vectors."""
-    states = model.backbone.reader.pooled(batch, model.fit.parameters.layers, batch_size)
+    states = model.reader.pooled(batch, model.fit.parameters.layers, batch_size)
     vectors: Tensor = model.head(states, *for_alpha(batch.frequencies))
     return vectors
+
+
+def embed_pieces(model: CosDisc, batch: Batch, batch_size: int | None = None) -> MatchedTexts:
+    """A discounted vector for each piece."""
+    states = model.reader.pieces(batch, model.fit.parameters.layers, batch_size)
+    vectors = model.head(states, batch.log_frequency)
+    return MatchedTexts(vectors, batch.weights, batch.unknown, batch.sizes)
 
 
 def compare_uses(
@@ -436,15 +411,13 @@ def _match(
 ) -> tuple[Comparison, Frequencies]:
     model.batcher.check_lengths(first, second, name)
     pairs = zip(first, second, strict=True)
-    chunks = list(parts(pairs, lambda p: len(p[0].text) + len(p[1].text), _CHARACTERS_AT_ONCE))
+    chunks = list(parts_of_pairs(pairs, lambda use: len(use.text), _CHARACTERS_AT_ONCE))
     matches, predictions, references = [], [], []
     for chunk in progress("Matching", chunks or [[]], unit="part"):
         numbers: dict[Use, int] = {}
         flat = [numbers.setdefault(use, len(numbers)) for pair in chunk for use in pair]
         batch, (a, b) = model.batcher.batch(list(numbers)), np.array(flat, int).reshape(-1, 2).T
-        states = model.backbone.reader.pieces(batch, model.fit.parameters.layers, batch_size)
-        vectors = model.head(states, batch.log_frequency)
-        texts = MatchedTexts(vectors, batch.weights, batch.unknown, batch.sizes)
+        texts = embed_pieces(model, batch, batch_size)
         matches.append(greedy_match(texts, torch.from_numpy(a), torch.from_numpy(b)))
         predictions.append(batch.frequencies[a])
         references.append(batch.frequencies[b])

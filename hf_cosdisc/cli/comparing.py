@@ -20,6 +20,10 @@ def compare(
     first: Annotated[str, Argument(help="A text. Mark its word as <t>word</t>, or give --word.")],
     second: Annotated[str, Argument(help="The text to compare it with.")],
     word: Annotated[str | None, Option("--word", "-w", help="The word, in both texts.")] = None,
+    matches: Annotated[
+        bool, Option("--explain", help="Show which words matched, at level tokens.")
+    ] = False,
+    figure: Annotated[Path | None, Option(help="Draw those matches: .png, .svg or .pdf.")] = None,
     model: o.Model = None,
     level: o.Level = None,
     method: o.Method = None,
@@ -36,12 +40,13 @@ def compare(
     json: o.Json = False,
 ) -> None:
     """Compare a word in two contexts, or two texts."""
+    from hf_cosdisc.auditing.explanation import explain
     from hf_cosdisc.levels.comparison import result_columns
     from hf_cosdisc.model import CosDisc
 
     loaded = CosDisc.from_pretrained(
         model,
-        level=level,
+        level=level or ("tokens" if matches or figure else None),
         method=method,
         prompt=prompt,
         prompt_name=prompt_name,
@@ -65,9 +70,15 @@ def compare(
         raise InputError("\n".join(map(": ".join, error.problems))) from None
     found = loaded.compare(uses[:1], uses[1:])
     result = {name: values[0] for name, values in result_columns(found).items()}
+    explanation = explain(loaded, first, second) if matches or figure else None
+    if explanation and figure:
+        explanation.save(figure)
     if json:
-        print_json(result | {"signature": loaded.signature})
+        words = explanation.to_dict() if explanation and matches else {}
+        print_json(result | words | {"signature": loaded.signature})
         return
+    if matches:
+        print(explanation, end="\n\n")
     titles = {
         "score": "score",
         "cosine": "undiscounted",

@@ -1,4 +1,4 @@
-"""`cosdisc fit`, `audit`, `count` and `push`."""
+"""`cosdisc fit`, `count` and `push`."""
 
 import logging
 from functools import partial
@@ -123,80 +123,6 @@ def fit(
     print_table(summary.language_table(fitted.fit), "Languages")
     print_table(summary.result_table(record.results), "Results, with 95% intervals")
     print(*record.notes, f"Saved in {folder}. Use it with --model {output}", sep="\n")
-
-
-def audit(
-    pairs: Annotated[str | None, Argument(help="Labelled pairs: a file, folder or Hub id.")] = None,
-    model: o.Model = None,
-    columns: o.Columns = None,
-    corpus: o.Corpus = None,
-    column: o.Column = None,
-    output: Annotated[
-        list[Path] | None, Option("--output", "-o", help="A .html or .json file; may be repeated.")
-    ] = None,
-    split: Annotated[
-        str | None, Option(help="Of a folder or Hub id; validation by default.")
-    ] = None,
-    level: o.Level = None,
-    method: o.Method = None,
-    language: o.Language = None,
-    frequencies: o.Frequencies = None,
-    seed: o.Seed = 0,
-    prompt: o.Prompt = None,
-    prompt_name: o.PromptName = None,
-    allow_mismatch: o.Insist = False,
-    revision: o.Revision = None,
-    base_model: o.BaseModel = None,
-    device: o.Device = None,
-    dtype: o.Dtype = None,
-    trust_remote_code: o.Trust = False,
-    json: o.Json = False,
-) -> None:
-    """Measure a model's frequency bias, and what its fit does about it."""
-    from hf_cosdisc.auditing import audit as auditing
-    from hf_cosdisc.auditing import wording
-    from hf_cosdisc.auditing.report import check_report_name
-    from hf_cosdisc.data.corpora import open_corpus
-    from hf_cosdisc.data.loading import find_pairs
-
-    for path in output or ():
-        check_report_name(path)
-        check_writable(path, pairs, frequencies, *corpus or ())
-    loaded = (
-        None
-        if pairs is None
-        else find_pairs(pairs, split or "validation", language, named=o.named(columns))
-    )
-    texts = corpus and open_corpus(corpus, column)
-    report = auditing.audit(
-        o.model_for(model, level, language, *[loaded] if loaded else []),
-        loaded,
-        corpus=texts,
-        seed=seed,
-        level=level,
-        base_model=base_model,
-        method=method,
-        prompt=prompt,
-        prompt_name=prompt_name,
-        allow_mismatch=allow_mismatch,
-        frequencies=frequencies,
-        language=language,
-        revision=revision,
-        device=device,
-        dtype=dtype,
-        trust_remote_code=trust_remote_code,
-    )
-    for path in output or ():
-        report.save(path)
-        logger.info("Wrote %s.", path)
-    found = report.to_dict()
-    if json:
-        print_json(found)
-        return
-    print(found["verdict"], end="\n\n")
-    for title, rows in wording.tables(found):
-        print_table(rows, title)
-    print(*wording.notes(found), found["signature"], sep="\n")
 
 
 def count(

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from hf_cosdisc import __version__
-from hf_cosdisc.cli import comparing, fitting, searching
+from hf_cosdisc.cli import auditing, comparing, evaluating, fitting, meanings, searching
 from hf_cosdisc.errors import InputError
 
 app = typer.Typer(
@@ -19,8 +19,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(comparing.compare, comparing.score),
-    *(fitting.fit, fitting.audit, fitting.count, fitting.push),
+    *(comparing.compare, comparing.score, evaluating.evaluate),
+    *(fitting.fit, auditing.audit, fitting.count, fitting.push),
+    *(meanings.senses, meanings.change),
     *(searching.index, searching.similar, searching.analogy),
 ):
     app.command()(command)

@@ -17,8 +17,8 @@ Model = Annotated[
     Option(
         "--model",
         "-m",
-        help="Any model, or a fit: a folder or a Hub id. By default BERT, or for other languages "
-        "than English a multilingual model.",
+        help="Any model, or a fit: a folder or a Hub id. By default, one that suits the level "
+        "and the language.",
     ),
 ]
 Prompt = Annotated[str | None, Option(help="What goes before each text.")]
@@ -31,7 +31,7 @@ Level = Annotated[
     Option(help="What is compared.", show_default=False),
 ]
 Method = Annotated[
-    Literal["calibrated", "unlabelled", "paper", "plain"] | None,
+    Literal["calibrated", "tuned", "unlabelled", "paper", "reranking", "plain"] | None,
     Option(help="How the fit is made.", show_default=False),
 ]
 Language = Annotated[

@@ -1,7 +1,6 @@
 """Results on standard output."""
 
 import json
-import re
 import shutil
 import sys
 import tempfile
@@ -11,31 +10,22 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from hf_cosdisc.io.files import replacing
+from hf_cosdisc.io.terminal import text_table
 
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=1, ensure_ascii=False))
 
 
-def print_table(rows: Sequence[Sequence[str]], title: str = "", header: bool = True) -> None:
-    from rich.console import Console
-    from rich.table import Table
+def terminal_width() -> int | None:
+    """None lets a terminal decide. A pipe or a file gets whole lines."""
+    return None if sys.stdout.isatty() else 1000
 
-    if not rows:
-        return
-    # Control characters in a user's text must not reach the terminal.
-    shown = [[re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", cell) for cell in row] for row in rows]
-    table = Table(*shown[0] if header else (), show_header=header, box=None, pad_edge=False)
-    for row in shown[header:]:
-        table.add_row(*row)
-    for column in table.columns:
-        column.overflow = "fold"  # A signature must not be cut short.
-    width = None if sys.stdout.isatty() else 1000
-    console = Console(markup=False, emoji=False, highlight=False, width=width)
-    with console.capture() as drawn:
-        console.print(table)
-    lines = [line.rstrip() for line in drawn.get().splitlines()]
-    print(*([title, *lines, ""] if title else lines), sep="\n")
+
+def print_table(rows: Sequence[Sequence[str]], title: str = "", header: bool = True) -> None:
+    if rows:
+        table = text_table(rows, header, terminal_width())
+        print(f"{title}\n{table}\n" if title else table)
 
 
 @contextmanager

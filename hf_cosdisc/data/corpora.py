@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from hf_cosdisc.data.uses import uses_files
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.frequency.corpus import CorpusFiles
 from hf_cosdisc.io.hub import is_hub_id, split_configuration
@@ -31,3 +32,8 @@ def _narrowed(dataset: Any, column: str | None) -> Any:
         names = ", ".join(dataset.column_names)
         raise InputError(f"The corpus has no column {column!r}. It has: {names}.")
     return dataset.select_columns([column]) if column else dataset
+
+
+def open_period(source: str, column: str | None) -> Any:
+    """Files of uses, or else a corpus."""
+    return Path(source) if not column and uses_files(source) else open_corpus([source], column)

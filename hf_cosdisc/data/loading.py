@@ -11,11 +11,12 @@ import datasets
 import pyarrow as pa
 
 from hf_cosdisc.data.columns import Named, Pair, has_target, named_columns, parse_pair, roles
+from hf_cosdisc.data.judgements import judged_pairs, judgement_files
 from hf_cosdisc.data.labels import settle_labels
 from hf_cosdisc.data.pair_file import PairFile, open_pairs
 from hf_cosdisc.encoding.offsets import is_misplaced
 from hf_cosdisc.errors import InputError, check_rows, first_line
-from hf_cosdisc.frequency.words import Languages
+from hf_cosdisc.frequency.words import Languages, side_languages
 from hf_cosdisc.io.files import ending
 from hf_cosdisc.io.hub import hub_errors, is_hub_id, split_configuration
 from hf_cosdisc.io.rows import Row
@@ -78,6 +79,10 @@ def find_pairs(
             split = _split_name(split, saved, path)
             saved, title = saved[split], f"{title} {split}"
         return PairFile(partial(dataset_rows, saved), name=title, named=named)
+    if files := judgement_files(path):
+        code = side_languages(language)[0] or "en"
+        rows = [row for file in files for row in judged_pairs(file, code)]
+        return PairFile(partial(iter, rows), name=path.name, named=named)
     return open_pairs(_split_file(path, split, language) if path.is_dir() else path, named)
 
 

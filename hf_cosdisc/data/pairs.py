@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -58,6 +59,16 @@ class LabelledPairs:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def subset(self, kept: Sequence[bool]) -> "LabelledPairs":
+        return replace(
+            self,
+            first=list(compress(self.first, kept)),
+            second=list(compress(self.second, kept)),
+            labels=self.labels[np.array(kept, bool)],
+            groups=list(compress(self.groups, kept)),
+            places=list(compress(self.places, kept)),
+        )
 
     @property
     def uses(self) -> list[Use]:

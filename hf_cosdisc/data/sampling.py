@@ -4,12 +4,15 @@ import hashlib
 import heapq
 import random
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
 import regex
 
+from hf_cosdisc.encoding.inflection import Forms
 from hf_cosdisc.encoding.targets import CLOSE, OPEN, Use, check_text
 from hf_cosdisc.frequency.cleaning import clean
 from hf_cosdisc.frequency.corpus import CorpusFiles, is_dataset, texts
@@ -48,16 +51,39 @@ def word_uses(
     texts: Iterable[str], language: str, cap: int, seed: int, only: Collection[str] | None = None
 ) -> dict[str, list[Use]]:
     """Up to `cap` uses of each word, each from another text. Words are spelled as in a table."""
-    kept: dict[str, Reservoir] = {}
-    longest = max((len(list(word_spans(word, language))) for word in only or ()), default=1)
+
+    def named(written: str) -> list[str]:
+        word = spelling(written, language)
+        return [word] if (word in only if only is not None else _LETTERS.fullmatch(word)) else []
+
+    return _sampled_uses(texts, language, cap, seed, only or (), named)
+
+
+def uses_of_forms(
+    texts: Iterable[str], language: str, cap: int, seed: int, words: Collection[str]
+) -> dict[str, list[Use]]:
+    """As `word_uses`, of `words` as they are given, in any of their inflected forms."""
+    return _sampled_uses(
+        texts, language, cap, seed, words, lru_cache(200_000)(Forms(words, language))
+    )
+
+
+def _sampled_uses(
+    texts: Iterable[str],
+    language: str,
+    cap: int,
+    seed: int,
+    phrases: Collection[str],
+    named: Callable[[str], list[str]],
+) -> dict[str, list[Use]]:
+    """`named` gives the words that a stretch of text is a use of."""
+    kept: dict[str, Reservoir] = defaultdict(lambda: Reservoir(cap, seed))
+    longest = max((len(list(word_spans(word, language))) for word in phrases), default=1)
     for text in texts:
         spans = list(word_spans(text, language))
         for n, (start, _) in enumerate(spans):
             for _, end in spans[n : n + longest]:
-                word = spelling(text[start:end], language)
-                if word in only if only is not None else _LETTERS.fullmatch(word):
-                    if word not in kept:
-                        kept[word] = Reservoir(cap, seed)
+                for word in named(text[start:end]):
                     kept[word].offer(text, (text, start, end))
     return {
         word: [Use(text, ((start, end),), language) for text, start, end in kept[word].items()]

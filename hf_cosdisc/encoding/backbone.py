@@ -11,13 +11,19 @@ from tokenizers import normalizers
 from torch import nn
 
 from hf_cosdisc.encoding import loading
-from hf_cosdisc.encoding.cache import default_cache
+from hf_cosdisc.encoding.adapter import Adapter
+from hf_cosdisc.encoding.cache import Cache, cache_folder
 from hf_cosdisc.encoding.fingerprint import Fingerprint, fingerprint
 from hf_cosdisc.encoding.loading import Loading, Source
 from hf_cosdisc.encoding.network import Network
 from hf_cosdisc.encoding.pieces import Splitter
 from hf_cosdisc.encoding.reading import DistributedReader, Reader
-from hf_cosdisc.encoding.sentence_modules import is_sentence_transformer, load_modules, route_of
+from hf_cosdisc.encoding.sentence_modules import (
+    is_routed,
+    is_sentence_transformer,
+    load_modules,
+    route_of,
+)
 from hf_cosdisc.encoding.sentence_settings import SentenceSettings
 from hf_cosdisc.encoding.weights import (
     WeightWatch,
@@ -28,7 +34,6 @@ from hf_cosdisc.encoding.weights import (
 from hf_cosdisc.errors import InputError, first_line
 from hf_cosdisc.formula.parameters import PoolingMode
 
-Cache = bool | str | Path
 # These also come without their decoder.
 _ENCODER_HALVES = ("t5", "mt5", "umt5", "t5gemma")
 
@@ -45,16 +50,16 @@ class Backbone:
 
     `model` is a Hub id, a folder, a `transformers` model or a SentenceTransformer. One that is
     passed in keeps its dtype and device, unless `options` name others. Of a model with a Router, it
-    is the route for `task`. `dense` are a sentence model's modules with weights after its pooling.
+    is the route for their task. `dense` are the modules with weights after a model's pooling.
     """
 
-    def __init__(self, model: Any, options: Loading, task: str | None = None) -> None:
+    def __init__(self, model: Any, options: Loading) -> None:
         self._loaded_here, tokenizer = (
             isinstance(model, str | Path),
             copy.deepcopy(options.tokenizer),
         )
         self.dense: nn.Sequential | None = None
-        source, settings = None, None
+        source, settings, self._routed = None, None, None
         if self._loaded_here:
             device, dtype = (
                 loading.choose_device(options.device),
@@ -65,7 +70,8 @@ class Backbone:
             model, own = _load(source, settings, dtype, options.trust_remote_code)
             options, tokenizer = replace(options, device=device, dtype=dtype), tokenizer or own
         if is_sentence_transformer(model):
-            route = route_of(model, task)
+            route = route_of(model, options.task)
+            self._routed = model if is_routed(model) else None
             settings = SentenceSettings.of_model(model, route)
             model, tokenizer = route[0].auto_model, copy.deepcopy(route[0].tokenizer)
             later = nn.Sequential(*(m for m in route[2:] if type(m).__name__ != "Discount"))
@@ -90,9 +96,8 @@ class Backbone:
             steps = [normalizers.Lowercase(), backend.normalizer]
             backend.normalizer = normalizers.Sequence([s for s in steps if s is not None])
         self.tokenizer, self.splitter = tokenizer, Splitter(tokenizer, self.max_length)
-        probe = tokenizer.backend_tokenizer.encode("a b c").ids
         try:
-            self.network = Network(self.encoder, self.device, tokenizer.pad_token_id or 0, probe)
+            self.network = self.network_of(self.encoder)
         except (AttributeError, TypeError, ValueError) as error:
             raise InputError(
                 f"{type(self.encoder).__name__} gives no hidden states for text alone "
@@ -102,6 +107,29 @@ class Backbone:
             watched = nn.ModuleList([self.network.module, self.dense.to(self.device)])
             self.network.watch = WeightWatch(watched)
         self.reader = Reader(self.network)
+        self._adapted: dict[bytes, Network] = {}
+
+    def route(self, task: str) -> "Backbone":
+        """Of a model with a Router, the route for another task. Any other model is its own."""
+        if self._routed is None:
+            return self
+        return Backbone(self._routed, Loading(device=self.device, dtype=self.dtype, task=task))
+
+    def network_of(self, encoder: nn.Module) -> Network:
+        """What runs this model's encoder, or a variant of it."""
+        probe = self.tokenizer.backend_tokenizer.encode("a b c").ids
+        return Network(encoder, self.device, self.tokenizer.pad_token_id or 0, probe)
+
+    def reader_with(self, adapter: Adapter | None) -> Reader:
+        """The reader, with `adapter` merged into a copy of the weights. The latest copy is kept."""
+        if adapter is None:
+            return self.reader
+        if (network := self._adapted.get(adapter.digest)) is None:
+            network = self.network_of(adapter.merged_into(self.encoder))
+            network.watch = self.network.watch
+            self._adapted.clear()
+            self._adapted[adapter.digest] = network
+        return replace(self.reader, network=network)
 
     def _adopt(self, model: Any, options: Loading) -> None:
         # An offloaded model's weights are on no device until it runs.
@@ -157,15 +185,11 @@ class Backbone:
         return self.settings.pooling_mode()
 
     def distributed(self, cache: Cache = False) -> "Backbone":
-        """A copy that deals its work out among a launcher's processes, and may cache it.
-
-        `cache` is a folder, True for the default one, or False.
-        """
-        folder = default_cache() if cache is True else Path(cache) if cache else None
+        """A copy that deals its work out among a launcher's processes, and may cache it."""
         own = copy.copy(self)
         # The cache's key is a hash of the weights, which does not reach packed ones.
         own.reader = DistributedReader(
-            self.network, None if is_placed_by_owner(self.model) else folder
+            self.network, None if is_placed_by_owner(self.model) else cache_folder(cache)
         )
         return own
 

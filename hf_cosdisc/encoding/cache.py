@@ -16,12 +16,18 @@ from hf_cosdisc.errors import InputError
 
 logger = logging.getLogger(__name__)
 
+Cache = bool | str | Path
 DEFAULT_GIGABYTES = 10
 _OWN_FILE = "[0-9a-f]" * 32 + ".sqlite"
 
 
 def default_cache() -> Path:
     return Path(os.environ.get("COSDISC_CACHE") or Path(HF_HOME, "cosdisc"))
+
+
+def cache_folder(cache: Cache) -> Path | None:
+    """`cache` is a folder, True for the default one, or False."""
+    return default_cache() if cache is True else Path(cache) if cache else None
 
 
 def _limit() -> float:

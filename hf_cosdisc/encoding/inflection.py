@@ -1,7 +1,10 @@
 """Find a word in a text, inflected or not."""
 
 import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import cache, lru_cache
+from itertools import product
 
 import regex
 
@@ -43,6 +46,30 @@ def is_form(written: str, word: str, language: str) -> bool:
     if language == "en" and own in _english_forms(wanted):
         return True
     return _lemma(written, language) == wanted
+
+
+class Forms:
+    """Tells which of some words or phrases a stretch of text is a form of."""
+
+    def __init__(self, words: Iterable[str], language: str) -> None:
+        self._language = language
+        self._words: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        self._parts: dict[str, set[str]] = defaultdict(set)
+        for word in words:
+            parts = tuple(_key(part, language) for part in word.split())
+            self._words[parts].append(word)
+            for part in parts:
+                for form in {part, *(_english_forms(part) if language == "en" else ())}:
+                    self._parts[form].add(part)
+
+    def __call__(self, written: str) -> list[str]:
+        choices = product(*map(self._parts_like, written.split()))
+        return [word for parts in choices for word in self._words.get(parts, ())]
+
+    def _parts_like(self, written: str) -> list[str]:
+        keys = _key(written, self._language), _lemma(written, self._language)
+        near = {part for key in keys for part in self._parts.get(key, ())}
+        return [part for part in near if is_form(written, part, self._language)]
 
 
 def spaced_words(text: str) -> list[tuple[int, int]]:

@@ -5,7 +5,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
@@ -30,7 +30,11 @@ Token = str | bool | None
 
 @dataclass(frozen=True)
 class Loading:
-    """How to load and run a base model. Each is as `CosDisc.from_pretrained` describes it."""
+    """How to load and run a base model. Each is as `CosDisc.from_pretrained` describes it.
+
+    `task` picks the route of a model with a Router. `loaded` keeps each model that is loaded, for
+    a caller that needs several fits of one.
+    """
 
     revision: str | None = None
     token: Token = None
@@ -38,6 +42,8 @@ class Loading:
     dtype: Dtype = None
     tokenizer: Any = None
     trust_remote_code: bool = False
+    task: str | None = None
+    loaded: dict[object, Any] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)

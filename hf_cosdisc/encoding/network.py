@@ -57,17 +57,18 @@ class Network:
     """Runs a `transformers` encoder. Layer 0 is the embeddings and `depth` the last.
 
     It runs a copy that shares the weights, except of a model that is quantised or spread over
-    devices. `probe` is the ids of a short input.
+    devices. `probe` is the ids of a short input. Gradients are kept only if it `learns`.
     """
 
     def __init__(self, model: Any, device: torch.device, pad_id: int, probe: Sequence[int]) -> None:
         is_copy = not is_placed_by_owner(model)
         self.module = share_weights(model).to(device).eval() if is_copy else model
-        self.device, self.pad_id = device, pad_id
+        self.device, self.pad_id, self.learns = device, pad_id, False
         self.token_types = getattr(model.config, "type_vocab_size", 1) or 1
         self._probe = torch.tensor([probe], device=device)
         # Asking for hidden states leaves hooks that cannot be pickled, so a spare copy runs.
-        reference = _all_layers(share_weights(self.module) if is_copy else model, self._probe)
+        with torch.no_grad():
+            reference = _all_layers(share_weights(self.module) if is_copy else model, self._probe)
         self.widths: list[int] = [states.shape[-1] for states in reference]
         self.depth, self.width = len(reference) - 1, self.widths[-1]
         self._blocks = self._tapped_blocks() if is_copy else []
@@ -77,7 +78,6 @@ class Network:
         # Some architectures let padding leak through the mask. They get batches of one length.
         self.pads = bool(self._blocks) or self._reproduces(reference)
 
-    @torch.no_grad()
     def __call__(
         self,
         ids: Tensor,
@@ -91,11 +91,12 @@ class Network:
         ids = ids.to(self.device)
         if token_type:
             inputs["token_type_ids"] = torch.full_like(ids, token_type)
-        if self._blocks:
-            states = self._up_to_last_wanted(ids, inputs, layers, rows)
-        else:
-            with quick_linear_layers(self.device, self.width):
-                states = _all_layers(self.module, ids, **inputs)
+        with torch.set_grad_enabled(self.learns and torch.is_grad_enabled()):
+            if self._blocks:
+                states = self._up_to_last_wanted(ids, inputs, layers, rows)
+            else:
+                with quick_linear_layers(self.device, self.width):
+                    states = _all_layers(self.module, ids, **inputs)
         own = (states[n][:, : ids.shape[1]].flatten(0, 1).to(self.device) for n in layers)
         return [widened(layer, self.width_of(layers)) for layer in own]
 
@@ -112,11 +113,17 @@ class Network:
         return bool((first - second).norm() <= 1e-6 * first.norm())
 
     @property
+    def blocks(self) -> list[nn.Module]:
+        """The module of each layer. A model whose layers share one has none."""
+        stacks = (own for own in self.module.modules() if isinstance(own, nn.ModuleList))
+        return list(next((stack for stack in stacks if len(stack) == self.depth), []))
+
+    @property
     def layers(self) -> range:
         """Fits and audits read every layer, so that they share one cache."""
         return range(self.depth + 1)
 
-    def layers_at(self, *twelfths: int) -> tuple[int, ...]:
+    def layers_at(self, *twelfths: float) -> tuple[int, ...]:
         """The layers at these places in a model of twelve, scaled to this one's depth."""
         return tuple(sorted({max(1, round(self.depth * n / 12)) for n in twelfths}))
 
@@ -141,8 +148,7 @@ class Network:
         module.config.use_cache = False
         if not _is_known(module):
             return []
-        stacks = (own for own in module.modules() if isinstance(own, nn.ModuleList))
-        blocks = list(next((stack for stack in stacks if len(stack) == self.depth), []))
+        blocks = self.blocks
         for number, block in enumerate(blocks):
             block.register_forward_pre_hook(_Tap(number), with_kwargs=True)
             for name, child in list(block.named_modules()):
@@ -173,7 +179,6 @@ def _is_known(module: Any) -> bool:
     return is_stock and module.config.model_type in OWN_PIECE_LAYERS
 
 
-@torch.no_grad()
 def _all_layers(module: Any, ids: Tensor, **inputs: Tensor) -> Any:
     """A plain pass without dropout, which leaves the module in the mode that it was in."""
     training = [own for own in module.modules() if own.training]

@@ -36,6 +36,12 @@ class SentenceSettings:
         """Whether its sentence vector is more than one Transformer's pooled pieces."""
         return not _SIMPLE.issuperset(self.modules or ())
 
+    @property
+    def search_prompts(self) -> tuple[str, str]:
+        """The prompts for queries and for documents. Where one is unset, the default serves."""
+        documents = filter(None, map(self.prompts.get, ("document", "passage", "corpus")))
+        return self.prompts.get("query") or self.prompt, next(documents, self.prompt)
+
     def prompt_for(self, prompt: str | None, name: str | None) -> str | None:
         """As in sentence-transformers, a prompt comes before a prompt's name."""
         if prompt is None and name is not None:

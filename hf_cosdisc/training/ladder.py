@@ -42,11 +42,11 @@ class Ladder:
         self.steps: list[Step] = []
         self.impose("plain cosine", plain)
 
-    def impose(self, name: str, scores: Array) -> None:
+    def impose(self, name: str, scores: Array, detail: str = "") -> None:
         """Take a step whether or not it helps."""
         self.current: Choice[Any] = self._choose({None: scores})
         measures = self.measures(self.current.scores_by_fold)
-        self.steps.append(Step(name=name, kept=True, measures=measures))
+        self.steps.append(Step(name=name, kept=True, detail=detail, measures=measures))
 
     @property
     def scores(self) -> Array:

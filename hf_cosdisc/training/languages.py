@@ -28,10 +28,10 @@ class Multilingual:
     cosines: Array
     plain: Array
 
-    def calibrated(self) -> Fit:
+    def calibrated(self, may_discount: bool = True) -> Fit:
         """The fit, with α for each language if that narrows the gaps out of fold."""
         without, trial = (self.measures(self.out_of_fold(alpha)) for alpha in (False, True))
-        kept = trial["frequency_gap"] < without["frequency_gap"]
+        kept = may_discount and trial["frequency_gap"] < without["frequency_gap"]
         kept = kept and trial["accuracy"] > without["accuracy"] - ACCURACY_TO_SPARE
         steps = (
             Step(name="a threshold for each language", kept=True, measures=without),

@@ -16,7 +16,9 @@ from hf_cosdisc.artifact.resolving import backbone_of
 from hf_cosdisc.artifact.usage import Usage
 from hf_cosdisc.auditing.performance import results_on
 from hf_cosdisc.data.pairs import LabelledPairs, Pairs, labelled_pairs
-from hf_cosdisc.encoding.backbone import Backbone, Cache
+from hf_cosdisc.data.senses import tagged_uses
+from hf_cosdisc.encoding.backbone import Backbone
+from hf_cosdisc.encoding.cache import Cache, cache_folder
 from hf_cosdisc.encoding.loading import Device, Dtype, Loading, Token
 from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError, check_choice, check_positive
@@ -33,6 +35,9 @@ from hf_cosdisc.training.paper import OBJECTIVES, fit_paper_sentences, fit_paper
 from hf_cosdisc.training.sentence_calibrated import fit_calibrated_sentences
 from hf_cosdisc.training.task import Task
 from hf_cosdisc.training.tokens_calibrated import fit_calibrated_tokens
+from hf_cosdisc.training.tuning.lessons import TrainingData, course
+from hf_cosdisc.training.tuning.recipe import fit_tuned_words
+from hf_cosdisc.training.tuning.settings import Tuning
 from hf_cosdisc.training.word_calibrated import PAIRS_FOR_STEPS, fit_calibrated_words
 from hf_cosdisc.unlabelled import recipes as unlabelled
 
@@ -56,7 +61,8 @@ class DiscountTrainer:
     Args:
         model: A Hub id, a folder, a SentenceTransformer, a CosDisc or a `transformers` model.
             By default BERT, or a multilingual model for other languages than English.
-        train_dataset: Labelled pairs, or a list of such sets, weighted by `set_weights`.
+        train_dataset: Labelled pairs, or a list of such sets, weighted by `set_weights`. Method
+            "tuned" also takes sense-tagged text: SemCor, or rows with a sentence, word and sense.
         eval_dataset: Pairs that are only reported on; of a folder or Hub id, the validation split.
         corpus: Plain texts, in place of pairs, for a fit with no labels.
         level, method: The kind of fit. The method is "calibrated" or "unlabelled" by default.
@@ -64,8 +70,9 @@ class DiscountTrainer:
         objective, runs: What method "paper" maximises, and how many searches it averages.
         token_type: The token type of every piece. The paper's notebooks use 1.
         steps: The length of each Bayesian search.
+        tuning: The settings of method "tuned".
         seed: The same seed gives the same fit.
-        cache: A folder for hidden states, True for the default one, or False.
+        cache: A folder for hidden states and checkpoints, True for the default one, or False.
         The others: As for `CosDisc.from_pretrained`.
 
     Example:
@@ -89,6 +96,7 @@ class DiscountTrainer:
         token_type: int = 0,
         runs: int = 5,
         steps: int = 15,
+        tuning: Tuning | None = None,
         seed: int = 0,
         cache: Cache = True,
         prompt: str | None = None,
@@ -109,13 +117,28 @@ class DiscountTrainer:
             raise InputError("The seed and the token type must not be negative.")
         lexicon = Lexicon().with_frequencies(frequencies, language)
         targets = LEVELS[level].has_targets
-        self._train, self._eval = (
-            [labelled_pairs(s, targets, language, lexicon.language, split) for s in _several(sets)]
-            for sets, split in ((train_dataset, None), (eval_dataset, "validation"))
-        )
+        if tuning and method != "tuned":
+            raise InputError('The settings for tuning go with method="tuned".')
+        code, self._tuning = lexicon.language, tuning or Tuning()
+        self._sets: list[TrainingData] = [
+            tagged_uses(own, code) or labelled_pairs(own, targets, language, code)
+            for own in _several(train_dataset)
+        ]
+        self._train = [own for own in self._sets if isinstance(own, LabelledPairs)]
+        self._eval = [
+            labelled_pairs(own, targets, language, code, "validation")
+            for own in _several(eval_dataset)
+        ]
+        weights, self._examples, self._course = _weights(set_weights, len(self._sets)), None, None
+        if method == "tuned":
+            passes = [self._tuning.epochs * weight for weight in weights]
+            self._course = course(self._sets, passes, self._tuning.batch_size, seed)
+        elif len(self._train) < len(self._sets):
+            raise InputError('Sense-tagged text needs method="tuned".')
+        elif self._train:
+            self._examples = Examples.of(self._train, weights, seed)
         self._texts = [] if corpus is None else unlabelled.sample(corpus, lexicon.language, seed)
-        self._examples = _examples(self._train, set_weights, seed) if self._train else None
-        languages = [use.language for pairs in self._train for use in pairs.uses]
+        languages = [use.language for own in self._sets for use in own.uses]
         lexicon.check_used(set(languages))
         self._lexicon = _completed(
             lexicon, languages, stop_words, (level, method) == ("word", "paper")
@@ -180,8 +203,11 @@ class DiscountTrainer:
         level = start.level_on(backbone)
         for pairs in self._train + self._eval:  # Before the model runs, and with their rows' names.
             level.batch_of_pairs(pairs.first, pairs.second, pairs.places.__getitem__)
-        data: tuple[TrainingSet, ...]
-        if self._examples is None:
+        data = tuple(TrainingSet(name=s.name, rows=len(s), licence=s.licence) for s in self._sets)
+        if self._course is not None:
+            cache = cache_folder(self._cache)
+            fit = fit_tuned_words(backbone, start, self._course, self._tuning, seed, cache)
+        elif self._examples is None:
             fit = unlabelled.fit_unlabelled(backbone, start, self._texts, seed)
             data = (TrainingSet(name="a sample of unlabelled texts", rows=len(self._texts)),)
         else:
@@ -189,15 +215,14 @@ class DiscountTrainer:
             frequencies.check_coverage()
             task = Task(backbone, start, self._examples, frequencies, self._search, self._objective)
             fit = RECIPES[self._level, self._method](task)
-            data = tuple(
-                TrainingSet(name=s.name, rows=len(s), licence=s.licence) for s in self._train
-            )
             if not self._examples.grouped:
                 note = "There were too few different words to group the folds by word."
                 fit = fit.with_record(notes=(*fit.record.notes, note))
         # Machines may round differently, so all take the first process's result.
-        parameters, transform = gather([(fit.parameters, fit.transform)])[0]
-        fit = replace(fit, method=self._method, parameters=parameters, transform=transform)
+        parameters, transform, adapter = gather([(fit.parameters, fit.transform, fit.adapter)])[0]
+        fit = replace(
+            fit, method=self._method, parameters=parameters, transform=transform, adapter=adapter
+        )
         results = [
             r for pairs in self._eval for r in results_on(CosDisc(backbone, fit), pairs, seed)
         ]
@@ -230,9 +255,12 @@ def _recalibrated(
     return CosDisc(model.backbone, model.fit.with_record(results=tuple(results)))
 
 
-def _check_options(level: str, method: str, objective: str, pairs: bool, corpus: bool) -> None:
+def _check_options(
+    level: LevelName, method: str, objective: str, pairs: bool, corpus: bool
+) -> None:
     check_choice("level", level, LEVELS)
     methods = [m for own_level, m in RECIPES if own_level == level]
+    methods += ["tuned"] if LEVELS[level].has_targets else []
     check_choice(f"{level}-level method", method, [*methods, "unlabelled"])
     check_choice("objective", objective, OBJECTIVES)
     if objective != "accuracy" and (level, method) != ("word", "paper"):
@@ -251,11 +279,11 @@ def _several(sets: Any) -> list[Any]:
     return [] if sets is None else [sets]
 
 
-def _examples(sets: list[LabelledPairs], weights: Sequence[float] | None, seed: int) -> Examples:
-    weights = [1.0] * len(sets) if weights is None else weights
-    if len(weights) != len(sets) or not all(0 < weight < math.inf for weight in weights):
-        raise InputError(f"Give one positive weight for each of the {len(sets)} training sets.")
-    return Examples.of(sets, weights, seed)
+def _weights(given: Sequence[float] | None, sets: int) -> Sequence[float]:
+    weights = [1.0] * sets if given is None else given
+    if len(weights) != sets or not all(0 < weight < math.inf for weight in weights):
+        raise InputError(f"Give one positive weight for each of the {sets} training sets.")
+    return weights
 
 
 def _completed(

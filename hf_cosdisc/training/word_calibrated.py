@@ -15,6 +15,7 @@ from hf_cosdisc.formula.discount import ExponentialDiscount
 from hf_cosdisc.formula.statistics import Array, auc, spearman
 from hf_cosdisc.formula.transform import Transform, standardiser
 from hf_cosdisc.formula.verdict import Verdict, sharpness
+from hf_cosdisc.frequency.lexicon import Frequencies
 from hf_cosdisc.runtime.progress import progress
 from hf_cosdisc.training.calibration import ACCURACY_TO_SPARE, Calibration
 from hf_cosdisc.training.examples import Examples, cosines_of
@@ -36,8 +37,7 @@ def fit_calibrated_words(task: Task) -> Fit:
     ladder = Ladder(examples, spearman if examples.graded else auc, plain, calibration.describe)
     if task.fit.parameters.twice:
         ladder.impose("read the text twice", cosines_of(states[:, -1]))
-    transform, layers, discount = Transform(), last, None
-    is_multilingual = len({use.language for use in examples.uses}) > 1
+    transform, layers = Transform(), last
     if len(examples) < PAIRS_FOR_STEPS:
         ladder.skip("all but the threshold", f"they need {PAIRS_FOR_STEPS} pairs")
     else:
@@ -50,12 +50,31 @@ def fit_calibrated_words(task: Task) -> Fit:
         layers = ladder.offer("choose layers", windows, _named) or last
         transform = transform.of_layers(layers)
         transform = _add_directions(ladder, examples, transform, transform(states[:, layers]))
-        discount = None if is_multilingual else _add_discount(ladder, calibration)
-    fit = replace(task.fit, transform=transform).with_record(steps=tuple(ladder.steps))
-    fit = fit.with_parameters(layers=layers)
-    # These scores are out of fold, so the thresholds suit pairs that the fit has not seen.
-    if is_multilingual:
-        return Multilingual(fit, examples, task.frequencies, ladder.scores, plain).calibrated()
+    fit = replace(task.fit, transform=transform).with_parameters(layers=layers)
+    return with_verdicts(fit, ladder, calibration, task.frequencies, plain, True)
+
+
+def with_verdicts(
+    fit: Fit,
+    ladder: Ladder,
+    calibration: Calibration,
+    frequencies: Frequencies,
+    plain: Array,
+    may_discount: bool,
+) -> Fit:
+    """`fit` with α and a verdict for each language, and with the ladder's steps on record.
+
+    The ladder's scores are held out, so the thresholds suit pairs that the fit has not seen.
+    """
+    examples = calibration.examples
+    if len({use.language for use in examples.uses}) > 1:
+        fit = fit.with_record(steps=tuple(ladder.steps))
+        return Multilingual(fit, examples, frequencies, ladder.scores, plain).calibrated(
+            may_discount
+        )
+    is_enough = may_discount and len(examples) >= PAIRS_FOR_STEPS
+    discount = _add_discount(ladder, calibration) if is_enough else None
+    fit = fit.with_record(steps=tuple(ladder.steps))
     scores = calibration.discounted(ladder.scores, discount) if discount else ladder.scores
     threshold = calibration.threshold(scores)
     verdict = Verdict(

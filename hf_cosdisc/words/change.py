@@ -1,77 +1,196 @@
-"""Ranking words by how much their meaning differs between two corpora."""
+"""Ranking words by how much their meaning differs between two periods."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import chain
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
-from torch import Tensor
 
-from hf_cosdisc.data.sampling import passages, word_uses
-from hf_cosdisc.errors import InputError, as_list
+from hf_cosdisc.artifact.languages import check_languages
+from hf_cosdisc.encoding.targets import Use, check_text
+from hf_cosdisc.errors import InputError, as_list, check_choice, check_rows
+from hf_cosdisc.formula import change
+from hf_cosdisc.formula.change import MEASURES, MeasureName, UseScores
+from hf_cosdisc.formula.significance import holm
 from hf_cosdisc.formula.statistics import spearman
-from hf_cosdisc.frequency.corpus import Corpus, rereadable, texts
-from hf_cosdisc.frequency.table import FrequencyTable
-from hf_cosdisc.frequency.words import spelling
+from hf_cosdisc.frequency.corpus import rereadable
+from hf_cosdisc.io.terminal import text_table
 from hf_cosdisc.model import CosDisc
+from hf_cosdisc.runtime.parts import parts
+from hf_cosdisc.runtime.progress import progress
+from hf_cosdisc.words.excerpts import around_target
+from hf_cosdisc.words.periods import Period, Sampling, counted_table
+from hf_cosdisc.words.senses import check_is_for_words, clustered, threshold_for
+
+FEWEST_USES, MAX_USES, MAX_WORDS = 5, 1000, 5000
+_TELLING, _USES_AT_ONCE = 3, 2000
 
 
 @dataclass(frozen=True)
-class ChangeRanking:
-    """`ranking` has (word, between − within similarity), the most changed and lowest first.
+class WordChange:
+    """`change` is higher for more change, and `interval` is its 95% interval.
 
-    `frequency_correlation` is Spearman's, of that score with log frequency. `skipped` lists the
-    words with too few uses in either corpus.
+    `p_value` is corrected for the number of words, by Holm's method. `before` and `after` are the
+    uses, marked, that most set their period apart. `frequency` is a share of the corpus.
     """
 
-    ranking: list[tuple[str, float]]
-    frequency_correlation: float
-    skipped: list[str]
+    word: str
+    change: float
+    interval: tuple[float, float]
+    p_value: float
+    uncorrected_p_value: float
+    uses: tuple[int, int]
+    frequency: float
+    before: list[str]
+    after: list[str]
+
+
+@dataclass(frozen=True, repr=False)
+class ChangeRanking:
+    """`changes` has the most changed word first. `reasons` says why each other one was skipped.
+
+    Printed, it is a table.
+    """
+
+    changes: list[WordChange]
+    reasons: dict[str, str]
+    measure: MeasureName
+    signature: str
+
+    @property
+    def ranking(self) -> list[tuple[str, float]]:
+        """(word, similarity of the periods), lowest first: 1 − change, or −change for contrast."""
+        unchanged = 0 if self.measure == "contrast" else 1
+        return [(own.word, unchanged - own.change) for own in self.changes]
+
+    @property
+    def skipped(self) -> list[str]:
+        return list(self.reasons)
+
+    @property
+    def frequency_correlation(self) -> float:
+        """Spearman's, of the similarity in `ranking` with frequency."""
+        similarities = np.array([similarity for _, similarity in self.ranking])
+        frequencies = np.array([own.frequency for own in self.changes])
+        return spearman(similarities, frequencies) if self.changes else 0.0
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything, in JSON's types."""
+        return asdict(self) | {"frequency_correlation": self.frequency_correlation}
+
+    def rows(self) -> list[list[str]]:
+        """A header, and rows of text."""
+        rows = [
+            ["word", "change [95% interval]", "p", "uses", "the most telling use of each period"]
+        ]
+        for own in self.changes:
+            estimate = f"{own.change:.3f} [{own.interval[0]:.3f}, {own.interval[1]:.3f}]"
+            cells = [own.word, estimate, f"{own.p_value:.3f}", f"{own.uses[0]} + {own.uses[1]}"]
+            rows.append([*cells, around_target(own.before[0])])
+            rows.append([""] * len(cells) + [around_target(own.after[0])])
+        return rows + [[word, "skipped", "", "", reason] for word, reason in self.reasons.items()]
+
+    def __repr__(self) -> str:
+        return text_table(self.rows())
 
 
 def rank_change(
     model: CosDisc,
-    before: Corpus,
-    after: Corpus,
-    words: Sequence[str],
+    before: Period,
+    after: "Period | None" = None,
+    words: Sequence[str] | None = None,
     *,
-    uses: int = 20,
+    measure: MeasureName = "pairwise",
+    uses: int = 50,
     seed: int = 0,
 ) -> ChangeRanking:
-    """Compare `uses` uses of each word from each corpus, under one table counted from both.
+    """Rank words by how much their uses differ between two periods.
 
     Args:
-        model: A CosDisc at level "word".
-        before, after: The two corpora.
-        words: The words to rank.
-        uses, seed: How many uses of a word to sample from each corpus, and the sample's seed.
+        model: A CosDisc at level "word", in the texts' language.
+        before, after: Two corpora, or two mappings from each word to its uses. Or `before` alone:
+            files of uses with their periods, or a folder of them, as DWUG publishes them.
+        words: The words to rank, which a corpus may have in any inflected form. With given uses,
+            all by default.
+        measure: "pairwise", "prototype", "contrast", or "senses", which needs a threshold.
+        uses: The most uses of a word to sample from each period. A word needs five, or this many.
+        seed: Seeds the samples, the intervals and the p-values.
 
     Example:
         >>> rank_change(model, Path("1990s"), Path("2020s"), ["mouse"]).ranking  # doctest: +SKIP
     """
-    if not model.batcher.has_targets or uses < 2:
-        raise InputError('Ranking change needs a model at level "word", and uses of 2 or more.')
-    language, corpora = model.fit.lexicon.language, [rereadable(before), rereadable(after)]
-    table = FrequencyTable.from_corpus(chain(*map(texts, corpora)), language, min_count=1)
-    model = CosDisc(model.backbone, model.fit.with_frequencies(table))
-    wanted = {spelling(word, language): word for word in as_list(words)}
-    samples = [word_uses(passages(corpus), language, uses, seed, wanted) for corpus in corpora]
-    kept = [key for key in wanted if all(len(own.get(key, ())) == uses for own in samples)]
-    scores = np.zeros(len(kept))
-    for first in range(0, len(kept), 100):
-        part = [use for key in kept[first : first + 100] for own in samples for use in own[key]]
-        vectors = model.encode(part, convert_to_tensor=True).cpu().unflatten(0, (-1, 2, uses))
-        scores[first : first + 100] = _between_less_within(vectors).numpy()
-    frequency = np.array([table.look_up(key)[0] for key in kept])
-    return ChangeRanking(
-        [(wanted[kept[n]], float(scores[n])) for n in np.argsort(scores, kind="stable")],
-        spearman(scores, frequency) if kept else 0.0,
-        [word for key, word in wanted.items() if key not in kept],
-    )
+    check_is_for_words(model)
+    check_choice("measure", measure, MEASURES)
+    if not 2 <= uses <= MAX_USES or seed < 0:
+        raise InputError(f"uses must be from 2 to {MAX_USES:,}, and the seed 0 or more.")
+    threshold = threshold_for(model, []) if measure == "senses" else None
+    wanted = None if words is None else _checked(as_list(words, "words"))
+    before, after = rereadable(before), rereadable(after)
+    first, second = Sampling(model.batcher, wanted, uses, seed).periods(before, after)
+    wanted = _checked([*first, *second]) if wanted is None else wanted
+    sides = ([use for word in wanted for use in own.get(word, ())] for own in (first, second))
+    check_languages(model.backbone, model.fit, *sides)
+    if table := counted_table(before, after, model.fit.lexicon.language):
+        model = CosDisc(model.backbone, model.fit.with_frequencies(table))
+
+    samples, reasons, fewest = {}, {}, min(uses, FEWEST_USES)
+    for word in wanted:
+        found = first.get(word, []), second.get(word, [])
+        early, late = map(model.batcher.readable, found)
+        if min(len(early), len(late)) >= fewest:
+            samples[word] = early, late
+        elif min(map(len, found)) >= fewest:
+            reasons[word] = "the model cannot read its characters"
+        else:
+            counts = f"{len(found[0])} uses before and {len(found[1])} after"
+            reasons[word] = f"it has {counts}, and needs {fewest} in each period"
+    changes = list(_changes(model, samples, measure, threshold, seed))
+    corrected = holm(np.array([own.uncorrected_p_value for own in changes])).tolist()
+    changes = [replace(own, p_value=p) for own, p in zip(changes, corrected, strict=True)]
+    changes.sort(key=lambda own: -own.change)
+    return ChangeRanking(changes, reasons, measure, model.signature)
 
 
-def _between_less_within(vectors: Tensor) -> Tensor:
-    """From (words, 2, uses, width). A use is never compared with itself."""
-    uses, sums = vectors.shape[2], vectors.sum(2)
-    within = (sums.square().sum(-1) - vectors.square().sum((-1, -2))) / (uses * (uses - 1))
-    return (sums[:, 0] * sums[:, 1]).sum(-1) / uses**2 - within.mean(-1)
+def _checked(words: list[str]) -> list[str]:
+    distinct = list(dict.fromkeys(check_rows(check_text, words, "word {}".format)))
+    if len(distinct) > MAX_WORDS:
+        raise InputError(f"There are {len(distinct):,} words; the limit is {MAX_WORDS:,}.")
+    return distinct
+
+
+def _changes(
+    model: CosDisc,
+    samples: dict[str, tuple[list[Use], list[Use]]],
+    measure: MeasureName,
+    threshold: float | None,
+    seed: int,
+) -> Iterator[WordChange]:
+    # Enough shuffles that a word can reach 0.01 after the correction.
+    shuffles = max(2000, 150 * len(samples))
+    chunks = list(parts(samples, lambda word: sum(map(len, samples[word])), _USES_AT_ONCE))
+    for chunk in progress("Comparing", chunks, unit="part"):
+        groups = [samples[word][0] + samples[word][1] for word in chunk]
+        vectors = model.encode([use for own in groups for use in own]).astype(float)
+        ends = np.cumsum(list(map(len, groups)))[:-1]
+        for word, uses, own in zip(chunk, groups, np.split(vectors, ends), strict=True):
+            labels = (
+                np.zeros(len(own), int) if threshold is None else clustered(model, own, threshold)
+            )
+            scores = UseScores(own @ own.T, np.eye(labels.max() + 1)[labels])
+            is_before = np.arange(len(uses)) < len(samples[word][0])
+            test, random = (MEASURES[measure], scores, is_before), np.random.default_rng(seed)
+            # How much more each use is like the earlier period than like the later one.
+            leaning = own @ (own[is_before].mean(0) - own[~is_before].mean(0))
+            order = np.argsort(-leaning, kind="stable")
+            keys = [(use.target, use.language) for use in uses]
+            yield WordChange(
+                word=word,
+                change=change.observed(*test),
+                interval=change.interval(*test, random),
+                p_value=1.0,
+                uncorrected_p_value=change.p_value(*test, random, shuffles),
+                uses=(len(samples[word][0]), len(samples[word][1])),
+                frequency=float(2 ** model.fit.lexicon.look_up(keys).log.mean()),
+                before=[uses[n].marked for n in order if is_before[n]][:_TELLING],
+                after=[uses[n].marked for n in order[::-1] if not is_before[n]][:_TELLING],
+            )

@@ -15,6 +15,7 @@ from hf_cosdisc.artifact.config import BaseModelRecord, Method
 from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.artifact.folder import check_version, damaged
 from hf_cosdisc.artifact.resolving import once_shipped
+from hf_cosdisc.encoding.adapter import Adapter
 from hf_cosdisc.encoding.fingerprint import Fingerprint
 from hf_cosdisc.errors import first_line
 from hf_cosdisc.formula.parameters import Frozen, Parameters
@@ -23,7 +24,7 @@ from hf_cosdisc.frequency.lexicon import Lexicon
 from hf_cosdisc.io.files import existing_file, replacing
 
 FORMAT_VERSION = 2
-_OF_FIT = "fit."
+_OF_FIT, _OF_ADAPTER = "fit.", "adapter."
 
 
 class About(Frozen):
@@ -79,6 +80,8 @@ def write_index(contents: Contents, path: str | Path) -> None:
             stop_words={code: sorted(words) for code, words in fit.lexicon.stop_words.items()},
         ).model_dump()
         tensors |= {_OF_FIT + name: own.cpu() for name, own in fit.transform.tensors.items()}
+        if fit.adapter:
+            tensors |= {_OF_ADAPTER + name: own for name, own in fit.adapter.tensors.items()}
     tensors["about"] = torch.frombuffer(bytearray(json.dumps(fields).encode()), dtype=torch.uint8)
     tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
     with replacing(_file(path)) as draft:
@@ -98,7 +101,11 @@ def read_index(path: str | Path) -> Contents:
         if vectors.ndim != 2 or len(words) != len(vectors):
             raise KeyError("it has not one vector for each word")
         carried, about = fields.pop("carried", None), About.model_validate(fields)
-        own = {name: tensor for name, tensor in tensors.items() if not name.startswith(_OF_FIT)}
+        own = {
+            name: tensor
+            for name, tensor in tensors.items()
+            if not name.startswith((_OF_FIT, _OF_ADAPTER))
+        }
         return Contents(about, words, vectors, own, _fit(about, carried, tensors))
     except (SafetensorError, KeyError, TypeError, json.JSONDecodeError, ValidationError) as error:
         raise damaged(file, first_line(error).strip("'")) from error
@@ -109,7 +116,10 @@ def _fit(about: About, carried: object, tensors: dict[str, Tensor]) -> Fit | Non
         fit = once_shipped(about.hub_model, about.fit) if about.hub_model else None
         return fit and fit.with_frequencies(None, about.language)
     saved = _CarriedFit.model_validate(carried)
-    own = {k.removeprefix(_OF_FIT): t for k, t in tensors.items() if k.startswith(_OF_FIT)}
+    own, adapter = (
+        {k.removeprefix(prefix): t for k, t in tensors.items() if k.startswith(prefix)}
+        for prefix in (_OF_FIT, _OF_ADAPTER)
+    )
     lexicon = Lexicon(about.language, {}, {c: frozenset(w) for c, w in saved.stop_words.items()})
     return Fit(
         "word",
@@ -120,6 +130,7 @@ def _fit(about: About, carried: object, tensors: dict[str, Tensor]) -> Fit | Non
         lexicon,
         languages=(about.language,),
         reference=saved.reference,
+        adapter=Adapter(adapter) if adapter else None,
     )
 
 

@@ -76,9 +76,7 @@ class Space:
     def _raw(self, uses: Sequence[Use]) -> Tensor:
         fit, level = self.model.fit, replace(self.model.batcher, prompt=self.prompt)
         batch = level.batch(uses).checked(lambda number: excerpt(uses[number].target))
-        vectors = fit.transform(
-            self.model.backbone.reader.pooled(batch, fit.parameters.layers)
-        ).cpu()
+        vectors = fit.transform(self.model.reader.pooled(batch, fit.parameters.layers)).cpu()
         if "offset" in self.tensors:
             vectors[[use.target == use.text for use in uses]] -= self.tensors["offset"]
         return vectors

@@ -1,0 +1,129 @@
+"""`cosdisc senses` and `cosdisc change`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from hf_cosdisc.cli import options as o
+from hf_cosdisc.cli.output import print_json, print_table
+from hf_cosdisc.errors import InputError
+from hf_cosdisc.io.files import check_writable
+
+
+def senses(
+    word: Annotated[str, Argument(help="The word, which is found in any inflected form.")],
+    corpora: Annotated[
+        list[str],
+        Argument(metavar="CORPUS...", help="A corpus, or one for each period; or a file of uses."),
+    ],
+    figure: Annotated[Path | None, Option(help="Draw the senses: .png, .svg or .pdf.")] = None,
+    uses: Annotated[int, Option(min=1, help="The most uses to sample from each period.")] = 200,
+    threshold: Annotated[float | None, Option(help="By default, the fit's own.")] = None,
+    column: o.Column = None,
+    model: o.Model = None,
+    method: o.Method = None,
+    language: o.Language = None,
+    frequencies: o.Frequencies = None,
+    seed: o.Seed = 0,
+    allow_mismatch: o.Insist = False,
+    device: o.Device = None,
+    dtype: o.Dtype = None,
+    json: o.Json = False,
+) -> None:
+    """Group a word's uses into senses, with their shares and typical examples."""
+    from hf_cosdisc.auditing.drawing import figure_format
+    from hf_cosdisc.data.corpora import open_period
+    from hf_cosdisc.model import CosDisc
+    from hf_cosdisc.words.periods import Sampling
+    from hf_cosdisc.words.senses import find_senses
+
+    if figure:
+        figure_format(figure)
+        check_writable(figure, *corpora)
+    sources = {name: open_period(name, column) for name in corpora}
+    loaded = CosDisc.from_pretrained(
+        model,
+        level="word",
+        method=method,
+        language=language,
+        frequencies=frequencies,
+        allow_mismatch=allow_mismatch,
+        device=device,
+        dtype=dtype,
+    )
+    by_period = Sampling(loaded.batcher, [word], uses, seed).named(sources)
+    found = [(name, use) for name, own in by_period.items() for use in own.get(word, ())]
+    if not found:
+        raise InputError(f"{word!r} is not in the corpus, in any form. Check it and the language.")
+    periods = [name for name, _ in found] if len(by_period) > 1 else None
+    result = find_senses(loaded, [use for _, use in found], periods, threshold=threshold)
+    if figure:
+        result.save(figure)
+    if json:
+        print_json(
+            result.to_dict() | {"uses": [use.marked for _, use in found], "periods": periods}
+        )
+    else:
+        print_table(result.rows())
+        print(f"\nSignature: {result.signature}")
+
+
+def change(
+    sources: Annotated[
+        list[str],
+        Argument(
+            metavar="BEFORE AFTER | USES...",
+            help="Two corpora; or files of uses with their periods, or a folder of them.",
+        ),
+    ],
+    word: Annotated[
+        list[str] | None, Option("--word", "-w", help="A word to rank. May be repeated.")
+    ] = None,
+    words: Annotated[Path | None, Option(help="A file with a word on each line.")] = None,
+    measure: Annotated[
+        Literal["pairwise", "prototype", "contrast", "senses"],
+        Option(help="How change is measured."),
+    ] = "pairwise",
+    uses: Annotated[int, Option(help="The most uses to sample from each period.")] = 50,
+    column: o.Column = None,
+    model: o.Model = None,
+    method: o.Method = None,
+    language: o.Language = None,
+    frequencies: o.Frequencies = None,
+    seed: o.Seed = 0,
+    allow_mismatch: o.Insist = False,
+    device: o.Device = None,
+    dtype: o.Dtype = None,
+    json: o.Json = False,
+) -> None:
+    """Rank words by how much their meaning differs between two periods."""
+    from hf_cosdisc.data.corpora import open_period
+    from hf_cosdisc.data.uses import has_periods
+    from hf_cosdisc.frequency.word_list import read_word_list
+    from hf_cosdisc.model import CosDisc
+    from hf_cosdisc.words.change import rank_change
+
+    wanted = [*(word or ()), *(read_word_list(words) if words else ())] or None
+    opened, paths = [open_period(own, column) for own in sources], list(map(Path, sources))
+    before, after = opened if len(opened) == 2 and not has_periods(paths[0]) else (paths, None)
+    loaded = CosDisc.from_pretrained(
+        model,
+        level="word",
+        method=method,
+        language=language,
+        frequencies=frequencies,
+        allow_mismatch=allow_mismatch,
+        device=device,
+        dtype=dtype,
+    )
+    found = rank_change(loaded, before, after, wanted, measure=measure, uses=uses, seed=seed)
+    if json:
+        print_json(found.to_dict())
+        return
+    print_table(found.rows())
+    print(
+        f"\nMeasure: {measure}. p is corrected for {len(found.changes)} words. The periods' "
+        f"similarity has Spearman {found.frequency_correlation:.2f} with frequency."
+        f"\nSignature: {found.signature}"
+    )

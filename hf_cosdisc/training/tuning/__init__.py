@@ -1,0 +1,1 @@
+"""Level `word`, method `tuned`: a LoRA adapter, trained through the Head."""

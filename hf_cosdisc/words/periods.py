@@ -1,0 +1,110 @@
+"""Words' uses in two periods, from corpora, from mappings, or from files of uses."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import TypeAlias
+
+from hf_cosdisc.data.sampling import Reservoir, passages, uses_of_forms
+from hf_cosdisc.data.uses import GivenUse, has_periods, lemma_of, read_uses, uses_files
+from hf_cosdisc.encoding.targets import Use, Uses, has_markers
+from hf_cosdisc.errors import InputError, check_rows, excerpt
+from hf_cosdisc.frequency.corpus import Corpus, texts
+from hf_cosdisc.frequency.table import FrequencyTable
+from hf_cosdisc.levels.base import Level
+
+# A corpus, each word's uses, or files of uses.
+Period: TypeAlias = "Corpus | Mapping[str, Uses]"
+ByWord = dict[str, list[Use]]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Up to `size` uses of each of `words`, or where uses are given, of every word for None."""
+
+    level: Level
+    words: Sequence[str] | None
+    size: int
+    seed: int
+
+    def periods(self, before: Period, after: "Period | None") -> tuple[ByWord, ByWord]:
+        if after is not None:
+            return self.of(before), self.of(after)
+        if not (files := uses_files(before)):
+            raise InputError(
+                "Give both periods, or files of uses with the columns lemma, context and grouping."
+            )
+        by_period = self._by_period(files)
+        if len(by_period) != 2:
+            found = excerpt(", ".join(by_period), 100)
+            raise InputError(f"The column grouping must name two periods. It has {found}.")
+        first, second = by_period.values()
+        return first, second
+
+    def named(self, sources: Mapping[str, Period]) -> dict[str, ByWord]:
+        """Each source under its name, except that files of uses may name their own periods."""
+        files = [uses_files(own) for own in sources.values()]
+        if all(files) and any(map(has_periods, sources.values())):
+            return self._by_period(list(chain(*files)))
+        return {name: self.of(own) for name, own in sources.items()}
+
+    def _by_period(self, files: Sequence[Path]) -> dict[str, ByWord]:
+        """In order of the periods' names, with 9 before 10."""
+        given = read_uses(files, self.level.lexicon.language)
+        names = sorted(
+            {own.period for own in given}, key=lambda name: (name.isdigit() and len(name), name)
+        )
+        return {
+            name: self._of_given([own for own in given if own.period == name]) for name in names
+        }
+
+    def of(self, period: Period) -> ByWord:
+        language = self.level.lexicon.language
+        if isinstance(period, Mapping) and is_mapping(period):
+            parsed = {str(word): self._parsed(str(word), own) for word, own in period.items()}
+            given = [GivenUse(word, use, "", "") for word, own in parsed.items() for use in own]
+            return {word: [] for word in parsed} | self._of_given(given)
+        if files := uses_files(period):
+            given = read_uses(files, language)
+            if len({own.period for own in given}) > 1:
+                raise InputError(
+                    f"{files[0]} has several periods in its column grouping. Give it alone."
+                )
+            return self._of_given(given)
+        if self.words is None:
+            raise InputError("With a corpus, name the words to look for.")
+        return uses_of_forms(passages(period), language, self.size, self.seed, self.words)
+
+    def _parsed(self, word: str, uses: Uses) -> list[Use]:
+        """A text with no marker is searched for the word."""
+
+        def parsed(item: object) -> Use:
+            is_bare = isinstance(item, str) and not has_markers(item)
+            own = (item, lemma_of(word)) if is_bare else item
+            return self.level.parse_item(own, self.level.lexicon.language)
+
+        return check_rows(parsed, self.level.listed(uses), lambda n: f"use {n} of {excerpt(word)}")
+
+    def _of_given(self, given: Sequence[GivenUse]) -> ByWord:
+        kept: dict[str, Reservoir] = defaultdict(lambda: Reservoir(self.size, self.seed))
+        wanted = None if self.words is None else set(self.words)
+        for own in given:
+            names = {own.word} if wanted is None else {own.word, lemma_of(own.word)} & wanted
+            for name in names:
+                use = own.use.cleaned()
+                kept[name].offer(use.marked, use)
+        return {word: own.items() for word, own in kept.items()}
+
+
+def counted_table(before: Period, after: "Period | None", language: str) -> FrequencyTable | None:
+    """One table from both periods, if they are corpora."""
+    if after is None or any(is_mapping(own) or uses_files(own) for own in (before, after)):
+        return None
+    return FrequencyTable.from_corpus(chain(texts(before), texts(after)), language, min_count=1)
+
+
+def is_mapping(period: object) -> bool:
+    """A DatasetDict is a mapping too, but of splits."""
+    return isinstance(period, Mapping) and not hasattr(period, "column_names")
