@@ -99,7 +99,7 @@ def sentences() -> None:
 
 
 def tokens(name: str) -> None:
-    fit = DiscountTrainer(name, translations.wmt16(), level="tokens").train().fit
+    fit = translations.fitted_on_wmt16(name).fit
     ship(fit, "It was fitted on English translations of news.")
 
 

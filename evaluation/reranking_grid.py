@@ -80,7 +80,11 @@ def _best(cosines: np.ndarray) -> np.ndarray:
 
 
 def _computed(name: str, collection: Collection) -> dict[str, np.ndarray]:
-    language, reranker = collection.language, reranker_for(name, collection.language)
+    language, dtype = (
+        collection.language,
+        "float32" if name in (data.MINILM, data.E5) else "bfloat16",
+    )
+    reranker = reranker_for(name, language, dtype=dtype)
     backbone = copy.copy(reranker.backbone)
     backbone.reader = _EveryLayer(backbone.network, list(backbone.network.layers_at(*TWELFTHS)))
     asked, texts = (

@@ -2,7 +2,7 @@
 
 import random
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import bert_score
 import evaluate
@@ -16,7 +16,7 @@ from evaluation.bertscore_peer import DEFAULTS, peer_scores
 from evaluation.cached import cached
 from evaluation.reporting import chosen, difference, show
 from evaluation.timing import RATIO_HEADER, hardware, ratio_row
-from hf_cosdisc import METRIC_PATH, CosDisc, DiscountTrainer
+from hf_cosdisc import METRIC_PATH, CosDisc
 from hf_cosdisc.artifact.summary import points
 from hf_cosdisc.formula.significance import paired_p_values
 from hf_cosdisc.formula.statistics import bin_means, pearson
@@ -28,17 +28,20 @@ ENGLISH = (data.BART, data.ROBERTA_LARGE, data.MODERNBERT, data.ROBERTA, data.DI
 MULTILINGUAL = (data.XLMR, data.MBERT)
 
 
-def fitted(name: str, language: str = "en") -> CosDisc:
-    if name in data.TOKEN_MODELS:
-        return cached(CosDisc.from_pretrained(name, level="tokens", language=language))
-    return cached(DiscountTrainer(name, translations.wmt16(), level="tokens").train())
+@cache
+def fitted(name: str, language: str) -> CosDisc:
+    """The defaults run as users run them, and the others in bfloat16."""
+    if name not in data.TOKEN_MODELS:
+        return cached(translations.fitted_on_wmt16(name))
+    dtype = "float32" if name in (ENGLISH[0], MULTILINGUAL[0]) else "bfloat16"
+    return cached(CosDisc.from_pretrained(name, level="tokens", language=language, dtype=dtype))
 
 
 def choice() -> None:
     """Each model's steps, as its fit recorded them out of fold."""
     rows = [["WMT16, Pearson", "layer", "raw", "standardised", "weights", "α", "the fit"]]
     for name in (*ENGLISH, *MULTILINGUAL):
-        fit = fitted(name).fit
+        fit = fitted(name, "en").fit
         steps = fit.record.steps[1:]
         cells = [points(own.measures["pearson"]) + " (left out)" * (not own.kept) for own in steps]
         final = [own for own in fit.record.steps if own.kept][-1].measures["pearson"]

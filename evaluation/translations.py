@@ -7,6 +7,7 @@ import re
 from datasets import Dataset, DatasetInfo
 
 from evaluation.public_data import path
+from hf_cosdisc import CosDisc, DiscountTrainer
 
 
 def wmt16() -> list[Dataset]:
@@ -18,6 +19,10 @@ def wmt16() -> list[Dataset]:
         ]
         sets.append(_named(rows, f"WMT16 {language}-en"))
     return sets
+
+
+def fitted_on_wmt16(name: str) -> CosDisc:
+    return DiscountTrainer(name, wmt16(), level="tokens", dtype="bfloat16").train()
 
 
 def wmt17() -> list[Dataset]:

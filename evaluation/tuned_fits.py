@@ -5,7 +5,7 @@ from hf_cosdisc import CosDisc, DiscountTrainer, Tuning
 
 # Passes over WiC train, MCL-WiC train and SemCor.
 PASSES = {data.ROBERTA: (3, 1, 0.6), data.XLMR: (1.5, 1.2, 0.35)}
-SEMCOR_PASSES = 0.6
+SEMCOR_PASSES = 0.3
 
 
 def on_all_data(name: str) -> CosDisc:
@@ -19,10 +19,10 @@ def on_semcor(name: str) -> CosDisc:
 
 def on_wic(name: str, discount: bool) -> CosDisc:
     """A short run, to compare tuning with and without α."""
-    return _tuned(name, [data.wic("train")], [2], discount)
+    return _tuned(name, [data.wic("train")], [1.5], discount, "bfloat16")
 
 
-def _tuned(name: str, sets: list, passes: list[float], discount: bool) -> CosDisc:
+def _tuned(name: str, sets: list, passes: list[float], discount: bool, dtype=None) -> CosDisc:
     return DiscountTrainer(
         name,
         sets,
@@ -30,4 +30,5 @@ def _tuned(name: str, sets: list, passes: list[float], discount: bool) -> CosDis
         method="tuned",
         set_weights=passes,
         tuning=Tuning(epochs=1, discount=discount, bfloat16=True),
+        dtype=dtype,
     ).train()

@@ -23,15 +23,12 @@ def plates(scored: Scored | None, profile: Profile | None) -> Iterator[Plate]:
             _by_label(scored, [PLAIN]),
         )
     if profile:
-        kinds = [("other words", ~profile.is_stop, BLUE), ("stop words", profile.is_stop, ORANGE)]
-        figure, (axes,) = canvas("norm of the mean embedding")
-        for name, rows, colour in kinds:
-            cloud(axes, profile.log_frequency[rows], profile.norm[rows], name, colour)
         yield Plate(
             "2. Norm against frequency",
-            "The norm of each word's mean vector on the last layer, estimated without bias from "
-            "up to eight uses.",
-            figure,
+            "The paper plots the mean of a word's norms, on the left; the norm of its mean, on the "
+            "right, is also shorter the more its uses differ, so it tends to fall with frequency. "
+            "Both are on the last layer, from up to eight uses.",
+            _norms(profile),
         )
     frequencies: Any = scored.log_frequency if scored else profile.log_frequency if profile else []
     figure, (axes,) = canvas("pairs" if scored else "words")
@@ -75,6 +72,17 @@ def shares_figure(scored: Scored) -> Figure:
         axes.plot(x, y, style, color=colour, label=label)
     axes.set_ylim(0, 1)
     axes.legend(frameon=False)
+    return figure
+
+
+def _norms(profile: Profile) -> Figure:
+    figure, panels = canvas("norm", 2)
+    norms = {"mean of the norms": profile.mean_of_norms, "norm of the mean": profile.norm_of_mean}
+    kinds = [("other words", ~profile.is_stop, BLUE), ("stop words", profile.is_stop, ORANGE)]
+    for axes, (title, values) in zip(panels, norms.items(), strict=True):
+        for name, rows, colour in kinds:
+            cloud(axes, profile.log_frequency[rows], values[rows], name, colour)
+        axes.set_title(title)
     return figure
 
 

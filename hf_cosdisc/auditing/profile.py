@@ -14,7 +14,7 @@ from hf_cosdisc.unlabelled.word_states import WordStates, repeated_words
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """For each word of a corpus: its frequency, its mean's norm and its self-similarity."""
+    """For each word of a corpus: its frequency, its two kinds of norm and its self-similarity."""
 
     MIN_WORDS: ClassVar[int] = 20
 
@@ -22,7 +22,8 @@ class Profile:
     log_frequency: Array
     is_stop: Array
     seen: Array
-    norm: Array
+    mean_of_norms: Array
+    norm_of_mean: Array
     self_similarity: Array
 
     @classmethod
@@ -34,15 +35,24 @@ class Profile:
         words = WordStates.read(backbone, fit, uses)
         frequencies, vectors = words.frequencies, words.states[:, 0]
         frequencies.check_coverage()
-        measures = words.mean_norm(vectors), words.self_similarity(vectors)
-        return cls(len(texts), frequencies.log, frequencies.is_stop, frequencies.seen, *measures)
+        return cls(
+            len(texts),
+            frequencies.log,
+            frequencies.is_stop,
+            frequencies.seen,
+            words.mean_of_norms(vectors),
+            words.norm_of_mean(vectors),
+            words.self_similarity(vectors),
+        )
 
     def to_dict(self, seed: int) -> dict[str, Any]:
         x = self.log_frequency
         trends = {
             "self_similarity": (self.self_similarity, np.ones(len(x), dtype=bool)),
-            "norm_of_stop_words": (self.norm, self.is_stop),
-            "norm_of_other_words": (self.norm, ~self.is_stop),
+            "norm_of_stop_words": (self.norm_of_mean, self.is_stop),
+            "norm_of_other_words": (self.norm_of_mean, ~self.is_stop),
+            "mean_of_norms_of_stop_words": (self.mean_of_norms, self.is_stop),
+            "mean_of_norms_of_other_words": (self.mean_of_norms, ~self.is_stop),
         }
         intervals = bootstrap(
             lambda weights: {

@@ -77,7 +77,8 @@ def tables(found: Found) -> Iterator[tuple[str, Rows]]:
         for name, own in corpus.items():
             if isinstance(own, dict) and own["words"] > 2:
                 slope = _slope(own["slope"], own["slope_interval"])
-                rows.append([title(name), str(own["words"]), slope, f"{own['r']:.2f}"])
+                kind = title(name).replace("norm of", "norm of the mean of")
+                rows.append([kind, str(own["words"]), slope, f"{own['r']:.2f}"])
         yield f"The raw last layer, over {corpus['texts']:,} texts", rows
 
 

@@ -1,6 +1,7 @@
 """`cosdisc fit`, `count` and `push`."""
 
 import logging
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -24,7 +25,10 @@ def fit(
     ] = None,
     train: Annotated[
         list[str] | None,
-        Option(help="Labelled pairs; may be repeated. By default, WiC from the Hub (CC BY-NC)."),
+        Option(
+            help="Labelled pairs, or for --method tuned also sense-tagged text; may be repeated. "
+            "By default, WiC from the Hub (CC BY-NC)."
+        ),
     ] = None,
     evaluate: Annotated[
         list[str] | None, Option("--eval", help="Labelled pairs to report on; may be repeated.")
@@ -42,6 +46,10 @@ def fit(
         Literal["accuracy", "f1", "recall-weighted"], Option(help="For --method paper.")
     ] = "accuracy",
     token_type: Annotated[int, Option(min=0, help="The paper's notebooks use 1.")] = 0,
+    epochs: Annotated[float | None, Option(help="For --method tuned; 2 by default.")] = None,
+    bfloat16: Annotated[
+        bool, Option("--tune-in-bfloat16", help="Quicker, where the hardware has it.")
+    ] = False,
     seed: o.Seed = 0,
     cache: Annotated[bool, Option(help="Keep hidden states on disk for the next fit.")] = True,
     include_weights: o.Weights = False,
@@ -62,18 +70,28 @@ def fit(
     from hf_cosdisc.artifact import summary
     from hf_cosdisc.data.corpora import open_corpus
     from hf_cosdisc.data.loading import WIC, find_pairs
+    from hf_cosdisc.data.senses import tagged_uses
+    from hf_cosdisc.frequency.words import side_languages
     from hf_cosdisc.model import CosDisc
     from hf_cosdisc.runtime.processes import rank_and_size
     from hf_cosdisc.training.trainer import DiscountTrainer, calibrated_on
+    from hf_cosdisc.training.tuning.settings import Tuning
 
-    if start and (model or corpus or weight or not train):
+    tuning = Tuning(bfloat16=bfloat16) if bfloat16 or epochs is not None else None
+    if tuning and epochs is not None:
+        tuning = replace(tuning, epochs=epochs)
+    if start and (model or corpus or weight or tuning or not train):
         raise InputError("--from takes the place of --model, and needs --train pairs only.")
     if not train and not corpus:
         if level not in (None, "word"):
             raise InputError(f"Level {level} has no default data. Give --train or --corpus.")
         train, evaluate = [WIC], evaluate or [WIC]
     named = o.named(columns)
-    training = [find_pairs(own, None, language, named=named) for own in train or ()]
+    code = side_languages(language)[0] or "en"
+    training: list[Any] = [
+        (not start and tagged_uses(own, code)) or find_pairs(own, None, language, named=named)
+        for own in train or ()
+    ]
     held_out = [find_pairs(own, "validation", language, named=named) for own in evaluate or ()]
     loading: dict[str, Any] = {
         "frequencies": frequencies,
@@ -101,6 +119,7 @@ def fit(
             set_weights=weight,
             objective=objective,
             token_type=token_type,
+            tuning=tuning,
             seed=seed,
             cache=cache,
             **loading,

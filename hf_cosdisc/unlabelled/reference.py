@@ -71,7 +71,7 @@ def reference_fit(
     if fit.level == "sentence" and fit.parameters.weighting is None:
         logger.warning(
             "This model pools a single piece, so a sentence-level fit can do nothing for it, and "
-            'its vectors stay as they are. level="tokens" weighs each word of two texts.'
+            "its vectors stay as they are. For search, Reranker(model) helps such a model too."
         )
     return fit.named(source.name, source.revision) if backbone.is_stored else fit
 

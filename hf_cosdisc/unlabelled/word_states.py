@@ -55,7 +55,13 @@ class WordStates:
         """Each word's mean cosine between different uses."""
         return self._mean_product(normalize(vectors, dim=-1))
 
-    def mean_norm(self, vectors: Tensor) -> np.ndarray:
+    def mean_of_norms(self, vectors: Tensor) -> np.ndarray:
+        """The mean length of each word's embeddings, which the paper plots."""
+        owners = np.repeat(np.arange(len(self.counts)), self.counts)
+        means: np.ndarray = np.bincount(owners, vectors.norm(dim=-1)) / self.counts
+        return means
+
+    def norm_of_mean(self, vectors: Tensor) -> np.ndarray:
         """The norm of each word's mean embedding, estimated without bias from its few uses.
 
         The plain mean of a few uses is longer than that of many, which would fake a trend.

@@ -91,7 +91,8 @@ def test_word_statistics_by_hand():
     vectors = torch.tensor([[3.0, 4], [4, 3], [1, 0], [0, 1], [1, 0]])
     word_states = WordStates(None, np.array([2, 3]), vectors)
     assert word_states.self_similarity(vectors) == pytest.approx([0.96, 1 / 3])
-    assert word_states.mean_norm(vectors) == pytest.approx([24**0.5, 3**-0.5])
+    assert word_states.norm_of_mean(vectors) == pytest.approx([24**0.5, 3**-0.5])
+    assert word_states.mean_of_norms(vectors) == pytest.approx([5, 1])
 
 
 @pytest.mark.parametrize("label, message", [(1, "one class"), (-1, "no labels")])

@@ -1,3 +1,4 @@
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import transformers
 from huggingface_hub import RepoCard
 from sklearn import metrics
 
-from hf_cosdisc import METRIC_PATH, CosDisc, make_compute_metrics
+from hf_cosdisc import METRIC_PATH, make_compute_metrics
 from tests.support import tiny
 
 PREDICTIONS, REFERENCES = tiny.sides(tiny.text_pairs(6))
@@ -24,9 +25,8 @@ def load(saved, tmp_path):
 
 
 @pytest.mark.parametrize("level", [None, "sentence"])
-def test_results_equal_compare_however_rows_are_added(load, models, level, monkeypatch):
+def test_results_equal_compare_however_rows_are_added(load, models, level):
     metric, model = load(level=level), models[level or "tokens"]
-    monkeypatch.setattr(CosDisc, "from_pretrained", None)
     expected, result = (
         model.compare(PREDICTIONS, REFERENCES),
         metric.compute(predictions=PREDICTIONS, references=REFERENCES),
@@ -107,7 +107,7 @@ def test_two_processes_offline_from_any_directory(saved, models, python, tmp_pat
         options = f"model={saved!r}, num_process=2, process_id={rank}, cache_dir={str(tmp_path)!r}"
         code = (
             f"import evaluate, hf_cosdisc; metric = evaluate.load(hf_cosdisc.METRIC_PATH, {options});"
-            f"result = metric.compute(predictions={PREDICTIONS[rows]}, references={REFERENCES[rows]});"
+            f"result = metric.compute(predictions={PREDICTIONS[rows]}, references={REFERENCES[rows]}, lang='en', batch_size=2);"
             "print(*result['scores'] if result else ())"
         )
         return python("-c", code, HF_HUB_OFFLINE="1", HF_EVALUATE_OFFLINE="1").stdout.split()
@@ -122,7 +122,10 @@ def test_two_processes_offline_from_any_directory(saved, models, python, tmp_pat
 
 def test_the_folder_works_as_a_space(hub, saved, monkeypatch, tmp_path):
     card = RepoCard.load(Path(METRIC_PATH, "README.md")).data
-    assert card.sdk == "static" and Path(METRIC_PATH, card.app_file).exists()
+    assert card.sdk == "gradio" and Path(METRIC_PATH, card.app_file).exists()
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))
+    required = Path(METRIC_PATH, "requirements.txt").read_text("utf-8").splitlines()[1:]
+    assert required == project["project"]["dependencies"]
     hub.add("spaces/me/cosdisc", {"cosdisc.py": Path(METRIC_PATH, "cosdisc.py").read_bytes()})
     monkeypatch.setattr(
         evaluate.config, "HUB_EVALUATE_URL", hub.url + "/spaces/{path}/resolve/{revision}/{name}"

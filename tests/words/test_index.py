@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hf_cosdisc import CosDisc, SearchForms, WordIndex, rank_change
+from hf_cosdisc import CosDisc, SearchForms, WordIndex
 from hf_cosdisc.words import exact
 from tests.support import tiny
 from tests.support.versions import saved_by_transformers_5
@@ -179,17 +179,6 @@ def test_forms_for_a_model_take_any_of_its_vectors(model):
     )
     with pytest.raises(ValueError, match="over these forms' max_norm"):
         SearchForms.for_vectors(vectors[1:]).documents(vectors)
-
-
-def test_the_word_whose_contexts_changed_ranks_first(model):
-    def corpus(seed, bank):
-        texts = [" ".join(text.split()[:3]) for text in tiny.sentences(60, seed)]
-        return [f"{text} {word}" for text in texts for word in ("walnut", "zephyr", bank)]
-
-    before, after = corpus(0, "a b c river pebble"), corpus(1, "9 9 9 9 9 9 9 9 money ! pebble")
-    found = rank_change(model, before, iter(after), ["walnut", "Pebble", "zephyr", "unseen"])
-    assert found.ranking[0][0] == "Pebble" and found.ranking[0][1] < -0.05
-    assert found.ranking[1][1] > found.ranking[0][1] / 2 and found.skipped == ["unseen"]
 
 
 def test_no_limit_gives_every_word_and_ties_keep_their_order(base):

@@ -1,0 +1,50 @@
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+from hf_cosdisc import CosDisc, InputError, explain
+
+PAIR = "the dogs sat by a river, zzz", "a river is by the cat."
+
+
+def test_the_words_add_up_to_the_pairs_scores(models):
+    found, expected = explain(models["tokens"], *PAIR), models["tokens"].compare(*PAIR)
+    assert [own.word for own in found.prediction] == [
+        "the",
+        "dogs",
+        "sat",
+        "by",
+        "a",
+        "river",
+        ",",
+        "zzz",
+    ]
+    assert sum(own.weight for own in found.reference) == pytest.approx(1)
+    assert (found.precision, found.recall) == pytest.approx(
+        (expected.precision[0], expected.recall[0]), abs=1e-5
+    )
+    copy = explain(CosDisc.plain(models["tokens"], level="tokens"), PAIR[1], PAIR[1])
+    assert all(own.match == own.word for own in copy.prediction)
+
+
+def test_a_users_text_stays_text(models, tmp_path):
+    found = explain(models["tokens"], "[bold] $x_$ <b> dog", "a dog $")
+    found.save(tmp_path / "pair.svg")
+    texts = [own.text or "" for own in ElementTree.parse(tmp_path / "pair.svg").iter()]
+    assert any(text.startswith("<  ") for text in texts) and "bold" in str(found)
+
+
+def test_the_command(cosdisc, saved, tmp_path):
+    done = cosdisc(
+        "compare", *PAIR, "-m", saved, "--explain", "--json", "--figure", tmp_path / "a.png"
+    )
+    assert json.loads(done.stdout)["reference"][1]["word"] == "river"
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_refusals(models):
+    with pytest.raises(InputError, match='level "tokens"'):
+        explain(models["sentence"], *PAIR)
+    with pytest.raises(InputError, match="2,000 characters"):
+        explain(models["tokens"], "a " * 2000, "a")

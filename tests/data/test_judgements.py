@@ -1,0 +1,49 @@
+"""The files of DWUG and CoMeDi."""
+
+import pytest
+
+from hf_cosdisc import InputError, load_pairs
+
+USES = """lemma\tidentifier\tcontext\tindexes_target_token
+bank_nn\ta\t"The bank shut.\t5:9
+bank_nn\tb\tTwo banks failed.\t4:9
+bank_nn\tc\tA steep bank.\t8:12
+"""
+
+
+def targets(pairs):
+    return [
+        (*(row[f"sentence{n}"][row[f"start{n}"] : row[f"end{n}"]] for n in "12"), row["label"])
+        for row in pairs
+    ]
+
+
+def test_a_pair_has_the_median_of_its_judgments_and_zero_is_none(write):
+    uses = write("uses.csv", USES)
+    rows = ["a\tb\t4", "b\ta\t3", "a\tb\t0", "b\tc\t1", "a\tc\t0"]
+    file = write("judgments.csv", "\n".join(["identifier1\tidentifier2\tjudgment", *rows]))
+    for source in file, uses, file.parent:
+        assert targets(load_pairs(source)) == [("bank", "banks", 3.5), ("banks", "bank", 1)]
+
+
+def test_offsets_that_miss_and_a_missing_file_are_errors(write):
+    file = write("labels.tsv", "identifier1\tidentifier2\tmedian_cleaned\na\tb\t4\n")
+    with pytest.raises(InputError, match="beside it a file of uses"):
+        load_pairs(file)
+    write("uses.tsv", USES.replace("Two", "The two").replace("A steep", "A very steep"))
+    with pytest.raises(InputError, match="line 3"):
+        load_pairs(file)
+
+
+@pytest.mark.parametrize(
+    "source, language",
+    [
+        ("comedi/dev/german/labels.tsv", "de"),
+        ("dwug_en/data/bag_nn", "en"),
+        ("nordiachange/data/bit", "nb"),
+    ],
+)
+def test_as_published(data, source, language):
+    found = targets(load_pairs(data / source, language=language))
+    assert len(found) > 30 and {1, 4} <= {label for *_, label in found}
+    assert all(a.strip() == a and b.strip() == b for a, b, _ in found)

@@ -1,0 +1,119 @@
+import json
+import random
+
+import numpy as np
+import pytest
+
+from hf_cosdisc import CosDisc, InputError, rank_change
+from hf_cosdisc.formula import change
+from hf_cosdisc.formula.verdict import Verdict
+from tests.support import tiny
+
+
+def uses(word, seed, changed=False, count=20):
+    context = "9 9 9 9 9 9 money ! " * changed
+    return [
+        f"{' '.join(text.split()[:3])} {context}<t>{word}</t>"
+        for text in tiny.sentences(count, seed)
+    ]
+
+
+WORDS = ["walnut", "pebble", "zephyr"]
+BEFORE = {word: uses(word, 0) for word in WORDS}
+AFTER = {word: uses(word, 1, word == "pebble") for word in WORDS}
+
+
+@pytest.mark.parametrize("measure", change.MEASURES)
+def test_the_changed_word_ranks_first_and_alone_is_significant(model, measure):
+    middling = float(np.median(model.compare(BEFORE["pebble"], AFTER["walnut"]).score))
+    model = CosDisc(model.backbone, model.fit.with_parameters(verdict=Verdict(middling, 8, 0, 0)))
+    first, *others = rank_change(model, BEFORE, AFTER, measure=measure).changes
+    assert first.word == "pebble" and first.p_value < 0.01 and first.uses == (20, 20)
+    assert first.interval[0] <= first.change <= first.interval[1]
+    assert min(own.p_value for own in others) > 0.05
+    assert first.p_value == pytest.approx(3 * first.uncorrected_p_value)
+    assert first.before[0] in BEFORE["pebble"] and first.after[0] in AFTER["pebble"]
+
+
+def test_the_measures_by_hand(model):
+    a, b = (model.encode(own["pebble"]).astype(float) for own in (BEFORE, AFTER))
+    within = np.mean([(own @ own.T)[np.triu_indices(20, 1)].mean() for own in (a, b)])
+    expected = {
+        "pairwise": 1 - (a @ b.T).mean(),
+        "prototype": 1 - a.sum(0) @ b.sum(0) / np.linalg.norm(a.sum(0)) / np.linalg.norm(b.sum(0)),
+        "contrast": within - (a @ b.T).mean(),
+    }
+    for measure, value in expected.items():
+        found = rank_change(model, BEFORE, AFTER, ["pebble"], measure=measure)
+        assert found.changes[0].change == pytest.approx(value, abs=1e-5)
+    assert found.ranking == [("pebble", pytest.approx(-value, abs=1e-5))]
+    apart = change.UseScores(np.eye(4), np.eye(2)[[0, 0, 1, 1]])
+    assert change.observed(change.MEASURES["senses"], apart, np.arange(4) < 2) == pytest.approx(1)
+
+
+def test_unchanged_words_are_flagged_at_the_stated_rate():
+    random_, flagged = np.random.default_rng(0), []
+    for _ in range(600):
+        vectors = random_.normal(1, 1, (16, 4))
+        scores = change.UseScores(vectors @ vectors.T, np.ones((16, 1)))
+        flagged.append(
+            change.p_value(change.MEASURES["pairwise"], scores, np.arange(16) < 6, random_, 500)
+            < 0.05
+        )
+    assert 0.025 < np.mean(flagged) < 0.075
+
+
+def test_corpora_with_inflected_forms_and_the_reason_for_a_skip(model):
+    def corpus(period, form):
+        texts = (text for own in period.values() for text in own)
+        return [text.replace("<t>pebble</t>", form) for text in texts if text.count("pebble") < 2]
+
+    found = rank_change(
+        model,
+        corpus(BEFORE, "pebble"),
+        iter(corpus(AFTER, "pebbles")),
+        ["walnut", "Pebble", "unseen"],
+    )
+    assert found.ranking[0][0] == "Pebble" and min(found.changes[0].uses) >= 15
+    assert found.reasons == {
+        "unseen": "it has 0 uses before and 0 after, and needs 5 in each period"
+    }
+
+
+@pytest.fixture
+def dwug(tmp_path):
+    for word in WORDS:
+        rows = ["lemma\tgrouping\tidentifier\tcontext\tindexes_target_token"]
+        for period, own in (1, BEFORE), (2, AFTER):
+            for n, marked in enumerate(own[word]):
+                start, text = marked.index("<t>"), marked.replace("<t>", "").replace("</t>", "")
+                rows.append(
+                    f"{word}_nn\t{period}\t{period}-{n}\t{text}\t{start}:{start + len(word)}"
+                )
+        random.Random(0).shuffle(body := rows[1:])
+        (tmp_path / f"{word}_nn").mkdir()
+        (tmp_path / f"{word}_nn" / "uses.csv").write_text("\n".join([rows[0], *body]), "utf-8")
+    return tmp_path
+
+
+def test_files_of_uses_in_python_and_on_the_command_line(model, dwug, cosdisc, saved):
+    expected = [own.change for own in rank_change(model, BEFORE, AFTER).changes]
+    assert [own.change for own in rank_change(model, dwug).changes] == pytest.approx(
+        expected, abs=1e-5
+    )
+    found = json.loads(cosdisc("change", dwug, "-m", saved, "--json").stdout)["changes"]
+    assert [own["change"] for own in found] == pytest.approx(expected, abs=1e-5)
+    assert "money ! [pebble]" in cosdisc("change", dwug, "-w", "pebble", "-m", saved).stdout
+    found = json.loads(cosdisc("senses", "pebble", dwug, "-m", saved, "--json").stdout)
+    assert found["periods"] == ["1"] * 20 + ["2"] * 20
+
+
+def test_refusals(models, model):
+    with pytest.raises(InputError, match='level "word"'):
+        rank_change(models["sentence"], BEFORE, AFTER)
+    with pytest.raises(InputError, match="name the words"):
+        rank_change(model, ["a dog"], ["a cat"])
+    with pytest.raises(InputError, match="use 1 of 'dog'"):
+        rank_change(model, {"dog": ["two dogs", "a cat"]}, {"dog": []})
+    with pytest.raises(InputError, match="limit is 5,000"):
+        rank_change(model, ["a"], ["a"], [f"w{n}" for n in range(5001)])

@@ -1,0 +1,83 @@
+import json
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.spatial.distance import squareform
+from sklearn.cluster import DBSCAN
+from sklearn.metrics import adjusted_rand_score
+
+from hf_cosdisc import CosDisc, InputError, cluster_uses, find_senses
+from tests.support import tiny
+
+USES = [f"{text} <t>bank</t>" for text in tiny.sentences(30)]
+
+
+def test_it_is_average_linkage_cut_at_the_threshold(model):
+    scores = model.similarity(*[model.encode(USES)] * 2).astype(float)
+    threshold = float(np.median(scores))
+    tree = linkage(squareform(9 - scores, checks=False), "average")
+    labels = cluster_uses(model, USES, threshold=threshold)
+    assert adjusted_rand_score(labels, fcluster(tree, 9 - threshold, "distance")) == 1
+    assert 1 < len(sizes := np.bincount(labels).tolist()) < 30 and sizes == sorted(
+        sizes, reverse=True
+    )
+    assert (
+        cluster_uses(model, USES).tolist()
+        == cluster_uses(model, USES, threshold=model.threshold).tolist()
+    )
+    assert cluster_uses(model, []).tolist() == [] and cluster_uses(model, USES[0]).tolist() == [0]
+
+
+def test_the_distance_suits_clustering_libraries_where_scores_pass_one(model):
+    vectors = model.encode(["a <t>the</t> dog", "a <t>the</t> dog .", *USES])
+    scores, distances = model.similarity(vectors, vectors), model.distance(vectors)
+    apart = ~np.eye(len(vectors), dtype=bool)
+    assert scores[0, 1] > 1 and distances.min() == 0 and squareform(distances).min() > 0
+    assert ((distances < model.distance_threshold) == (scores > model.threshold))[apart].all()
+    labels = DBSCAN(model.distance_threshold, min_samples=1, metric="precomputed").fit_predict(
+        distances
+    )
+    assert labels[0] == labels[1]
+
+
+def test_shares_examples_and_a_picture_that_keeps_text_as_text(model, tmp_path):
+    uses = ["$a_$ <b> <t>bank</t>"] * 3 + ["9 9 9 9 9 9 9 <t>bank</t>"]
+    found = find_senses(
+        model,
+        uses,
+        ["$x^$", "$x^$", 2000, 2000],
+        threshold=0.99 * model.compare(uses[0], uses[0]).score[0],
+    )
+    assert [(own.share, own.shares) for own in found.senses] == [
+        (0.75, {"$x^$": 1, "2000": 0.5}),
+        (0.25, {"$x^$": 0, "2000": 0.5}),
+    ]
+    found.save(tmp_path / "senses.svg")
+    assert "0: $a_$ <b> [bank]" in [
+        own.text for own in ElementTree.parse(tmp_path / "senses.svg").iter()
+    ]
+
+
+def test_the_command_finds_forms_in_each_corpus(cosdisc, saved, write, tmp_path):
+    corpora = (
+        write("old.txt", "two banks failed\na dog\n"),
+        write("new.txt", "the bank sat\nby a bank\n"),
+    )
+    done = cosdisc(
+        "senses", "bank", *corpora, "-m", saved, "--json", "--figure", tmp_path / "a.png"
+    )
+    found = json.loads(done.stdout)
+    assert found["uses"][0] == "two <t>banks</t> failed" and len(found["labels"]) == 3
+    assert (tmp_path / "a.png").exists()
+    assert "not in the corpus" in cosdisc("senses", "cat", *corpora, "-m", saved).stderr
+
+
+def test_refusals(base, model):
+    with pytest.raises(InputError, match="calibrate"):
+        cluster_uses(CosDisc.plain(base), USES)
+    with pytest.raises(InputError, match="limit is 5,000"):
+        cluster_uses(model, USES * 200)
+    with pytest.raises(InputError, match="30 uses and 1 periods"):
+        find_senses(model, USES, [1])
