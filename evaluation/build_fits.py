@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from evaluation import languages, translations, tuned_fits
+from evaluation import languages, translations, tuned_fits, tuned_languages
 from evaluation import public_data as data
 from evaluation.cached import cached
 from evaluation.reporting import ROOT, chosen
@@ -16,12 +16,13 @@ from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.artifact.folder import write_fit
 from hf_cosdisc.artifact.resolving import SHIPPED
 from hf_cosdisc.auditing.performance import results_on
-from hf_cosdisc.data.pairs import labelled_pairs
+from hf_cosdisc.data.pairs import LabelledPairs, labelled_pairs
 from hf_cosdisc.formula.discount import Line, PaperDiscount
 from hf_cosdisc.formula.statistics import best_threshold
 from hf_cosdisc.formula.verdict import Verdict, sharpness
 from hf_cosdisc.frequency.lexicon import Lexicon
 from hf_cosdisc.frequency.stop_words import choose_stop_words
+from hf_cosdisc.training.languages import Multilingual
 
 # As published by Wannasuphoprasit, Zhou and Bollegala (2023), for bert-base-uncased.
 PAPER_DISCOUNT = PaperDiscount(stop=Line(0.00422, 0.643), other=Line(0.00427, 4.821))
@@ -70,22 +71,37 @@ def words(name: str) -> None:
 def other_languages(name: str) -> None:
     """Adds to the shipped English fit, whose vectors and English scores stay as they are."""
     pairs, sets = languages.multilingual(CosDisc.from_pretrained(name))
+    note = (
+        "Its layers and transform are from English. The last two steps are on the other languages."
+    )
+    ship(_with_languages(pairs, sets, len(data.WORD_SET_WEIGHTS)), note)
+
+
+def _with_languages(pairs: Multilingual, sets: list[LabelledPairs], english_sets: int) -> Fit:
     record = pairs.fit.record
     english = pairs.fit.with_record(
-        data=record.data[: len(data.WORD_SET_WEIGHTS)],
+        data=record.data[:english_sets],
         steps=tuple(step for step in record.steps if "each language" not in step.name),
         notes=(),
     )
     fit = replace(pairs, fit=english).calibrated()
     used = (TrainingSet(name=own.name, rows=len(own), licence=own.licence) for own in sets)
-    note = (
-        "Its layers and transform are from English. The last two steps are on the other languages."
-    )
-    ship(fit.with_record(data=(*fit.record.data, *used)), note)
+    return fit.with_record(data=(*fit.record.data, *used))
 
 
 def tuned(name: str) -> None:
     ship(tuned_fits.on_all_data(name).fit, ENGLISH)
+
+
+def tuned_other_languages() -> None:
+    model = tuned_languages.tuned()
+    pairs, sets, _ = tuned_languages.pairs_of(model)
+    fit = _with_languages(pairs, sets, len(tuned_fits.PASSES[data.XLMR]))
+    ship(
+        tuned_languages.completed(fit, CosDisc.from_pretrained(model, method="calibrated").fit),
+        "Its adapter was trained on English. The last two steps are on the other languages.",
+        "Norwegian has the mean of the Danish and Swedish thresholds.",
+    )
 
 
 def sentences() -> None:
@@ -114,6 +130,7 @@ if __name__ == "__main__":
         f"languages-{data.short(n)}": partial(other_languages, n) for n in languages.MODELS
     }
     of_words |= {f"tuned-{data.short(name)}": partial(tuned, name) for name in tuned_fits.PASSES}
+    of_words[f"tuned-languages-{data.short(data.XLMR)}"] = tuned_other_languages
     of_tokens = {f"tokens-{data.short(name)}": partial(tokens, name) for name in data.TOKEN_MODELS}
     of_tokens[f"tokens-{data.short(data.BERT)}"] = bert_tokens
     chosen({"paper": paper, **of_words, "sentences": sentences, **of_tokens})

@@ -9,6 +9,7 @@ from evaluation import public_data as data
 from evaluation.cached import compared
 from evaluation.reporting import chosen, difference, show, weighted_mean
 from hf_cosdisc import CosDisc
+from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.artifact.summary import points
 from hf_cosdisc.data.pairs import LabelledPairs, labelled_pairs
 from hf_cosdisc.formula.statistics import Array, best_threshold, frequency_gap
@@ -26,11 +27,18 @@ def readable(model: CosDisc, pairs: LabelledPairs) -> LabelledPairs:
     return pairs.subset([row not in bad for row in range(len(pairs))])
 
 
+def examples_of(sets: list[LabelledPairs]) -> Examples:
+    return Examples.of(sets, [min(len(set(own.groups)), _MOST_LEMMAS) for own in sets], seed=0)
+
+
+def english_part(fit: Fit) -> Fit:
+    return replace(fit.with_parameters(discounts={}, verdicts={}), insisted=True)
+
+
 def multilingual(model: CosDisc) -> tuple[Multilingual, list[LabelledPairs]]:
     """The other languages' pairs, under the English part of the model's fit."""
-    fit = replace(model.fit.with_parameters(discounts={}, verdicts={}), insisted=True)
     sets = [readable(model, labelled_pairs(own, True)) for own in data.other_languages()]
-    examples = Examples.of(sets, [min(len(set(own.groups)), _MOST_LEMMAS) for own in sets], seed=0)
+    fit, examples = english_part(model.fit), examples_of(sets)
     cosines, plain = (
         compared(model, own, examples.uses).cosine.astype(float)
         for own in (fit, fit.uncorrected(model.backbone))

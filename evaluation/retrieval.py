@@ -17,7 +17,6 @@ from evaluation.reranking_grid import CANDIDATES, Grid, grid, reranker_for
 from evaluation.retrieval_data import Collection, collections
 from evaluation.timing import hardware
 from hf_cosdisc.artifact.summary import bracket, points
-from hf_cosdisc.formula.ranking import CUT_OFF, ranking_measures
 from hf_cosdisc.formula.significance import mean_intervals
 from hf_cosdisc.integrations.retrieval.recipe import RECIPE, Recipe
 
@@ -39,18 +38,12 @@ class Run:
     def __init__(self, name: str, collection: Collection) -> None:
         self.name, self.collection = name, collection
         self.grid: Grid = grid(name, collection)
-        self.is_relevant = np.array(
-            [
-                [key in collection.relevant[query] for key in collection.corpus]
-                for query in collection.queries
-            ]
-        )
-        self.counts = np.array([len(collection.relevant[query]) for query in collection.queries])
-        self.alone = self.ndcg(self.grid.candidates)
+        self.alone = collection.ndcg(self.grid.candidates)
         self.recipes = {recipe: self.reranked(own) for recipe, own in self.grid.scores.items()}
         dense, lexical = zscore(self.grid.cosines, 1), np.nan_to_num(zscore(bm25(collection), 1))
         self.hybrids = {
-            weight: self.ndcg(np.argsort(-(dense + weight * lexical), 1)) for weight in BM25_WEIGHTS
+            weight: collection.ndcg(np.argsort(-(dense + weight * lexical), 1))
+            for weight in BM25_WEIGHTS
         }
 
     @property
@@ -58,13 +51,9 @@ class Run:
         """XQuAD's languages have the same questions, so they are left out together."""
         return self.collection.name.split()[0]
 
-    def ndcg(self, ranked: np.ndarray, rows=slice(None)) -> np.ndarray:
-        hits = np.take_along_axis(self.is_relevant[rows], ranked[:, :CUT_OFF], 1)
-        return ranking_measures(hits, self.counts[rows])["ndcg@10"]
-
     def reranked(self, scores: np.ndarray, rows=slice(None)) -> np.ndarray:
         order = np.argsort(-scores, axis=1, kind="stable")
-        return self.ndcg(np.take_along_axis(self.grid.candidates[rows], order, 1), rows)
+        return self.collection.ndcg(np.take_along_axis(self.grid.candidates[rows], order, 1), rows)
 
 
 def bm25(collection: Collection) -> np.ndarray:

@@ -1,11 +1,15 @@
-"""Retrieval collections, in the form that `audit_retrieval` takes."""
+"""Retrieval collections."""
 
 import json
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
 
 from evaluation.public_data import path
+from hf_cosdisc.formula.ranking import CUT_OFF, ranking_measures
 
 _SENTENCE = re.compile(r".+?(?:[。！？]|(?<=\w\w[a-zß)])[.!?](?=\s+[A-ZÄÖÜ])|$)", re.DOTALL)
 
@@ -17,6 +21,17 @@ class Collection:
     queries: dict[str, str]
     corpus: dict[str, str]
     relevant: dict[str, set[str]]
+
+    @cached_property
+    def is_relevant(self) -> np.ndarray:
+        """(queries, documents)."""
+        return np.array([[key in self.relevant[q] for key in self.corpus] for q in self.queries])
+
+    def ndcg(self, ranked: np.ndarray, rows=slice(None)) -> np.ndarray:
+        """nDCG@10 of the documents' numbers, best first, for the queries in `rows`."""
+        is_relevant = self.is_relevant[rows]
+        hits = np.take_along_axis(is_relevant, ranked[:, :CUT_OFF], 1)
+        return ranking_measures(hits, is_relevant.sum(1))["ndcg@10"]
 
 
 def cranfield() -> Collection:

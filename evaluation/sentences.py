@@ -1,13 +1,11 @@
 """Level `sentence` against the unmodified models: python -m evaluation.sentences [PART]..."""
 
-import re
-from collections import defaultdict
-
 import numpy as np
 import torch
 from sentence_transformers import SentenceTransformer, util
 
 from evaluation import public_data as data
+from evaluation import retrieval_data
 from evaluation.reporting import chosen, difference, show, weighted_mean
 from hf_cosdisc import CosDisc, attach
 from hf_cosdisc.artifact.summary import points
@@ -46,31 +44,9 @@ def sts() -> None:
     show("sts", rows)
 
 
-def smart_texts(file: str) -> list[str]:
-    records = re.split(r"^\.I .*\n", data.path(file).read_text("utf-8"), flags=re.MULTILINE)[1:]
-    return [" ".join(record.partition(".W")[2].split()) for record in records]
-
-
-def ndcg(scores: torch.Tensor, relevant: dict[int, set[int]]) -> np.ndarray:
-    """nDCG@10 for each query, with every relevant document worth the same."""
-    worth = 1 / np.log2(np.arange(2, 12))
-    found = enumerate(scores.topk(10).indices.tolist())
-    return np.array(
-        [
-            worth @ np.isin(top, list(relevant[q])) / worth[: len(relevant[q])].sum()
-            for q, top in found
-        ]
-    )
-
-
 def cranfield() -> None:
-    documents, queries = smart_texts("cranfield/cran.all.1400"), smart_texts("cranfield/cran.qry")
-    relevant = defaultdict(set)
-    for query, document, grade in np.loadtxt(
-        data.path("cranfield/cranqrel"), int, usecols=(0, 1, 2)
-    ):
-        if grade > 0:
-            relevant[query - 1].add(document - 1)
+    collection = retrieval_data.cranfield()
+    queries, documents = list(collection.queries.values()), list(collection.corpus.values())
     rows = [["Cranfield, nDCG@10", "unmodified", "attached", "difference"]]
     for name in (data.MINILM, data.MPNET):
         original = SentenceTransformer(name)
@@ -83,7 +59,7 @@ def cranfield() -> None:
         plain = torch.cat([original[1](features)["sentence_embedding"] for features in inputs])
         fitted = torch.stack([row["sentence_embedding"] for row in outputs])
         before, after = (
-            ndcg(util.cos_sim(v[: len(queries)], v[len(queries) :]), relevant)
+            collection.ndcg(util.cos_sim(v[: len(queries)], v[len(queries) :]).topk(10)[1].numpy())
             for v in (plain, fitted)
         )
         gain = difference(weighted_mean, after, before)

@@ -86,6 +86,11 @@ class Ratings:
     labels: np.ndarray
     sets: np.ndarray
 
+    @classmethod
+    def of(cls, sets: list[Dataset]) -> "Ratings":
+        labels = np.concatenate([list(own["label"]) for own in sets])
+        return cls(labels, np.repeat(np.arange(len(sets)), list(map(len, sets))))
+
     def pearsons(self, scores, weights) -> list[float]:
         return [pearson(scores, self.labels, weights * (self.sets == n)) for n in set(self.sets)]
 
@@ -100,10 +105,7 @@ class Ratings:
 
 def english() -> None:
     sets = translations.wmt17()
-    ratings = Ratings(
-        np.concatenate([list(own["label"]) for own in sets]),
-        np.repeat(np.arange(len(sets)), list(map(len, sets))),
-    )
+    ratings = Ratings.of(sets)
     scores, ones = all_scores(sets, ENGLISH, "en"), np.ones(len(ratings.labels))
     plain, idf, *_ = scores.values()
     pairs = [own.info.dataset_name.split()[1] for own in sets]
@@ -125,7 +127,7 @@ def english() -> None:
 
 def german() -> None:
     pairs = translations.ted()
-    ratings = Ratings(np.array(pairs["label"]), np.zeros(len(pairs), int))
+    ratings = Ratings.of([pairs])
     systems, segments = np.unique(pairs["system"], return_inverse=True)[1], list(pairs["segment"])
 
     def of_systems(scores, weights) -> float:

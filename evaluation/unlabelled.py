@@ -11,7 +11,7 @@ from evaluation.cached import cached
 from evaluation.reporting import chosen, difference, show
 from evaluation.sentences import sts_cells
 from evaluation.timing import medians
-from evaluation.translation import mean_pearson
+from evaluation.translation import Ratings
 from hf_cosdisc import CosDisc, DiscountTrainer
 from hf_cosdisc.artifact.summary import points
 from hf_cosdisc.auditing.performance import score_pairs
@@ -95,11 +95,9 @@ def sentences() -> None:
 
 def tokens() -> None:
     """The weights and α are those of BERT's labelled fit, so other models are measured."""
-    sets = [own.to_dict() for own in translations.wmt17()]
-    *sides, labels = (
-        [x for own in sets for x in own[c]] for c in ("sentence1", "sentence2", "label")
-    )
-    mean = partial(mean_pearson, np.array(labels), [len(own["label"]) for own in sets])
+    sets = translations.wmt17()
+    sides = [[text for own in sets for text in own[f"sentence{n}"]] for n in "12"]
+    mean = Ratings.of(sets).pearson
     rows = [
         ["WMT17, mean Pearson", "the same layer, raw", "standardised", "unlabelled fit", "− raw"]
     ]

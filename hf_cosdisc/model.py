@@ -82,10 +82,10 @@ class CosDisc(Shareable):
         """Load a fit, or any model. One with no fit gets an unlabelled fit, made once and cached.
 
         Args:
-            name: A fit's folder or Hub id, or a model. By default BERT, or a multilingual model
-                for other languages than English.
-            level, method: Which of several fits. By default, level "word" and the best method.
-                `method="plain"` turns every correction off.
+            name: A fit's folder or Hub id, or a model. By default, one that suits the level and
+                the language.
+            level, method: Which of several fits. By default, level "word" and method "calibrated".
+                "tuned" is better where there is one, and "plain" turns every correction off.
             frequencies: A table, count file, counts or Hub id to use in place of the fit's.
             language: The texts' language, or one for each side of a pair.
             prompt, prompt_name: What goes before each text, as in sentence-transformers.
@@ -240,7 +240,7 @@ class CosDisc(Shareable):
             A new CosDisc with the same vectors. Other languages keep their thresholds.
 
         Example:
-            >>> model = model.calibrate("pairs.csv", language="fr")  # doctest: +SKIP
+            >>> mine = model.calibrate("train.csv")
         """
         from hf_cosdisc.data.pairs import labelled_pairs
 

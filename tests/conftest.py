@@ -15,6 +15,7 @@ import torch
 from hypothesis import settings
 
 from hf_cosdisc import CosDisc
+from hf_cosdisc.artifact import languages
 from hf_cosdisc.cli.main import main
 from hf_cosdisc.encoding.loading import locate
 from hf_cosdisc.formula.discount import ExponentialDiscount, Line, PaperDiscount
@@ -30,6 +31,8 @@ settings.register_profile("quick", max_examples=40, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 OPTIONAL_MODELS = {
+    "facebook/bart-large-mnli",
+    "FacebookAI/roberta-large",
     "google-bert/bert-base-multilingual-cased",
     "sentence-transformers/all-mpnet-base-v2",
 }
@@ -46,6 +49,13 @@ def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("COSDISC_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture
+def small_default(monkeypatch):
+    """Unless all models are wanted, BERT stands in for the metric's large default."""
+    if not os.environ.get("COSDISC_ALL_MODELS"):
+        monkeypatch.setattr(languages, "ENGLISH_TOKENS", languages.ENGLISH)
 
 
 @pytest.fixture(scope="session")

@@ -179,6 +179,8 @@ class Fit:
 
 def fit_command(model: str, level: str | None, method: str | None = None) -> str:
     """The command that makes the missing fit: from plain texts, unless a method needs labels."""
+    if method == "reranking":
+        return f'Reranker({model or "MODEL"!r}).save_pretrained("my-reranker")'
     data = "--corpus TEXTS.txt"
     if method in ("calibrated", "paper", "tuned"):
         data = f"--method {method} --train PAIRS.csv"

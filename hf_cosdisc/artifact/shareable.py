@@ -62,7 +62,7 @@ class Shareable:
             The commit, with its URL.
 
         Example:
-            >>> model.push_to_hub("me/my-fit")  # doctest: +SKIP
+            >>> model.push_to_hub("me/my-fit")
         """
         from hf_cosdisc.artifact.pushing import Push, push
 

@@ -65,7 +65,7 @@ def audit(
         The others: As for `CosDisc.from_pretrained`.
 
     Example:
-        >>> audit(model, "dev.csv").save("report.html")  # doctest: +SKIP
+        >>> audit(model, "dev.csv").save("report.html")
     """
     if pairs is None and corpus is None:
         raise InputError("An audit needs labelled pairs, or a corpus of plain texts.")

@@ -46,7 +46,7 @@ def load_pairs(
     `language` is one code, or one for each side.
 
     Example:
-        >>> load_pairs("sick.tsv", columns={"label": "relatedness_score"})  # doctest: +SKIP
+        >>> load_pairs("sick.tsv", columns={"label": "relatedness_score"})
     """
     found = find_pairs(
         source, split, language, name, named_columns(columns), revision=revision, token=token

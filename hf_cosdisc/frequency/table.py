@@ -103,7 +103,7 @@ class FrequencyTable:
         `total` is the corpus size, if words are left out.
 
         Example:
-            >>> FrequencyTable.from_file("counts.txt", "de")  # doctest: +SKIP
+            >>> FrequencyTable.from_file("counts.txt", "de")
         """
         code = language_code(language or "en")
         table = read_table(path, code, total, columns)

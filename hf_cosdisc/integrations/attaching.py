@@ -96,7 +96,8 @@ def load_sentence_transformer(
     `trust_remote_code` is only for a base model that has code of its own.
 
     Example:
-        >>> encoder = load_sentence_transformer("me/my-attached-model")  # doctest: +SKIP
+        >>> attach(encoder).save("my-attached-model")
+        >>> attached = load_sentence_transformer("my-attached-model")
     """
     root = Path(name)
     if is_hub_id(name):

@@ -30,7 +30,7 @@ def make_compute_metrics(
     label are left out.
 
     Example:
-        >>> Trainer(model, compute_metrics=make_compute_metrics(tokenizer))  # doctest: +SKIP
+        >>> compute_metrics = make_compute_metrics(tokenizer, rescale_with_baseline=True)
     """
     if metric is not None and options:
         raise InputError("Give a loaded metric or its options, and not both.")

@@ -60,7 +60,7 @@ class DiscountTrainer:
 
     Args:
         model: A Hub id, a folder, a SentenceTransformer, a CosDisc or a `transformers` model.
-            By default BERT, or a multilingual model for other languages than English.
+            By default, one that suits the level and the language.
         train_dataset: Labelled pairs, or a list of such sets, weighted by `set_weights`. Method
             "tuned" also takes sense-tagged text: SemCor, or rows with a sentence, word and sense.
         eval_dataset: Pairs that are only reported on; of a folder or Hub id, the validation split.
@@ -76,7 +76,7 @@ class DiscountTrainer:
         The others: As for `CosDisc.from_pretrained`.
 
     Example:
-        >>> model = DiscountTrainer("roberta-base", "train.csv").train()  # doctest: +SKIP
+        >>> fitted = DiscountTrainer("all-MiniLM-L6-v2", "train.csv").train()
     """
 
     def __init__(

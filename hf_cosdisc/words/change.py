@@ -49,7 +49,9 @@ class WordChange:
 class ChangeRanking:
     """`changes` has the most changed word first. `reasons` says why each other one was skipped.
 
-    Printed, it is a table.
+    A change has `word`, `change` with its 95% `interval`, `p_value` (corrected for the number of
+    words), `uncorrected_p_value`, `uses`, `frequency`, and the most telling uses `before` and
+    `after`. Printed, the ranking is a table.
     """
 
     changes: list[WordChange]
@@ -117,7 +119,7 @@ def rank_change(
         seed: Seeds the samples, the intervals and the p-values.
 
     Example:
-        >>> rank_change(model, Path("1990s"), Path("2020s"), ["mouse"]).ranking  # doctest: +SKIP
+        >>> print(rank_change(model, Path("1990s.txt"), Path("2020s.txt"), ["mouse"]))
     """
     check_is_for_words(model)
     check_choice("measure", measure, MEASURES)

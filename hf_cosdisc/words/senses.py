@@ -34,7 +34,10 @@ class Sense:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Senses:
-    """`labels` has each use's number in `senses`, the largest first. Printed, it is a table."""
+    """`labels` has each use's number in `senses`, the largest first. Printed, it is a table.
+
+    A sense has its number of `uses`, its `share` of all, its `shares` by period, and `examples`.
+    """
 
     labels: np.ndarray
     senses: list[Sense]

@@ -33,7 +33,11 @@ class SystemResult:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SystemComparison(Mapping[str, SystemResult]):
-    """Each system's result under its name. Printed, it is a table."""
+    """Each system's result under its name. Printed, it is a table.
+
+    A result has `scores`, their `mean` and its 95% `interval`; and against the first system,
+    `difference`, `difference_interval` and `p_value`.
+    """
 
     systems: dict[str, SystemResult]
     signature: str

@@ -59,7 +59,7 @@ def audit_retrieval(
         The others: As for `Reranker`.
 
     Example:
-        >>> print(audit_retrieval(encoder, queries, corpus, relevant).verdict)  # doctest: +SKIP
+        >>> print(audit_retrieval(encoder, queries, corpus, relevant).verdict)
     """
     collection = Collection.of(queries, corpus, relevant_docs)
     options = language, frequencies, query_prompt, corpus_prompt, device, dtype

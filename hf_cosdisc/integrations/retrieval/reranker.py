@@ -226,7 +226,7 @@ class Reranker(Shareable):
         return result[0] if is_single else result
 
     def scored(self, query: Passage, documents: Sequence[Passage]) -> Tensor:
-        """One query's scores, from passages that are read already."""
+        # For the audit too, which has read its passages already.
         cosines = torch.stack([own.vector for own in documents]) @ query.vector
         matching = match_query(query.pieces, [own.pieces for own in documents])
         return cosines + self.settings.weight * matching

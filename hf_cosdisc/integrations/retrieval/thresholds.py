@@ -30,7 +30,7 @@ def carry_threshold(
         threshold: The one that you use with `original.similarity`.
 
     Example:
-        >>> carry_threshold(encoder, attach(encoder), texts, 0.9)  # doctest: +SKIP
+        >>> carry_threshold(encoder, attach(encoder), texts, 0.9)
     """
     listed = as_list(texts, "texts")
     if not 2 <= len(listed) <= MAX_TEXTS:

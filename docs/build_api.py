@@ -1,0 +1,87 @@
+"""Write the API reference from the docstrings: python docs/build_api.py"""
+
+import inspect
+import re
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+
+import hf_cosdisc
+
+PAGE = Path(__file__).with_name("api.md")
+GROUPS = {
+    "Scoring": "CosDisc Comparison discounted_cos_sim",
+    "Generated text": "compare_systems SystemComparison explain Explanation make_compute_metrics",
+    "Search": "Reranker audit_retrieval attach load_sentence_transformer carry_threshold",
+    "Word meaning": "cluster_uses find_senses Senses rank_change ChangeRanking WordIndex "
+    "SearchForms",
+    "Fitting and auditing": "DiscountTrainer Tuning load_pairs FrequencyTable audit Report "
+    "InputError",
+}
+INTRODUCTION = """# API reference
+
+Every name is imported from `hf_cosdisc`, and is typed. `METRIC_PATH` is what `evaluate.load` takes;
+the [metric card](../hf_cosdisc/integrations/cosdisc/README.md) has its options. This page is
+written from the docstrings by `python docs/build_api.py`."""
+
+
+def page() -> str:
+    parts = [INTRODUCTION]
+    for title, names in GROUPS.items():
+        parts.append(f"## {title}")
+        for name in names.split():
+            parts += described(name, getattr(hf_cosdisc, name))
+    return "\n\n".join(parts) + "\n"
+
+
+def described(name: str, own: object) -> Iterator[str]:
+    yield f"### {name}"
+    is_called = inspect.isfunction(own) or "Args:" in own.__doc__
+    if is_called:
+        yield f"`{name}{parameters(own)}`"
+    yield from sections(inspect.getdoc(own))
+    for member, function in members(own) if inspect.isclass(own) else ():
+        yield f"#### {name}.{member}"
+        if callable(function):
+            yield f"`{member}{parameters(function)}`"
+        yield from sections(inspect.getdoc(function))
+
+
+def members(kind: type) -> Iterator[tuple[str, object]]:
+    """The documented ones, in the order of the source."""
+    for owner in (own for own in kind.__mro__ if own.__module__.startswith("hf_cosdisc")):
+        for name in (own for own in vars(owner) if not own.startswith("_")):
+            member = getattr(kind, name)
+            is_code = inspect.isroutine(member) or isinstance(member, property)
+            if is_code and member.__doc__:
+                yield name, member
+
+
+def parameters(function: object) -> str:
+    """Without the types, which an editor shows better."""
+    listed = inspect.signature(function).parameters.values()
+    bare = [own.replace(annotation=own.empty) for own in listed if own.name != "self"]
+    return str(inspect.Signature(bare))
+
+
+def sections(docstring: str) -> Iterator[str]:
+    for paragraph in docstring.split("\n\n"):
+        title, _, body = paragraph.partition(":\n")
+        if title == "Example":
+            yield "```pycon\n" + textwrap.dedent(body) + "\n```"
+        elif title == "Args":
+            items = (" ".join(own.split()) for own in re.split(r"\n    (?! )", body))
+            yield "\n".join(
+                "- " + re.sub(r"^([a-z0-9_, ]+):", r"`\1`:", text(own)) for own in items
+            )
+        else:
+            yield text(" ".join(paragraph.split()))
+
+
+def text(prose: str) -> str:
+    """Markers such as <t> are no HTML."""
+    return re.sub(r"(`[^`]*`)|<", lambda found: found[1] or "&lt;", prose)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), "utf-8")

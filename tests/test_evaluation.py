@@ -1,0 +1,156 @@
+"""The benchmarks, on a tiny model and made-up data. Only their running is checked."""
+
+import importlib
+import random
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from datasets import Dataset, DatasetInfo
+
+from evaluation import public_data, retrieval_data, translations
+from hf_cosdisc import CosDisc, DiscountTrainer
+from hf_cosdisc.artifact import resolving
+from hf_cosdisc.encoding import loading
+from tests.support import tiny
+
+ROOT = Path(__file__).parents[1]
+SCRIPTS = sorted(path.stem for path in ROOT.glob("evaluation/[a-z]*.py"))
+RESULTS = (ROOT / "docs" / "results.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_each_imports_and_its_tables_are_published(script):
+    source = Path(importlib.import_module(f"evaluation.{script}").__file__).read_text("utf-8")
+    for name in re.findall(r'show\(\s*"([\w-]+)"', source):
+        assert f"<!-- {name} -->\n|" in RESULTS
+
+
+def test_the_public_data_has_its_published_sizes(data):
+    assert [len(own) for own in (*translations.wmt16(), *translations.wmt17())] == [560] * 6
+    assert len(translations.ted()) == 529 * 13
+    sizes = [(len(own.queries), len(own.corpus)) for own in retrieval_data.collections()]
+    assert sizes[:2] == [(225, 1400), (30, 1033)] and {n for n, _ in sizes[2:]} == {1190}
+
+
+def named(rows, name):
+    return Dataset.from_list(rows, info=DatasetInfo(dataset_name=name))
+
+
+def word_pairs(name, language="en"):
+    rows = []
+    for row in tiny.word_pairs(60):
+        own = {"label": row["label"], "language": language}
+        for n in "12":
+            before, own["word"], after = re.split("</?t>", row[f"sentence{n}"])
+            own[f"sentence{n}"] = before + own["word"] + after
+            own[f"start{n}"], own[f"end{n}"] = len(before), len(before + own["word"])
+        rows.append(own)
+    return named(rows, name)
+
+
+def collection(name):
+    corpus = dict(enumerate(tiny.sentences(60)))
+    queries = {n: corpus[n][:20] for n in range(8)}
+    return retrieval_data.Collection(name, "en", queries, corpus, {n: {n} for n in queries})
+
+
+def write_uses(folder):
+    """As DWUG has them."""
+    choose, words = random.Random(0), tiny.TARGETS[:6]
+    files = {
+        "stats/opt/all.csv": ["lemma\tchange_graded", *(f"{w}\t{choose.random()}" for w in words)]
+    }
+    for word in words:
+        texts = enumerate(tiny.sentences(12, word))
+        rows = (f"{word}\t{n % 2}\t{n}\t<t>{word}</t> {text}" for n, text in texts)
+        files[f"data/{word}/uses.csv"] = ["lemma\tgrouping\tidentifier\tcontext", *rows]
+        files[f"clusters/opt/{word}.csv"] = [
+            "identifier\tcluster",
+            *(f"{n}\t{n % 3}" for n in range(12)),
+        ]
+    for name, lines in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("\n".join(lines), "utf-8")
+
+
+@pytest.fixture(scope="module")
+def small(models, base, tmp_path_factory):
+    """Every model's name stands for the tiny one, and every data set is made up."""
+    folder = tmp_path_factory.mktemp("evaluation")
+    verdict = models["word"].fit.parameters.verdict
+    fit = replace(models["word"].fit.with_parameters(verdicts={"nb": verdict}), method="tuned")
+    for own in *models.values(), CosDisc(models["word"].backbone, fit):
+        own.save_pretrained(folder / "fits")
+    for name in "dwug_en", "nordiachange":
+        write_uses(folder / name)
+    (folder / "text").mkdir()
+    (folder / "text" / "en_wiki.txt").write_text("\n".join(tiny.sentences(400)), "utf-8")
+    words, rated = word_pairs("WiC"), tiny.text_pairs(40)
+    by_system = [
+        row | {"system": str(n % 4), "segment": str(n // 4)}
+        for n, row in enumerate(tiny.text_pairs(400))
+    ]
+    others = [word_pairs(f"MCL-WiC dev {code}", code) for code in ("fr", "nb")]
+    find, locate = resolving._find, loading.locate
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("COSDISC_DATA", str(folder))
+        patch.setattr(
+            resolving,
+            "_find",
+            lambda _, wanted, options: (
+                None if wanted.method == "reranking" else find(folder / "fits", wanted, options)
+            ),
+        )
+        patch.setattr("hf_cosdisc.artifact.languages.other_language", lambda *_: None)
+        patch.setattr(loading, "locate", lambda *_: locate(base))
+        for option in "runs", "steps":
+            patch.setitem(DiscountTrainer.__init__.__kwdefaults__, option, 1)
+        for name in "wic", "mcl_dev", "scws", "raw_c":
+            patch.setattr(public_data, name, lambda *_: words)
+        patch.setattr(public_data, "word_training_sets", lambda: [words, words])
+        patch.setattr(public_data, "other_languages", lambda: others)
+        patch.setattr(public_data, "stsb", lambda *_: named(rated, "STS-B"))
+        for name in "wmt16", "wmt17":
+            patch.setattr(translations, name, lambda: [named(rated, "WMT de-en")])
+        patch.setattr(translations, "ted", lambda: named(by_system, "TED"))
+        patch.setattr("evaluation.translation.ENGLISH", (public_data.BART,))
+        patch.setattr("evaluation.translation.MULTILINGUAL", (public_data.XLMR,))
+        patch.setattr("evaluation.translation.peer_scores", lambda pairs, _: [pairs["label"]] * 2)
+        patch.setattr("evaluation.reranking_grid.TWELFTHS", (12,))
+        patch.setattr(
+            "evaluation.retrieval.RECIPE",
+            replace(importlib.import_module("evaluation.retrieval").RECIPE, twelfths=12),
+        )
+        patch.setattr("evaluation.retrieval.MODELS", (public_data.MINILM,))
+        patch.setattr("evaluation.retrieval.collections", lambda: list(map(collection, "AB")))
+        yield
+
+
+@pytest.mark.parametrize(
+    "script, part, arguments",
+    [
+        ("change", "level", ()),
+        ("change", "ranking", ()),
+        ("change", "senses", ()),
+        ("languages", "table", (public_data.XLMR,)),
+        ("lemmas", "main", ()),
+        ("paper", "fitted", ()),
+        ("paper", "published", ()),
+        ("retrieval", "choice", ()),
+        ("retrieval", "quality", ()),
+        ("sentences", "sts", ()),
+        ("translation", "english", ()),
+        ("translation", "german", ()),
+        ("translation", "level", ()),
+        ("tuned_languages", "main", ()),
+        ("tuning", "shipped", ()),
+        ("unlabelled", "tokens", ()),
+        ("words", "table", ((public_data.DISTILBERT,),)),
+    ],
+)
+def test_a_part_prints_a_table_like_the_published_one(small, capsys, script, part, arguments):
+    getattr(importlib.import_module(f"evaluation.{script}"), part)(*arguments)
+    name, _, header, _, first_row, *_ = capsys.readouterr().out.splitlines()
+    assert f"<!-- {name} -->" in RESULTS and header.count("|") == first_row.count("|") > 2
