@@ -9,7 +9,7 @@ import torch
 
 from hf_cosdisc import Comparison, CosDisc
 from hf_cosdisc.artifact.fit import Fit
-from hf_cosdisc.artifact.languages import verdicts_for
+from hf_cosdisc.artifact.verdicts import verdicts_for
 from hf_cosdisc.encoding.batch import for_alpha
 from hf_cosdisc.encoding.cache import default_cache
 from hf_cosdisc.encoding.reading import DistributedReader

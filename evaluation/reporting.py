@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hf_cosdisc.artifact.summary import bracket, points
+from hf_cosdisc.artifact.summary import gain
 from hf_cosdisc.formula.statistics import bootstrap
 
 ROOT = Path(__file__).parents[1]
@@ -51,11 +51,11 @@ def difference(
 ) -> str:
     """`measure(ours, weights)` less that of theirs, with its paired 95% bootstrap interval."""
 
-    def gain(weights: np.ndarray) -> dict[str, float]:
+    def measured(weights: np.ndarray) -> dict[str, float]:
         return {"gain": measure(ours, weights) - measure(theirs, weights)}
 
-    interval = bootstrap(gain, groups or list(map(str, range(len(ours)))))["gain"]
-    return f"{points(gain(np.ones(len(ours)))['gain'], '+')} {bracket(interval, '+')}"
+    interval = bootstrap(measured, groups or list(map(str, range(len(ours)))))["gain"]
+    return gain(measured(np.ones(len(ours)))["gain"], interval)
 
 
 def weighted_mean(values: np.ndarray, weights: np.ndarray) -> float:

@@ -11,12 +11,14 @@ from evaluation import public_data as data
 from evaluation.cached import remembered
 from evaluation.retrieval_data import Collection
 from hf_cosdisc import Reranker
+from hf_cosdisc.encoding.backbone import Backbone
 from hf_cosdisc.encoding.reading import Reader
 from hf_cosdisc.formula.discount import piece_discount
 from hf_cosdisc.formula.matching import match_query
 from hf_cosdisc.formula.weighting import SURPRISAL, Weighting
 from hf_cosdisc.frequency.cleaning import clean
-from hf_cosdisc.integrations.retrieval.recipe import Recipe, matching_fit, unrelated_scores
+from hf_cosdisc.integrations.retrieval.reading import Side
+from hf_cosdisc.integrations.retrieval.recipe import Recipe, unbalanced_fit, unrelated_scores
 
 CANDIDATES = 50
 TWELFTHS = (3, 6, 9, 12)
@@ -61,9 +63,11 @@ class Grid:
 def grid(name: str, collection: Collection) -> Grid:
     key = name, collection.name, TWELFTHS, DISCOUNTS, WEIGHTINGS, CANDIDATES
     found = remembered(key, lambda: _computed(name, collection))
+    of_chance = remembered((name, collection.language, key[2:]), lambda: _floors(name, collection))
     candidates = _best(found["cosines"])
     own, scores = np.take_along_axis(found["cosines"], candidates, 1), {}
-    for vectors, matches, floors in zip(_kinds(), found["matches"], found["floors"], strict=True):
+    each = zip(_kinds(), found["matches"], of_chance["floors"], strict=True)
+    for vectors, matches, floors in each:
         for weighting, matching, floor in zip(WEIGHTINGS, matches, floors, strict=True):
             for balance in BALANCES:
                 recipe = Recipe(*vectors, weighting, balance)
@@ -79,28 +83,37 @@ def _best(cosines: np.ndarray) -> np.ndarray:
     return np.argsort(-cosines, axis=1, kind="stable")[:, :CANDIDATES]
 
 
-def _computed(name: str, collection: Collection) -> dict[str, np.ndarray]:
-    language, dtype = (
-        collection.language,
-        "float32" if name in (data.MINILM, data.E5) else "bfloat16",
-    )
+def _prepared(name: str, language: str) -> tuple[Backbone, tuple[str, str]]:
+    """The model, and its prompts."""
+    dtype = "float32" if name in (data.MINILM, data.E5) else "bfloat16"
     reranker = reranker_for(name, language, dtype=dtype)
     backbone = copy.copy(reranker.backbone)
     backbone.reader = _EveryLayer(backbone.network, list(backbone.network.layers_at(*TWELFTHS)))
+    return backbone, (reranker.queries.prompt, reranker.documents.prompt)
+
+
+def _floors(name: str, collection: Collection) -> dict[str, np.ndarray]:
+    language, floors = collection.language, []
+    backbone, prompts = _prepared(name, language)
+    for kind in _kinds():
+        recipes = (Recipe(*kind, weighting, 1.0) for weighting in WEIGHTINGS)
+        fits = (unbalanced_fit(backbone, language, prompts, own) for own in recipes)
+        floors.append([unrelated_scores(backbone, fit, language) for fit in fits])
+    return {"floors": np.array(floors)}
+
+
+def _computed(name: str, collection: Collection) -> dict[str, np.ndarray]:
+    language = collection.language
+    backbone, prompts = _prepared(name, language)
     asked, texts = (
         list(map(clean, own.values())) for own in (collection.queries, collection.corpus)
     )
-    readings, matches, floors = {}, [], []
+    readings, matches = {}, []
     for kind in _kinds():
-        fit = matching_fit(backbone, language, Recipe(*kind, None, 1.0))
-        if kind[0] not in readings:
-            sides = (reranker.queries, asked), (reranker.documents, texts)
-            readings = {
-                kind[0]: [
-                    replace(side, backbone=backbone, fit=fit).read(own, language)
-                    for side, own in sides
-                ]
-            }
+        fit = unbalanced_fit(backbone, language, prompts, Recipe(*kind, None, 1.0))
+        if kind[0] not in readings:  # Only the latest layer's are kept.
+            sides = zip(Side.both(backbone, fit), (asked, texts), strict=True)
+            readings = {kind[0]: [side.read(own, language) for side, own in sides]}
         questions, answers = readings[kind[0]]
         documents = answers.passages(fit, backbone)
         fits = [fit.with_parameters(weighting=weighting) for weighting in WEIGHTINGS]
@@ -114,5 +127,4 @@ def _computed(name: str, collection: Collection) -> dict[str, np.ndarray]:
             pieces = replace(query[0].pieces, weights=weights)
             rows.append(match_query(pieces, [documents[n].pieces for n in best]))
         matches.append(torch.stack(rows, 1).numpy())
-        floors.append([unrelated_scores(backbone, backbone, own, language) for own in fits])
-    return {"cosines": cosines, "matches": np.array(matches), "floors": np.array(floors)}
+    return {"cosines": cosines, "matches": np.array(matches)}

@@ -1,6 +1,6 @@
 """`CosDisc`: text → Batch → encoder → Head."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias, overload
@@ -15,13 +15,13 @@ from hf_cosdisc.artifact.languages import (
     check_languages,
     check_model_knows,
     default_model,
-    verdicts_for,
     warn_of_wrong_table,
 )
 from hf_cosdisc.artifact.resolving import Wanted, backbone_of, resolve
 from hf_cosdisc.artifact.shareable import Shareable
 from hf_cosdisc.artifact.signature import signature
 from hf_cosdisc.artifact.usage import Usage
+from hf_cosdisc.artifact.verdicts import verdicts_for
 from hf_cosdisc.encoding.backbone import Backbone
 from hf_cosdisc.encoding.batch import Batch, RowNames, for_alpha
 from hf_cosdisc.encoding.loading import Device, Dtype, Loading, Token
@@ -29,7 +29,7 @@ from hf_cosdisc.encoding.targets import Use, Uses
 from hf_cosdisc.errors import InputError, check_positive
 from hf_cosdisc.formula.matching import MatchedTexts, greedy_match
 from hf_cosdisc.formula.similarity import Listed, Scores, Vectors, dot, dot_pairwise
-from hf_cosdisc.frequency.lexicon import Frequencies, Tables
+from hf_cosdisc.frequency.lexicon import Frequencies, Lexicon, Tables
 from hf_cosdisc.frequency.table import FrequencyTable
 from hf_cosdisc.frequency.words import Languages, RowLanguages, side_languages
 from hf_cosdisc.levels import LevelName, comparison
@@ -286,16 +286,14 @@ class CosDisc(Shareable):
             >>> model.distance(vectors)
         """
         scores = torch.as_tensor(dot(vectors, vectors)).cpu().double().numpy()
-        distances: np.ndarray = (1 - (scores + scores.T) / (2 * self.head.longest() ** 2)).clip(
-            0, 2
-        )
+        distances: np.ndarray = self.head.as_distance((scores + scores.T) / 2)
         np.fill_diagonal(distances, 0)
         return distances
 
     @property
     def distance_threshold(self) -> float | None:
         """`threshold`, as a `distance`."""
-        return None if self.threshold is None else 1 - self.threshold / self.head.longest() ** 2
+        return None if self.threshold is None else float(self.head.as_distance(self.threshold))
 
     @property
     def level(self) -> LevelName:
@@ -331,20 +329,23 @@ def load(
     options: Loading,
     usage: Usage,
     base_model: "ModelLike | None" = None,
+    make: Callable[[Backbone, Lexicon], Fit] | None = None,
 ) -> CosDisc:
-    """`from_pretrained`, for the layers whose usual level is not "word"."""
+    """`from_pretrained`, for the layers above. `make` is for a model with no such fit."""
 
-    def make(backbone: Backbone, level: LevelName) -> Fit:
+    def made(backbone: Backbone, level: LevelName) -> Fit:
         from hf_cosdisc.unlabelled.reference import reference_fit
 
+        lexicon = usage.applied(backbone, Fit.plain(backbone, level)).lexicon
+        if make is not None:
+            return make(backbone, lexicon)
         if wanted.method == "reranking":
             raise InputError("This model has no saved reranker. Make one with Reranker(model).")
-        lexicon = usage.applied(backbone, Fit.plain(backbone, level)).lexicon
         return reference_fit(backbone, level, lexicon.side_languages)
 
     if source is None:
         source = default_model(wanted.level or wanted.usual, side_languages(usage.language))
-    backbone, fit = resolve(source, wanted, options, base_model, make)
+    backbone, fit = resolve(source, wanted, options, base_model, made)
     if not usage.allow_mismatch:
         fit.check_model(backbone.source.name, backbone.fingerprint)
     return CosDisc(backbone, usage.applied(backbone, fit))

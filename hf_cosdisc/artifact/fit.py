@@ -71,10 +71,8 @@ class Fit:
 
     def head(self, backbone: Backbone | None = None) -> Head:
         """With a `backbone`, it also does what a sentence model does after its pooling."""
-        own, dense = (
-            self.parameters,
-            backbone.dense if backbone and self.level == "sentence" else None,
-        )
+        own = self.parameters
+        dense = backbone.dense if backbone and self.level == "sentence" else None
         return Head(
             self.transform, own.discount, own.discounts, LEVELS[self.level].most_alpha, dense
         )

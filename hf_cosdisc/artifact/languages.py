@@ -1,4 +1,4 @@
-"""Which model suits a language, and what a fit can say about a pair in it."""
+"""Which model suits a language, and whether texts are in the one that they are said to be."""
 
 import logging
 from collections.abc import Collection, Iterable, Sequence
@@ -11,7 +11,6 @@ from hf_cosdisc.encoding.backbone import Backbone
 from hf_cosdisc.encoding.fingerprint import Fingerprint
 from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError
-from hf_cosdisc.formula.verdict import Verdicts
 from hf_cosdisc.frequency.detection import other_language
 from hf_cosdisc.frequency.lexicon import Frequencies
 
@@ -24,10 +23,6 @@ MULTILINGUAL_SENTENCES = "sentence-transformers/paraphrase-multilingual-MiniLM-L
 # So many texts are looked at. A corpus may have this share of them in other languages.
 _SAMPLE, _MOST_STRANGERS = 40, 0.2
 _INSIST = "To go on anyway, load the model with allow_mismatch=True or --allow-mismatch."
-_UNSEEN_CONTEXT = (
-    "The texts are the same up to the target, and this fit of a decoder ignores what follows it. "
-    "Fit the model again with cosdisc fit, or use the shipped fit: new fits read the whole text."
-)
 
 
 def default_model(level: str | None, languages: Iterable[str | None]) -> str:
@@ -56,13 +51,13 @@ def wrong_language(backbone: Backbone, fit: Fit, *sides: Sequence[Use]) -> str:
     for uses in () if fit.insisted else sides:
         check_model_knows(backbone, fit, {use.language for use in uses})
         sample = uses[:: len(uses) // _SAMPLE + 1]
-        doubts = list(filter(None, map(_doubt, sample)))
+        doubts = list(filter(None, map(doubt_about, sample)))
         if len(doubts) > _MOST_STRANGERS * len(sample):
             return doubts[0]
     return ""
 
 
-def _doubt(use: Use) -> str:
+def doubt_about(use: Use) -> str:
     if not (found := other_language(use.text, use.language)):
         return ""
     return (
@@ -87,47 +82,7 @@ def warn_of_wrong_table(
         frequencies.check_coverage()
 
 
-def verdicts_for(
-    backbone: Backbone, fit: Fit, first: Sequence[Use], second: Sequence[Use]
-) -> Verdicts | None:
-    """Each pair's threshold and probability, or why it has none. None for a fit without any."""
-    if not fit.parameters.has_verdict:
-        return None
-    pairs = list(zip(first, second, strict=True))
-    by_languages = {
-        own: fit.verdict_for(*own) for own in {(a.language, b.language) for a, b in pairs}
-    }
-    verdicts = [by_languages[a.language, b.language] for a, b in pairs]
-    ignores_rest = fit.level == "word" and not fit.parameters.twice and backbone.network.is_causal
-    # One odd text beside a sound one may be a quotation, unless its side has many.
-    either = bool(wrong_language(backbone, fit, first, second))
-    withheld = {}
-    for row, (a, b) in enumerate(pairs):
-        doubt = (_doubt(a) or _doubt(b)) if either else (_doubt(a) and _doubt(b))
-        if doubt and not fit.insisted:
-            withheld[row] = doubt
-        elif verdicts[row] is None:
-            withheld[row] = how_to_calibrate(a.language, b.language)
-        elif ignores_rest and _differ_after_target_only(a, b):
-            withheld[row] = _UNSEEN_CONTEXT
-    return Verdicts.of(verdicts, withheld)
-
-
 @cache
 def _is_shipped_for_english(fingerprint: Fingerprint) -> bool:
     configs = list(map(read_config, shipped_for(fingerprint).values()))
     return bool(configs) and not any(config.parameters.verdicts for config in configs)
-
-
-@cache
-def how_to_calibrate(first: str, second: str) -> str:
-    language = ",".join(dict.fromkeys((first, second)))
-    return (
-        f"The fit has no threshold for {language!r}, and one from another language does not carry "
-        f"over. Use the score, or calibrate on 30 or more labelled pairs: model.calibrate(pairs, "
-        f"language={language!r}), or cosdisc fit --from FIT --train PAIRS --language {language}."
-    )
-
-
-def _differ_after_target_only(a: Use, b: Use) -> bool:
-    return a.text != b.text and a.spans == b.spans and b.text.startswith(a.text[: a.spans[-1][1]])

@@ -202,7 +202,7 @@ def _choose(fits: dict[str, Path], wanted: Wanted, source: str) -> str:
         return wanted.among(fits, source, source)
     except NoFit:  # The advice is to fit the model that the other fits here are for.
         model = next((read_config(folder).base_model.name for folder in fits.values()), source)
-        return wanted.among(fits, source, model)
+        raise NoFit.of(source, wanted.level or wanted.usual, wanted.method, fits, model) from None
 
 
 def _read(folder: Path) -> _Found:

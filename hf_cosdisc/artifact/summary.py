@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from hf_cosdisc.artifact.config import Record, Result
 from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.formula.discount import DiscountCurve, PaperDiscount
+from hf_cosdisc.frequency.lexicon import COVERAGE_REMEDY, LOW_COVERAGE
 
 Rows = list[list[str]]
 _TITLES = {"auc": "AUC", "f1": "F1", "spearman": "Spearman", "pearson": "Pearson"}
@@ -83,12 +84,12 @@ def step_note(fit: Fit) -> str:
     )
 
 
-def result_table(results: Sequence[Result], intervals: bool = True) -> Rows:
+def result_table(results: Sequence[Result]) -> Rows:
     """A header and a row for each result, or nothing."""
     names = _names(result.measures for result in results)
 
     def cell(result: Result, name: str) -> str:
-        interval = result.intervals.get(name) if intervals else None
+        interval = result.intervals.get(name)
         return points(result.measures.get(name)) + (f" {bracket(interval)}" if interval else "")
 
     rows = [[r.data, r.system, *(cell(r, name) for name in names)] for r in results]
@@ -106,6 +107,20 @@ def points(share: float | None, sign: str = "") -> str:
 
 def bracket(interval: Sequence[float], sign: str = "") -> str:
     return f"[{points(interval[0], sign)}, {points(interval[1], sign)}]"
+
+
+def gain(difference: float, interval: Sequence[float]) -> str:
+    return f"{points(difference, '+')} {bracket(interval, '+')}"
+
+
+def estimate(value: float, interval: Sequence[float], form: str) -> str:
+    """A value that is not in points, with its interval. `form` is a format such as ".3f"."""
+    return f"{value:{form}} [{interval[0]:{form}}, {interval[1]:{form}}]"
+
+
+def coverage_note(coverage: float, words: str) -> str:
+    warning = f" That is low. {COVERAGE_REMEDY}" if coverage < LOW_COVERAGE else ""
+    return f"The frequency table covers {coverage:.1%} of {words}.{warning}"
 
 
 def _names(measures: Iterable[Iterable[str]]) -> list[str]:

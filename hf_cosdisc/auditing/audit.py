@@ -70,10 +70,9 @@ def audit(
     if pairs is None and corpus is None:
         raise InputError("An audit needs labelled pairs, or a corpus of plain texts.")
     options = Loading(revision, token, device, dtype, tokenizer, trust_remote_code)
-    if isinstance(model, CosDisc):
-        if options != Loading() or (level, method, frequencies, base_model) != (None,) * 4:
-            raise InputError("A loaded CosDisc takes no loading options.")
-        language = language or model.fit.lexicon.sides
+    is_chosen = options != Loading() or (level, method, frequencies, base_model) != (None,) * 4
+    if isinstance(model, CosDisc) and is_chosen:
+        raise InputError("A loaded CosDisc takes no loading options.")
     usage = Usage(frequencies, language, prompt, prompt_name, allow_mismatch)
     loaded = load(model, Wanted(level, method), options, usage, base_model)
     loaded = CosDisc(loaded.backbone.distributed(cache), loaded.fit)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hf_cosdisc.artifact.config import Result
-from hf_cosdisc.artifact.languages import verdicts_for
+from hf_cosdisc.artifact.verdicts import verdicts_for
 from hf_cosdisc.data.pairs import LabelledPairs
 from hf_cosdisc.encoding.batch import for_alpha
 from hf_cosdisc.formula.statistics import (
@@ -84,12 +84,12 @@ def score_pairs(model: CosDisc, pairs: LabelledPairs, seed: int = 0) -> Scored:
         scores[UNDISCOUNTED] = np.concatenate([part.cosine for part in fitted])
         scores[DISCOUNTED] = np.concatenate([part.score for part in fitted])
     v = verdicts_for(model.backbone, model.fit, pairs.first, pairs.second)
-    v = v if v and not v.withheld else None
-    thresholds = (v.plain_threshold, v.undiscounted_threshold, v.threshold) if v else [None] * 3
-    systems = {
-        name: system(scores[name], threshold, pairs, seed)
-        for name, threshold in zip(scores, thresholds, strict=False)
-    }
+    thresholds = {}
+    if v and not v.withheld:
+        thresholds[PLAIN] = v.plain_threshold
+        thresholds[UNDISCOUNTED] = v.undiscounted_threshold
+        thresholds[DISCOUNTED] = v.threshold
+    systems = {name: system(own, thresholds.get(name), pairs, seed) for name, own in scores.items()}
     if not model.fit.parameters.has_discount or np.array_equal(scores[PLAIN], scores[UNDISCOUNTED]):
         systems.pop(UNDISCOUNTED, None)
     log_frequency = np.concatenate([part.log_frequency for part in fitted])

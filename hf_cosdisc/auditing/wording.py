@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from hf_cosdisc.artifact.summary import Rows, bracket, points, title
-from hf_cosdisc.frequency.lexicon import COVERAGE_REMEDY, LOW_COVERAGE
+from hf_cosdisc.artifact.summary import Rows, bracket, coverage_note, estimate, gain, points, title
+from hf_cosdisc.frequency.lexicon import LOW_COVERAGE
 
 Found = Mapping[str, Any]
 _ENOUGH_PAIRS = 100
@@ -83,9 +83,7 @@ def tables(found: Found) -> Iterator[tuple[str, Rows]]:
 
 
 def notes(found: Found) -> Iterator[str]:
-    coverage = _coverage(found)
-    warning = f" That is low. {COVERAGE_REMEDY}" if coverage < LOW_COVERAGE else ""
-    yield f"The frequency table covers {coverage:.1%} of the words.{warning}"
+    yield coverage_note(_coverage(found), "the words")
     if not found["corpus"]:
         yield "Too few words are repeated in these texts to measure their norms. Give a corpus."
     if "systems" not in found:
@@ -119,7 +117,7 @@ def _agreement(systems: Found) -> Rows:
         row = [f"{points(s[key])} {bracket(s['intervals'][key])}" for s in systems.values()]
         if fit:
             own = fit["against_plain"][key]
-            row.append(f"{points(own['difference'], '+')} {bracket(own['interval'], '+')}")
+            row.append(gain(own["difference"], own["interval"]))
         rows.append([title(key), *row])
     if None not in (systems["plain"]["retuned_accuracy"], systems["plain"]["threshold"]):
         rows.append(
@@ -129,4 +127,4 @@ def _agreement(systems: Found) -> Rows:
 
 
 def _slope(value: float, interval: list[float]) -> str:
-    return f"{value:+.4f} [{interval[0]:+.4f}, {interval[1]:+.4f}]"
+    return estimate(value, interval, "+.4f")

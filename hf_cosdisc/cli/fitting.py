@@ -74,13 +74,15 @@ def fit(
     from hf_cosdisc.frequency.words import side_languages
     from hf_cosdisc.model import CosDisc
     from hf_cosdisc.runtime.processes import rank_and_size
-    from hf_cosdisc.training.trainer import DiscountTrainer, calibrated_on
+    from hf_cosdisc.training.recalibrating import calibrated_on
+    from hf_cosdisc.training.trainer import DiscountTrainer
     from hf_cosdisc.training.tuning.settings import Tuning
 
     tuning = Tuning(bfloat16=bfloat16) if bfloat16 or epochs is not None else None
     if tuning and epochs is not None:
         tuning = replace(tuning, epochs=epochs)
-    if start and (model or corpus or weight or tuning or not train):
+    fits_anew = model or corpus or weight or tuning or stop_words or token_type
+    if start and (fits_anew or objective != "accuracy" or not train):
         raise InputError("--from takes the place of --model, and needs --train pairs only.")
     if not train and not corpus:
         if level not in (None, "word"):
@@ -89,7 +91,8 @@ def fit(
     named = o.named(columns)
     code = side_languages(language)[0] or "en"
     training: list[Any] = [
-        (not start and tagged_uses(own, code)) or find_pairs(own, None, language, named=named)
+        (not (start or columns) and tagged_uses(own, code))
+        or find_pairs(own, None, language, named=named)
         for own in train or ()
     ]
     held_out = [find_pairs(own, "validation", language, named=named) for own in evaluate or ()]
@@ -129,10 +132,8 @@ def fit(
         fitted = trainer.train()
     if rank_and_size()[0]:
         return
-    folder, record = (
-        fitted.save_pretrained(output, include_weights=include_weights, overwrite=overwrite),
-        fitted.fit.record,
-    )
+    folder = fitted.save_pretrained(output, include_weights=include_weights, overwrite=overwrite)
+    record = fitted.fit.record
     if json:
         found = {"folder": str(folder), "signature": fitted.signature}
         print_json(found | fitted.fit.parameters.model_dump() | record.model_dump())
@@ -222,4 +223,7 @@ def push(
         license=licence,
     )
     url = commit.pr_url or commit.commit_url
-    print_json({"url": url}) if json else print(url)
+    if json:
+        print_json({"url": url})
+    else:
+        print(url)

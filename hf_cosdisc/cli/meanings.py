@@ -7,7 +7,6 @@ from typer import Argument, Option
 
 from hf_cosdisc.cli import options as o
 from hf_cosdisc.cli.output import print_json, print_table
-from hf_cosdisc.errors import InputError
 from hf_cosdisc.io.files import check_writable
 
 
@@ -27,8 +26,11 @@ def senses(
     frequencies: o.Frequencies = None,
     seed: o.Seed = 0,
     allow_mismatch: o.Insist = False,
+    revision: o.Revision = None,
+    base_model: o.BaseModel = None,
     device: o.Device = None,
     dtype: o.Dtype = None,
+    trust_remote_code: o.Trust = False,
     json: o.Json = False,
 ) -> None:
     """Group a word's uses into senses, with their shares and typical examples."""
@@ -49,21 +51,18 @@ def senses(
         language=language,
         frequencies=frequencies,
         allow_mismatch=allow_mismatch,
+        revision=revision,
+        base_model=base_model,
         device=device,
         dtype=dtype,
+        trust_remote_code=trust_remote_code,
     )
-    by_period = Sampling(loaded.batcher, [word], uses, seed).named(sources)
-    found = [(name, use) for name, own in by_period.items() for use in own.get(word, ())]
-    if not found:
-        raise InputError(f"{word!r} is not in the corpus, in any form. Check it and the language.")
-    periods = [name for name, _ in found] if len(by_period) > 1 else None
-    result = find_senses(loaded, [use for _, use in found], periods, threshold=threshold)
+    found, periods = Sampling(loaded.batcher, [word], uses, seed).of_word(word, sources)
+    result = find_senses(loaded, found, periods, threshold=threshold)
     if figure:
         result.save(figure)
     if json:
-        print_json(
-            result.to_dict() | {"uses": [use.marked for _, use in found], "periods": periods}
-        )
+        print_json(result.to_dict() | {"uses": [use.marked for use in found], "periods": periods})
     else:
         print_table(result.rows())
         print(f"\nSignature: {result.signature}")
@@ -93,20 +92,21 @@ def change(
     frequencies: o.Frequencies = None,
     seed: o.Seed = 0,
     allow_mismatch: o.Insist = False,
+    revision: o.Revision = None,
+    base_model: o.BaseModel = None,
     device: o.Device = None,
     dtype: o.Dtype = None,
+    trust_remote_code: o.Trust = False,
     json: o.Json = False,
 ) -> None:
     """Rank words by how much their meaning differs between two periods."""
-    from hf_cosdisc.data.corpora import open_period
-    from hf_cosdisc.data.uses import has_periods
+    from hf_cosdisc.data.corpora import open_periods
     from hf_cosdisc.frequency.word_list import read_word_list
     from hf_cosdisc.model import CosDisc
     from hf_cosdisc.words.change import rank_change
 
     wanted = [*(word or ()), *(read_word_list(words) if words else ())] or None
-    opened, paths = [open_period(own, column) for own in sources], list(map(Path, sources))
-    before, after = opened if len(opened) == 2 and not has_periods(paths[0]) else (paths, None)
+    before, after = open_periods(sources, column)
     loaded = CosDisc.from_pretrained(
         model,
         level="word",
@@ -114,8 +114,11 @@ def change(
         language=language,
         frequencies=frequencies,
         allow_mismatch=allow_mismatch,
+        revision=revision,
+        base_model=base_model,
         device=device,
         dtype=dtype,
+        trust_remote_code=trust_remote_code,
     )
     found = rank_change(loaded, before, after, wanted, measure=measure, uses=uses, seed=seed)
     if json:

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from hf_cosdisc.cli import options as o
 from hf_cosdisc.cli.output import print_json, print_table
+from hf_cosdisc.errors import InputError
 from hf_cosdisc.io.files import check_writable
 
 if TYPE_CHECKING:
@@ -142,6 +143,8 @@ def _open(path: Path, model: str | None, **loading: Any) -> "WordIndex":
     """The index, on the named model or else its own. `loading` is for `from_pretrained`."""
     from hf_cosdisc import CosDisc, WordIndex
 
+    if model is None and any(loading.values()):
+        raise InputError("The options for loading a model need --model. The index has its own.")
     loaded = None if model is None else CosDisc.from_pretrained(model, **loading)
     return WordIndex.load(path, loaded)
 

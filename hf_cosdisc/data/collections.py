@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hf_cosdisc.data.labels import parse_label
 from hf_cosdisc.encoding.targets import check_text
 from hf_cosdisc.errors import InputError, as_list, check_rows, excerpt
 from hf_cosdisc.io.delimited import column_key
@@ -17,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 MAX_QUERIES, MAX_DOCUMENTS = 10_000, 1_000_000
 _QUERY, _POSITIVE = ("query", "question", "anchor"), ("positive", "answer")
+_LABEL = ("label", "relevant", "relevance", "score")
 _JUDGED = ("queryid", "corpusid", "score")
 
 
@@ -112,7 +114,7 @@ def _beir(folder: Path, split: str | None) -> Collection:
 
 
 def _judgement(row: Row) -> tuple[str, str, float]:
-    cells = {column_key(key): str(cell).strip() for key, cell in row.record().items()}
+    cells = {key: str(cell).strip() for key, cell in row.by_key().items()}
     try:
         return cells["queryid"], cells["corpusid"], float(cells["score"].replace(",", "."))
     except (KeyError, ValueError):
@@ -148,7 +150,7 @@ def _of_positives(rows: Iterable[Row]) -> Collection:
     relevant: dict[str, set[str]] = defaultdict(set)
     for row in rows:
         try:
-            query, positives, negatives = _triplet(row.record())
+            query, positives, negatives = _triplet(row.by_key())
         except InputError as error:
             raise InputError(f"{row.where}: {error}") from None
         for text in positives + negatives:
@@ -161,9 +163,7 @@ def _of_positives(rows: Iterable[Row]) -> Collection:
     return Collection.of(queries, corpus, {key: relevant[text] for key, text in queries.items()})
 
 
-def _triplet(row: dict[str, Any]) -> tuple[str, list[str], list[str]]:
-    cells = {column_key(key): cell for key, cell in row.items()}
-
+def _triplet(cells: dict[str, Any]) -> tuple[str, list[str], list[str]]:
     def texts(names: Iterable[str]) -> list[str]:
         found = (cells[name] for name in names if cells.get(name) is not None)
         flat = (text for cell in found for text in (cell if isinstance(cell, list) else [cell]))
@@ -172,4 +172,7 @@ def _triplet(row: dict[str, Any]) -> tuple[str, list[str], list[str]]:
     queries, positives = (texts([n for n in own if n in cells][:1]) for own in (_QUERY, _POSITIVE))
     if len(queries) != 1 or not positives:
         raise InputError("the query or its positive is empty.")
-    return queries[0], positives, texts(name for name in cells if name.startswith("negative"))
+    negatives = texts(name for name in cells if name.startswith("negative"))
+    if parse_label(next((cells[name] for name in _LABEL if name in cells), 1)) <= 0:
+        return queries[0], [], positives + negatives
+    return queries[0], positives, negatives

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hf_cosdisc.data.uses import uses_files
+from hf_cosdisc.data.uses import has_periods, uses_files
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.frequency.corpus import CorpusFiles
 from hf_cosdisc.io.hub import is_hub_id, split_configuration
@@ -32,6 +32,13 @@ def _narrowed(dataset: Any, column: str | None) -> Any:
         names = ", ".join(dataset.column_names)
         raise InputError(f"The corpus has no column {column!r}. It has: {names}.")
     return dataset.select_columns([column]) if column else dataset
+
+
+def open_periods(sources: Sequence[str], column: str | None) -> tuple[Any, Any]:
+    """Two periods, or else files of uses that name their own, and None."""
+    if len(sources) == 2 and not has_periods(sources[0]):
+        return open_period(sources[0], column), open_period(sources[1], column)
+    return list(map(Path, sources)), None
 
 
 def open_period(source: str, column: str | None) -> Any:

@@ -1,6 +1,7 @@
 """Pairs as DWUG and CoMeDi publish them: a file of uses, and one that rates pairs of them."""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -35,7 +36,7 @@ def _rates_pairs(columns: tuple[str, ...]) -> bool:
 
 
 def judged_pairs(path: Path, language: str) -> Iterator[Row]:
-    """A row for each pair, with the median of its ratings. A 0, "cannot decide", is none."""
+    """A row for each pair, with the median of its ratings. Among ratings, 0 is "cannot decide"."""
     rows, of_uses = table_rows(path, _rates_pairs), _beside(path, "uses")
     if rows is None or of_uses is None or not uses_files(of_uses):
         raise InputError(
@@ -44,13 +45,20 @@ def judged_pairs(path: Path, language: str) -> Iterator[Row]:
         )
     uses = {(own.word, own.identifier): own for own in read_uses([of_uses], language)}
     by_identifier = {own.identifier: own for own in uses.values()}
+    are_unique = len(by_identifier) == len(uses)
     listed = list(rows)
     ratings: dict[tuple[GivenUse, GivenUse], list[float]] = defaultdict(list)
     places: dict[tuple[GivenUse, GivenUse], str] = {}
     judged = check_rows(_judgement, listed, lambda number: listed[number].where)
+    if not (are_unique or all(word for word, _, _ in judged)):
+        raise InputError(f"Several lemmas share an identifier, so {path} needs the column lemma.")
+    is_rated = any(rating > 1 for _, _, rating in judged)
     for row, (word, identifiers, rating) in zip(listed, judged, strict=True):
-        first, second = (uses.get((word, own), by_identifier.get(own)) for own in identifiers)
-        if first and second and rating:
+        first, second = (
+            by_identifier.get(own) if are_unique else uses.get((word, own)) for own in identifiers
+        )
+        is_undecided = math.isnan(rating) or (is_rated and rating == 0)
+        if first and second and not is_undecided:
             pair = (second, first) if (second, first) in ratings else (first, second)
             ratings[pair].append(rating)
             places.setdefault(pair, row.where)
@@ -68,7 +76,7 @@ def judged_pairs(path: Path, language: str) -> Iterator[Row]:
 
 
 def _judgement(row: Row) -> tuple[str, list[str], float]:
-    cells = {column_key(key): cell for key, cell in row.record().items()}
+    cells = row.by_key()
     rating = parse_label(next((cells[name] for name in _RATINGS if name in cells), None))
     identifiers = [str(cells.get(name)).strip() for name in _SIDES]
     return str(cells.get("lemma", "")).strip(), identifiers, rating

@@ -14,11 +14,12 @@ from hf_cosdisc.io.files import ending, existing_file, lines
 logger = logging.getLogger(__name__)
 
 MAX_CHARACTERS = 200_000_000
-_TABLES = (".csv", ".jsonl", ".ndjson", ".json", ".parquet")
 _REFERENCE = re.compile(r"(ref|reference|target|gold)s?(\d*|[a-d])")
+# A column whose name has one of these words, or is one of the others, holds no system's outputs.
 _NO_SYSTEM = re.compile(
-    r"(\w*id|idx|index|column\d+|unnamed\d+|source|src|input|prompt|question|context|document"
-    r"|article|lang|language|domain|split|notes?|comments?)"
+    r".*\b(id|ids|idx|uid|uuid|docid|qid|segid|source|src|lang|language)\b.*"
+    r"|(column|unnamed) *\d+|index|input( text)?|prompt|question|context|document|article|domain"
+    r"|split|notes?|comments?"
 )
 
 
@@ -54,7 +55,7 @@ def from_line_files(systems: Sequence[Path], references: Sequence[Path]) -> Outp
 
 def _texts(path: Path) -> list[str]:
     """As in sacrebleu, only a line feed ends a text, unless the file has none."""
-    if ending(path) in _TABLES:
+    if ending(path) in rows.TABLE_ENDINGS:
         raise InputError(
             f"{path} is a table, not one text a line. Give it alone, with a reference column."
         )
@@ -79,7 +80,7 @@ def from_table(path: Path, systems: Sequence[str], references: Sequence[str]) ->
     found = rows.table_rows(existing_file(path), lambda header: any(map(is_reference, header)))
     table = list(found or ())
     cells = check_rows(rows.Row.record, table, lambda number: table[number].where)
-    columns = list(cells[0]) if cells else []
+    columns = list(dict.fromkeys(column for row in cells for column in row))
     of_references = list(filter(is_reference, columns))
     if not of_references:
         raise InputError(
@@ -93,15 +94,23 @@ def from_table(path: Path, systems: Sequence[str], references: Sequence[str]) ->
     chosen = [by_key[column_key(name)] for name in systems] or [
         column
         for column in columns
-        if not (is_reference(column) or _NO_SYSTEM.fullmatch(column_key(column)))
+        if not (is_reference(column) or _NO_SYSTEM.fullmatch(_words(column)))
         and any(_has_letters(row.get(column)) for row in cells)
     ]
+    for row, own in zip(table, cells, strict=True):
+        if absent := [column for column in chosen if column not in own]:
+            raise InputError(f"{row.where}: there is no {absent[0]!r}. Give it, if only as blank.")
     logger.info("Systems: %s. References: %s.", ", ".join(chosen), ", ".join(of_references))
     return Outputs(
         {column: [_text(row.get(column)) for row in cells] for column in chosen},
         [[text for own in of_references for text in _listed(row.get(own))] for row in cells],
         [row.where for row in table],
     )
+
+
+def _words(column: str) -> str:
+    """The headers "Doc ID", "doc_id" and "docId" are all "doc id"."""
+    return " ".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", column))).casefold()
 
 
 def _has_letters(cell: object) -> bool:

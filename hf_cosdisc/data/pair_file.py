@@ -1,6 +1,5 @@
 """Any source of pairs, and files told apart by their content."""
 
-import logging
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -11,14 +10,13 @@ from typing import Any
 from hf_cosdisc.data.columns import NAME_THEM, Named, by_role, has_sentences, is_own_output, roles
 from hf_cosdisc.data.published import FORMATS, is_superglue, mended
 from hf_cosdisc.data.writing import unprotected
+from hf_cosdisc.encoding.offsets import report_mended
 from hf_cosdisc.errors import InputError, excerpt
 from hf_cosdisc.frequency.words import language_code
 from hf_cosdisc.io import rows
 from hf_cosdisc.io.delimited import column_key
 from hf_cosdisc.io.files import existing_file, start_of
 from hf_cosdisc.io.rows import Row
-
-logger = logging.getLogger(__name__)
 
 # The published sets have a few rows whose offsets miss. A file with more has been edited.
 _MOST_MISPLACED = 0.01
@@ -80,8 +78,7 @@ class PairFile:
         if len(found) > _MOST_MISPLACED * count:
             return {}
         for where, own in found.items():
-            outcome = "The word itself is read." if own else "The row is left out."
-            logger.warning("%s: the published offsets miss the word. %s", where, outcome)
+            report_mended(where, own is not None)
         return found
 
 

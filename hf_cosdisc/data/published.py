@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hf_cosdisc.data.columns import by_role, has_offsets, row_languages, side, word_of
-from hf_cosdisc.encoding.inflection import find_word
-from hf_cosdisc.encoding.offsets import is_misplaced
+from hf_cosdisc.encoding.offsets import is_misplaced, nearest_form
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.io.delimited import Delimited
 from hf_cosdisc.io.files import is_compressed, lines
@@ -137,10 +136,9 @@ def mended(row: Row) -> Row | None:
         word = word_of(cells, n, languages)
         if not (word and has_offsets(cells, n) and is_misplaced(use, word)):
             continue
-        places = find_word(use.text, word, use.language)
-        if not places:
+        if not (nearest := nearest_form(use.text, word, use.spans[0][0], use.language)):
             return None
-        start, end = min(places, key=lambda place: abs(place[0] - use.spans[0][0]))
+        start, end = nearest
         place: dict[str, object] = {f"start{n}": start, f"end{n}": end}
         if f"ranges{n}" in cells:
             place = {f"ranges{n}": f"{start}-{end}"}

@@ -1,6 +1,5 @@
 """Tables with one use of a word in each row, such as the `uses` files of DWUG and CoMeDi."""
 
-import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,15 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from hf_cosdisc.data.columns import has_sentences, side
-from hf_cosdisc.encoding.inflection import find_word
-from hf_cosdisc.encoding.offsets import check_offsets
+from hf_cosdisc.encoding.offsets import check_offsets, nearest_form, report_mended
 from hf_cosdisc.encoding.targets import Use, check_text
 from hf_cosdisc.errors import InputError, RowErrors, excerpt
 from hf_cosdisc.io.delimited import column_key
 from hf_cosdisc.io.files import ending
-from hf_cosdisc.io.rows import Row, table_rows
-
-logger = logging.getLogger(__name__)
+from hf_cosdisc.io.rows import TABLE_ENDINGS, Row, table_rows
 
 MAX_USES = 1_000_000
 # The published files have a few rows whose offsets miss. One with more has been edited.
@@ -26,7 +22,6 @@ _MOST_MISPLACED = 0.25
 _PART_OF_SPEECH = re.compile(r"_(nn|vb|jj|rb)$")
 _TEXT, _WORD = ("context", "sentence", "text"), ("lemma", "word")
 _PERIOD = ("grouping", "period")
-_TABLES = (".csv", ".tsv", ".jsonl", ".json", ".parquet")
 _OFFSETS = ("indexestargettoken", "indicestargettoken")
 
 
@@ -83,7 +78,7 @@ def uses_files(source: object) -> list[Path]:
         return []
     path = Path(source)
     files = sorted(path.rglob("uses.*")) if path.is_dir() else [path]
-    return [own for own in files if ending(own) in _TABLES and table_rows(own, _has_uses)]
+    return [own for own in files if ending(own) in TABLE_ENDINGS and table_rows(own, _has_uses)]
 
 
 def has_periods(source: object) -> bool:
@@ -93,9 +88,12 @@ def has_periods(source: object) -> bool:
     return len({_as_text(_first(own, _PERIOD)) for own in cells}) > 1
 
 
+def has_one_text(columns: tuple[str, ...]) -> bool:
+    return not (set(_TEXT).isdisjoint(map(column_key, columns)) or has_sentences(columns))
+
+
 def _has_uses(columns: tuple[str, ...]) -> bool:
-    keys = set(map(column_key, columns))
-    return not (keys.isdisjoint(_TEXT) or keys.isdisjoint(_WORD) or has_sentences(columns))
+    return has_one_text(columns) and not set(_WORD).isdisjoint(map(column_key, columns))
 
 
 def read_uses(files: Sequence[Path], language: str) -> list[GivenUse]:
@@ -124,8 +122,7 @@ def _parsed(rows: list[Row], language: str) -> Iterator[GivenUse]:
     if len(mended) < len(problems) or len(problems) > _MOST_MISPLACED * len(rows):
         raise RowErrors(problems)
     for where, own in mended:
-        outcome = "The word itself is read." if own else "The row is left out."
-        logger.warning("%s: the published offsets miss the word. %s", where, outcome)
+        report_mended(where, own is not None)
         if own:
             yield own
 
@@ -135,7 +132,8 @@ def _moved_to_word(row: Mapping[str, Any], language: str) -> GivenUse | None:
     cells = _cells(row)
     text, word = check_text(_first(cells, _TEXT) or ""), str(_first(cells, _WORD))
     stated = re.match(r"\s*(\d{1,9})", str(_first(cells, _OFFSETS)))
-    if not (stated and (places := find_word(text, lemma_of(word), language))):
+    nearest = stated and nearest_form(text, lemma_of(word), int(stated[1]), language)
+    if not nearest:
         return None
-    start, end = min(places, key=lambda place: abs(place[0] - int(stated[1])))
+    start, end = nearest
     return parse_use_row(cells | dict.fromkeys(_OFFSETS, f"{start}:{end}"), language)

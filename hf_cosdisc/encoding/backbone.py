@@ -13,7 +13,7 @@ from torch import nn
 from hf_cosdisc.encoding import loading
 from hf_cosdisc.encoding.adapter import Adapter
 from hf_cosdisc.encoding.cache import Cache, cache_folder
-from hf_cosdisc.encoding.fingerprint import Fingerprint, fingerprint
+from hf_cosdisc.encoding.fingerprint import Fingerprint, fingerprint, weights_digest
 from hf_cosdisc.encoding.loading import Loading, Source
 from hf_cosdisc.encoding.network import Network
 from hf_cosdisc.encoding.pieces import Splitter
@@ -54,24 +54,20 @@ class Backbone:
     """
 
     def __init__(self, model: Any, options: Loading) -> None:
-        self._loaded_here, tokenizer = (
-            isinstance(model, str | Path),
-            copy.deepcopy(options.tokenizer),
-        )
+        self._loaded_here = isinstance(model, str | Path)
+        tokenizer = copy.deepcopy(options.tokenizer)
         self.dense: nn.Sequential | None = None
         source, settings, self._routed = None, None, None
         if self._loaded_here:
-            device, dtype = (
-                loading.choose_device(options.device),
-                loading.choose_dtype(options.dtype),
-            )
+            device = loading.choose_device(options.device)
+            dtype = loading.choose_dtype(options.dtype)
             source = loading.locate(model, options.revision, options.token)
             settings = SentenceSettings.of_files(source)
             model, own = _load(source, settings, dtype, options.trust_remote_code)
             options, tokenizer = replace(options, device=device, dtype=dtype), tokenizer or own
         if is_sentence_transformer(model):
             route = route_of(model, options.task)
-            self._routed = model if is_routed(model) else None
+            self._routed = model if options.task and is_routed(model) else None
             settings = SentenceSettings.of_model(model, route)
             model, tokenizer = route[0].auto_model, copy.deepcopy(route[0].tokenizer)
             later = nn.Sequential(*(m for m in route[2:] if type(m).__name__ != "Discount"))
@@ -110,7 +106,7 @@ class Backbone:
         self._adapted: dict[bytes, Network] = {}
 
     def route(self, task: str) -> "Backbone":
-        """Of a model with a Router, the route for another task. Any other model is its own."""
+        """Of a model with a Router that was loaded for one task, the route for another."""
         if self._routed is None:
             return self
         return Backbone(self._routed, Loading(device=self.device, dtype=self.dtype, task=task))
@@ -162,7 +158,15 @@ class Backbone:
             stored = Backbone(self.source.name, Loading(device="cpu", dtype=self.dtype))
         except (FileNotFoundError, InputError):
             return False
-        return stored.fingerprint.matches(self.fingerprint)
+        if self._routed is None:
+            return stored._is_like(self)
+        return all(stored.route(task)._is_like(self.route(task)) for task in ("query", "document"))
+
+    def _is_like(self, other: "Backbone") -> bool:
+        """In all that a fit does not record itself."""
+        dense = {own.dense and weights_digest(own.dense) for own in (self, other)}
+        pools_alike = self.settings.pools_prompt == other.settings.pools_prompt
+        return self.fingerprint.matches(other.fingerprint) and len(dense) == 1 and pools_alike
 
     @cached_property
     def is_sentence_model(self) -> bool:
@@ -195,6 +199,9 @@ class Backbone:
 
     def save(self, folder: Path) -> None:
         self.network.watch.check()
+        if self._routed is not None:
+            self._routed.save(str(folder), create_model_card=False)
+            return
         with loading.quiet():
             self.model.save_pretrained(folder)
             self.tokenizer.save_pretrained(folder)

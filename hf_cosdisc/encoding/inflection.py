@@ -100,6 +100,11 @@ def _key(word: str, language: str) -> str:
     return spelling(word, language)
 
 
+def word_key(written: str, language: str) -> str:
+    """What a word's forms have in common, as far as the dictionary knows."""
+    return _lemma(written, language) or written.casefold()
+
+
 @lru_cache(maxsize=65536)
 def _lemma(written: str, language: str) -> str:
     """Empty where simplemma has no dictionary for the language."""

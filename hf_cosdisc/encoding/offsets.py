@@ -1,13 +1,16 @@
 """Checking that offsets cover the word that they are said to."""
 
+import logging
 import unicodedata
 from dataclasses import replace
 from difflib import SequenceMatcher
 
 from hf_cosdisc.encoding.inflection import find_word, has_dictionary, is_form, spaced_words
-from hf_cosdisc.encoding.targets import Use
+from hf_cosdisc.encoding.targets import Span, Use
 from hf_cosdisc.errors import InputError, excerpt
 from hf_cosdisc.frequency.detection import other_language
+
+logger = logging.getLogger(__name__)
 
 # In these, prefixes hide a word's start, and the dictionaries lack many forms.
 _PREFIXING = ("ar", "fa", "he", "id", "ms", "sw", "fil")
@@ -34,6 +37,17 @@ def is_misplaced(use: Use, word: str) -> bool:
     # A row that states no language counts as English, whose dictionaries would not know its forms.
     actual = other_language(use.text, use.language)
     return actual is None or _misses(replace(use, language=actual), word)
+
+
+def nearest_form(text: str, word: str, start: int, language: str) -> Span | None:
+    """The form of `word` that is nearest to `start`, if the text has one."""
+    places = find_word(text, word, language)
+    return min(places, key=lambda place: abs(place[0] - start), default=None)
+
+
+def report_mended(where: str, is_kept: bool) -> None:
+    outcome = "The word itself is read." if is_kept else "The row is left out."
+    logger.warning("%s: the published offsets miss the word. %s", where, outcome)
 
 
 def _misses(use: Use, word: str) -> bool:

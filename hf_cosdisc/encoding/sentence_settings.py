@@ -30,6 +30,7 @@ class SentenceSettings:
     max_length: int | None = None
     lower_case: bool = False
     prompts: Mapping[str, str] = field(default_factory=dict)
+    truncate_dim: int | None = None
 
     @property
     def is_composite(self) -> bool:
@@ -38,9 +39,10 @@ class SentenceSettings:
 
     @property
     def search_prompts(self) -> tuple[str, str]:
-        """The prompts for queries and for documents. Where one is unset, the default serves."""
-        documents = filter(None, map(self.prompts.get, ("document", "passage", "corpus")))
-        return self.prompts.get("query") or self.prompt, next(documents, self.prompt)
+        """Those of `encode_query` and `encode_document`, to which an empty one counts as set."""
+        names = (own for own in ("document", "passage", "corpus") if own in self.prompts)
+        query, document = (self.prompts.get(own, self.prompt) for own in ("query", next(names, "")))
+        return query or "", document or ""
 
     def prompt_for(self, prompt: str | None, name: str | None) -> str | None:
         """As in sentence-transformers, a prompt comes before a prompt's name."""
@@ -61,6 +63,7 @@ class SentenceSettings:
             model.prompts.get(model.default_prompt_name) or "",
             pooling.include_prompt if pooling else True,
             prompts=dict(model.prompts),
+            truncate_dim=model.truncate_dim,
         )
 
     @classmethod
@@ -87,6 +90,7 @@ class SentenceSettings:
             own.get("max_seq_length"),
             own.get("do_lower_case", False),
             {"query": "", "document": "", **(settings.get("prompts") or {})},
+            settings.get("truncate_dim"),
         )
 
     def save(self, folder: Path, width: int, later: Sequence[Any]) -> None:

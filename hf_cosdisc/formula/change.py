@@ -65,6 +65,7 @@ MEASURES: dict[MeasureName, Measure] = {
     "contrast": UseScores.contrast,
     "senses": UseScores.divergence,
 }
+RANGES: dict[MeasureName, tuple[float, float]] = {"prototype": (0, 2), "senses": (0, 1)}
 
 
 def observed(measure: Measure, uses: UseScores, is_before: Array) -> float:
@@ -72,16 +73,17 @@ def observed(measure: Measure, uses: UseScores, is_before: Array) -> float:
 
 
 def interval(
-    measure: Measure, uses: UseScores, is_before: Array, random: np.random.Generator
+    name: MeasureName, uses: UseScores, is_before: Array, random: np.random.Generator
 ) -> tuple[float, float]:
     """A 95% bootstrap interval, centred on the estimate, since resampling inflates a distance."""
+    measure = MEASURES[name]
     sides = (
         random.multinomial(own.sum(), own / own.sum(), 2 * _DRAWS)
         for own in (is_before, ~is_before)
     )
     values = measure(uses, *(own.astype(float) for own in sides))
     values += observed(measure, uses, is_before) - values.mean()
-    low, high = np.quantile(values, [0.025, 0.975])
+    low, high = np.quantile(values, [0.025, 0.975]).clip(*RANGES.get(name, (-np.inf, np.inf)))
     return float(low), float(high)
 
 

@@ -104,3 +104,8 @@ class Head(nn.Module):
         ends, is_stop = torch.tensor([-64.0, 0.0] * 2), torch.tensor([False, False, True, True])
         languages = (np.array([code] * 4) for code in ["", *self.discounts])
         return max(float(self.lengths(ends, is_stop, own).max()) for own in languages)
+
+    def as_distance(self, scores: np.ndarray | float) -> np.ndarray:
+        """From 0, for the highest score that there can be, to 2."""
+        distances: np.ndarray = np.clip(1 - np.divide(scores, self.longest() ** 2), 0, 2)
+        return distances

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from hf_cosdisc.formula.discount import DiscountCurve, ExponentialDiscount
 from hf_cosdisc.formula.verdict import Verdict
@@ -16,10 +16,14 @@ class Frozen(BaseModel):
 
 
 class Reranking(Frozen):
-    """A pair scores the model's own cosine plus `weight` times the query's matching."""
+    """A pair scores the model's own cosine plus `weight` times the query's matching.
+
+    `dimensions` is how many of its own the model's vectors are truncated to.
+    """
 
     weight: NonNegativeFloat
     query_prompt: str = ""
+    dimensions: PositiveInt | None = None
 
 
 class Parameters(Frozen):

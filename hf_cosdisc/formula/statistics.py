@@ -127,16 +127,20 @@ def held_out(folds: Array) -> Iterator[tuple[Array, Array]]:
     return ((folds != fold, folds == fold) for fold in np.unique(folds))
 
 
+def resamples(size: int, draws: int, seed: int) -> Iterator[Array]:
+    """For each draw with replacement, how often each of `size` items is in it."""
+    random = np.random.default_rng(seed)
+    return (np.bincount(random.integers(size, size=size), minlength=size) for _ in range(draws))
+
+
 def bootstrap(
     measure: Callable[[Array], Mapping[K, float]],
     groups: Sequence[str],
     seed: int = 0,
-    draws: int = 1000,
 ) -> dict[K, tuple[float, float]]:
     """95% intervals of what `measure` makes of each resample's weights. Groups are drawn whole."""
-    numbers, random = group_numbers(groups, 30), np.random.default_rng(seed)
-    size = numbers.max() + 1
-    counts = (np.bincount(random.integers(size, size=size), minlength=size) for _ in range(draws))
+    numbers = group_numbers(groups, 30)
+    counts = resamples(numbers.max() + 1, 1000, seed)
     samples = [measure(count[numbers].astype(float)) for count in counts]
     bounds = {name: np.quantile([s[name] for s in samples], [0.025, 0.975]) for name in samples[0]}
     return {name: (float(low), float(high)) for name, (low, high) in bounds.items()}

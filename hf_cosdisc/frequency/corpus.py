@@ -26,8 +26,6 @@ Corpus: TypeAlias = (
 logger = logging.getLogger(__name__)
 
 TEXT_COLUMNS = ("text", "sentence", "content")
-_JSON, _DELIMITED = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv")
-_TABLES = (*_JSON, *_DELIMITED, ".parquet")
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,7 @@ class CorpusFiles:
     def _rows(self, path: Path) -> Iterator[rows.Row]:
         if ending(path) == ".parquet":
             return rows.parquet(path)
-        if ending(path) not in _DELIMITED:
+        if ending(path) not in (".csv", ".tsv"):
             return rows.json_rows(path)
         names = [self.column] if self.column else TEXT_COLUMNS
         keys = set(map(column_key, names))
@@ -152,7 +150,7 @@ def _names_a_file(text: str) -> bool:
 
 
 def _is_table(path: Path) -> bool:
-    return ending(path) in _TABLES or rows.is_json(path)
+    return ending(path) in rows.TABLE_ENDINGS or rows.is_json(path)
 
 
 def _files(path: Path) -> list[Path]:
@@ -161,7 +159,7 @@ def _files(path: Path) -> list[Path]:
         return [check_is_text(existing_file(path))]
     inside = (file.relative_to(path) for file in sorted(path.rglob("*")) if file.is_file())
     visible = [file for file in inside if not any(part.startswith(".") for part in file.parts)]
-    for endings in (".txt",), _TABLES, (".md",):
+    for endings in (".txt",), rows.TABLE_ENDINGS, (".md",):
         if chosen := [path / file for file in visible if ending(file) in endings]:
             if skipped := [str(file) for file in visible if ending(file) not in endings]:
                 message = "%s: skipped %s. To read such files too, name them one by one."

@@ -94,10 +94,8 @@ def _check_are_counts(path: Path, values: Sequence[float], number_first: bool) -
                 f"logarithms. {_NOT_COUNTS} A Zipf value z is 10**z per billion."
             )
         return
-    rising, falling = (
-        all(a < b for a, b in pairwise(given)),
-        all(a >= b for a, b in pairwise(given)),
-    )
+    rising = all(a < b for a, b in pairwise(given))
+    falling = all(a >= b for a, b in pairwise(given))
     is_numbering = high < 2 * distinct == 2 * len(given) and (
         len(given) >= 10 or (rising and number_first)
     )

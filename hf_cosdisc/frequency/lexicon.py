@@ -165,7 +165,9 @@ class Lexicon:
         that state no language are taken to be in `languages`, in order.
         """
         language, other = side_languages(languages)
-        sides = (language, other) if language != other else None
+        sides: Languages = (language, other) if language != other else None
+        if languages is None and frequencies is None:
+            sides = self.sides
         lexicon = replace(self, language=language or self.language, sides=sides)
         if frequencies is None:
             return lexicon

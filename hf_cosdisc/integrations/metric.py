@@ -7,9 +7,9 @@ import datasets
 import evaluate
 
 from hf_cosdisc.errors import InputError, check_choice
+from hf_cosdisc.integrations.generation.choosing import Scorers
 from hf_cosdisc.integrations.generation.options import CallOptions, MetricOptions, in_our_names
 from hf_cosdisc.integrations.generation.rows import RowParser
-from hf_cosdisc.integrations.generation.scorer import Scorers
 from hf_cosdisc.levels import LEVELS
 from hf_cosdisc.model import CosDisc, ModelLike
 
@@ -48,6 +48,7 @@ class DiscountedSimilarity(evaluate.Metric):
             raise InputError("The metric has no configurations. Give model= and level= by name.")
         theirs = {name: options.pop(name) for name in _EVALUATE_OPTIONS & set(options)}
         self._options, self._scorers = in_our_names({"model": model, **options}), Scorers()
+        self._latest = self._options
         check_choice("level", self._options.get("level") or "tokens", LEVELS)
         self.labelled = self._options.get("labelled", False)
         if self.labelled and self.model.threshold is None:
@@ -59,8 +60,8 @@ class DiscountedSimilarity(evaluate.Metric):
 
     @property
     def model(self) -> CosDisc:
-        """The model that a `compute` with no options uses."""
-        return self._scorers.get(self._options).model
+        """The model of the latest `compute`, and before any, that of `evaluate.load`."""
+        return self._scorers.get(self._latest).model
 
     def _info(self) -> Any:
         text = datasets.Value("string")
@@ -122,9 +123,10 @@ class DiscountedSimilarity(evaluate.Metric):
                 f"compute takes no {min(others)!r}. Other options than bertscore's go to "
                 "evaluate.load."
             )
-        chosen = self._options | in_our_names(options)
+        chosen = in_our_names(options, self._options)
         if self.process_id == 0:  # A mistake in the options must not cost the rows added so far.
             self._scorers.get(chosen).check(chosen)
+        self._latest = chosen
         if predictions is None and references is None:
             predictions, references, labels = [], [], [] if self.labelled else None
         if self.writer is None and self.num_process == 1:  # Nothing needs gathering through Arrow.
@@ -137,7 +139,7 @@ class DiscountedSimilarity(evaluate.Metric):
         """For rows that are only stored. A fit of the user's own may be at any level."""
         level = self._options.get("level")
         if level is None and "model" in self._options:
-            level = self.model.level
+            level = self._scorers.get(self._options).model.level
         return RowParser(LEVELS[level or "tokens"], ("en", "en"))
 
     def _columns(

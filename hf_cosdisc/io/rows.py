@@ -17,6 +17,7 @@ from hf_cosdisc.io.files import check_size, lines, open_text, start_of
 logger = logging.getLogger(__name__)
 
 MAX_JSON_BYTES = 200_000_000
+TABLE_ENDINGS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 _TITLE_LINES = 20
 
 
@@ -38,6 +39,10 @@ class Row:
         if not isinstance(cells := self.checked(), dict):
             raise InputError(f"expected an object with named fields, got {excerpt(cells)}.")
         return cells
+
+    def by_key(self) -> dict[str, Any]:
+        """The cells, under their columns' names without case or punctuation."""
+        return {column_key(name): cell for name, cell in self.record().items()}
 
 
 def table_rows(path: Path, is_header: Callable[[tuple[str, ...]], bool]) -> Iterator[Row] | None:

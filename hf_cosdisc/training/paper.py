@@ -67,7 +67,7 @@ class _Cosines:
 
 
 def fit_paper_words(task: Task) -> Fit:
-    """BayesianSearch the threshold, and m and b for stop words and for the rest.
+    """Search the threshold, and m and b for stop words and for the rest.
 
     α's scale trades off against the threshold, so averaging raw thresholds is unsound. The search
     is over the threshold that a typical pair's plain cosine meets, which the runs agree on.
@@ -123,7 +123,7 @@ def fit_paper_words(task: Task) -> Fit:
 
 
 def fit_paper_sentences(task: Task) -> Fit:
-    """BayesianSearch one line, for Spearman's correlation. m may take either sign."""
+    """Search one line, for Spearman's correlation. m may take either sign."""
     pooled = Texts.read(task.backbone, task.fit, task.examples.uses).pooled(None)
     cosines = _Cosines.of(task, task.fit.head(task.backbone).transformed(pooled)[:, None])
 

@@ -16,7 +16,7 @@ from hf_cosdisc.artifact.resolving import backbone_of
 from hf_cosdisc.artifact.usage import Usage
 from hf_cosdisc.auditing.performance import results_on
 from hf_cosdisc.data.pairs import LabelledPairs, Pairs, labelled_pairs
-from hf_cosdisc.data.senses import tagged_uses
+from hf_cosdisc.data.senses import TaggedUses, tagged_uses
 from hf_cosdisc.encoding.backbone import Backbone
 from hf_cosdisc.encoding.cache import Cache, cache_folder
 from hf_cosdisc.encoding.loading import Device, Dtype, Loading, Token
@@ -27,18 +27,20 @@ from hf_cosdisc.frequency.lexicon import Lexicon, Tables
 from hf_cosdisc.frequency.stop_words import StopChoice, choose_stop_words
 from hf_cosdisc.frequency.words import Languages
 from hf_cosdisc.levels import LEVELS, LevelName
-from hf_cosdisc.model import CosDisc, ModelLike, calibrate
+from hf_cosdisc.model import CosDisc, ModelLike
 from hf_cosdisc.runtime.processes import gather, join
 from hf_cosdisc.training.bayesian import BayesianSearch
 from hf_cosdisc.training.examples import MIN_PAIRS, Examples
 from hf_cosdisc.training.paper import OBJECTIVES, fit_paper_sentences, fit_paper_words
+from hf_cosdisc.training.recalibrating import recalibrated
 from hf_cosdisc.training.sentence_calibrated import fit_calibrated_sentences
 from hf_cosdisc.training.task import Task
 from hf_cosdisc.training.tokens_calibrated import fit_calibrated_tokens
 from hf_cosdisc.training.tuning.lessons import TrainingData, course
 from hf_cosdisc.training.tuning.recipe import fit_tuned_words
 from hf_cosdisc.training.tuning.settings import Tuning
-from hf_cosdisc.training.word_calibrated import PAIRS_FOR_STEPS, fit_calibrated_words
+from hf_cosdisc.training.word_calibrated import fit_calibrated_words
+from hf_cosdisc.training.word_verdicts import PAIRS_FOR_STEPS
 from hf_cosdisc.unlabelled import recipes as unlabelled
 
 if TYPE_CHECKING:
@@ -129,7 +131,8 @@ class DiscountTrainer:
             labelled_pairs(own, targets, language, code, "validation")
             for own in _several(eval_dataset)
         ]
-        weights, self._examples, self._course = _weights(set_weights, len(self._sets)), None, None
+        weights = _weights(set_weights, len(self._sets))
+        self._examples, self._course = None, None
         if method == "tuned":
             passes = [self._tuning.epochs * weight for weight in weights]
             self._course = course(self._sets, passes, self._tuning.batch_size, seed)
@@ -177,7 +180,7 @@ class DiscountTrainer:
             return None
         logger.warning("The pairs are few, so the fit is kept, and only its threshold is fitted.")
         model = CosDisc(model.backbone, self._usage.applied(model.backbone, model.fit))
-        return _recalibrated(model, self._train, self._eval, self._search.seed, MIN_PAIRS)
+        return recalibrated(model, self._train, self._eval, self._search.seed, MIN_PAIRS)
 
     def train(self) -> CosDisc:
         """Fit, and return the model. Its `fit.record` says what each step contributed.
@@ -194,7 +197,8 @@ class DiscountTrainer:
         start = replace(start, lexicon=self._lexicon, insisted=usage.allow_mismatch)
         passages = [Use(text, (), self._lexicon.language) for text in self._texts]
         sides = (side for own in self._train + self._eval for side in (own.first, own.second))
-        check_languages(backbone, start, passages, *sides)
+        tagged = (own.uses for own in self._sets if isinstance(own, TaggedUses))
+        check_languages(backbone, start, passages, *sides, *tagged)
         start = replace(start, languages=self._languages)
         start = start.for_fitting(backbone).with_parameters(token_type=self._token_type)
         start.check_shape(backbone)
@@ -229,30 +233,6 @@ class DiscountTrainer:
         return CosDisc(
             self._backbone, fit.with_record(data=data, seed=seed, results=tuple(results))
         )
-
-
-def calibrated_on(
-    model: CosDisc, train: Sequence[Pairs], others: Sequence[Pairs], language: Languages, seed: int
-) -> CosDisc:
-    """`CosDisc.calibrate` on several sets, with results for the `others` in the fit's record."""
-    targets, default = model.batcher.has_targets, model.fit.lexicon.language
-    training, held_out = (
-        [labelled_pairs(pairs, targets, language, default) for pairs in own]
-        for own in (train, others)
-    )
-    return _recalibrated(model, training, held_out, seed, None)
-
-
-def _recalibrated(
-    model: CosDisc,
-    train: list[LabelledPairs],
-    others: list[LabelledPairs],
-    seed: int,
-    fewest: int | None,
-) -> CosDisc:
-    model = calibrate(model, LabelledPairs.joined(train), fewest)
-    results = [result for pairs in others for result in results_on(model, pairs, seed)]
-    return CosDisc(model.backbone, model.fit.with_record(results=tuple(results)))
 
 
 def _check_options(

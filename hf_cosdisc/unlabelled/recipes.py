@@ -110,10 +110,8 @@ def _words(backbone: Backbone, fit: Fit, passages: Sequence[Use], seed: int) -> 
     else:
         transform = standardiser(word_states.states, word_states.weights)
     flattening, discount = fall(word_states, word_states.standardised()), None
-    m, detail = (
-        round(RULE_SHARE * (flattening - RULE_POLYSEMY), 4),  # So that all machines agree on it.
-        f"self-similarity would be level at m = {flattening:.4f}",
-    )
+    m = round(RULE_SHARE * (flattening - RULE_POLYSEMY), 4)  # So that all machines agree on it.
+    detail = f"self-similarity would be level at m = {flattening:.4f}"
     if not enough or word_states.frequencies.coverage < LOW_COVERAGE:
         detail = f"it needs {_REPEATED_FOR_ALL} repeated words, mostly in the table"
     elif m > 0:

@@ -36,10 +36,8 @@ class Texts:
     @cached_property
     def ordinary(self) -> Tensor:
         """Which pieces are pooled text, or under CLS pooling, which are pooled."""
-        pooled, special = (
-            self.unweighted.batch.weights > 0,
-            torch.from_numpy(self.unweighted.pieces.special),
-        )
+        pooled = self.unweighted.batch.weights > 0
+        special = torch.from_numpy(self.unweighted.pieces.special)
         return pooled & ~special if (pooled & ~special).any() else pooled
 
     def pooled(self, weighting: Weighting | None) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hf_cosdisc.artifact.languages import check_languages
+from hf_cosdisc.artifact.summary import estimate
 from hf_cosdisc.encoding.targets import Use, check_text
 from hf_cosdisc.errors import InputError, as_list, check_choice, check_rows
 from hf_cosdisc.formula import change
@@ -67,6 +68,7 @@ class ChangeRanking:
 
     @property
     def skipped(self) -> list[str]:
+        """The words that have `reasons`."""
         return list(self.reasons)
 
     @property
@@ -86,8 +88,8 @@ class ChangeRanking:
             ["word", "change [95% interval]", "p", "uses", "the most telling use of each period"]
         ]
         for own in self.changes:
-            estimate = f"{own.change:.3f} [{own.interval[0]:.3f}, {own.interval[1]:.3f}]"
-            cells = [own.word, estimate, f"{own.p_value:.3f}", f"{own.uses[0]} + {own.uses[1]}"]
+            amount = estimate(own.change, own.interval, ".3f")
+            cells = [own.word, amount, f"{own.p_value:.3f}", f"{own.uses[0]} + {own.uses[1]}"]
             rows.append([*cells, around_target(own.before[0])])
             rows.append([""] * len(cells) + [around_target(own.after[0])])
         return rows + [[word, "skipped", "", "", reason] for word, reason in self.reasons.items()]
@@ -125,14 +127,17 @@ def rank_change(
     check_choice("measure", measure, MEASURES)
     if not 2 <= uses <= MAX_USES or seed < 0:
         raise InputError(f"uses must be from 2 to {MAX_USES:,}, and the seed 0 or more.")
-    threshold = threshold_for(model, []) if measure == "senses" else None
+    threshold = (
+        threshold_for(model, [], "Or choose another measure.") if measure == "senses" else None
+    )
     wanted = None if words is None else _checked(as_list(words, "words"))
     before, after = rereadable(before), rereadable(after)
     first, second = Sampling(model.batcher, wanted, uses, seed).periods(before, after)
     wanted = _checked([*first, *second]) if wanted is None else wanted
     sides = ([use for word in wanted for use in own.get(word, ())] for own in (first, second))
     check_languages(model.backbone, model.fit, *sides)
-    if table := counted_table(before, after, model.fit.lexicon.language):
+    lexicon = model.fit.lexicon
+    if not lexicon.given and (table := counted_table(before, after, lexicon.language)):
         model = CosDisc(model.backbone, model.fit.with_frequencies(table))
 
     samples, reasons, fewest = {}, {}, min(uses, FEWEST_USES)
@@ -146,10 +151,9 @@ def rank_change(
         else:
             counts = f"{len(found[0])} uses before and {len(found[1])} after"
             reasons[word] = f"it has {counts}, and needs {fewest} in each period"
-    changes = list(_changes(model, samples, measure, threshold, seed))
-    corrected = holm(np.array([own.uncorrected_p_value for own in changes])).tolist()
-    changes = [replace(own, p_value=p) for own, p in zip(changes, corrected, strict=True)]
-    changes.sort(key=lambda own: -own.change)
+    changes = sorted(
+        _changes(model, samples, measure, threshold, seed), key=lambda own: -own.change
+    )
     return ChangeRanking(changes, reasons, measure, model.signature)
 
 
@@ -166,33 +170,51 @@ def _changes(
     measure: MeasureName,
     threshold: float | None,
     seed: int,
-) -> Iterator[WordChange]:
+) -> list[WordChange]:
     # Enough shuffles that a word can reach 0.01 after the correction.
-    shuffles = max(2000, 150 * len(samples))
-    chunks = list(parts(samples, lambda word: sum(map(len, samples[word])), _USES_AT_ONCE))
-    for chunk in progress("Comparing", chunks, unit="part"):
-        groups = [samples[word][0] + samples[word][1] for word in chunk]
-        vectors = model.encode([use for own in groups for use in own]).astype(float)
-        ends = np.cumsum(list(map(len, groups)))[:-1]
-        for word, uses, own in zip(chunk, groups, np.split(vectors, ends), strict=True):
-            labels = (
-                np.zeros(len(own), int) if threshold is None else clustered(model, own, threshold)
-            )
-            scores = UseScores(own @ own.T, np.eye(labels.max() + 1)[labels])
-            is_before = np.arange(len(uses)) < len(samples[word][0])
-            test, random = (MEASURES[measure], scores, is_before), np.random.default_rng(seed)
-            # How much more each use is like the earlier period than like the later one.
-            leaning = own @ (own[is_before].mean(0) - own[~is_before].mean(0))
-            order = np.argsort(-leaning, kind="stable")
-            keys = [(use.target, use.language) for use in uses]
-            yield WordChange(
+    shuffles, found = max(2000, 150 * len(samples)), []
+    for word, vectors in _vectors(model, samples):
+        labels = (
+            np.zeros(len(vectors), int)
+            if threshold is None
+            else clustered(model, vectors, threshold)
+        )
+        scores = UseScores(vectors @ vectors.T, np.eye(labels.max() + 1)[labels])
+        before, after = samples[word]
+        is_before, random = np.arange(len(vectors)) < len(before), np.random.default_rng(seed)
+        interval = change.interval(measure, scores, is_before, random)
+        p_value = change.p_value(MEASURES[measure], scores, is_before, random, shuffles)
+        # How much more each use is like the earlier period than like the later one.
+        leaning = vectors @ (vectors[is_before].mean(0) - vectors[~is_before].mean(0))
+        frequencies = model.fit.lexicon.look_up([(u.target, u.language) for u in before + after])
+        found.append(
+            WordChange(
                 word=word,
-                change=change.observed(*test),
-                interval=change.interval(*test, random),
-                p_value=1.0,
-                uncorrected_p_value=change.p_value(*test, random, shuffles),
-                uses=(len(samples[word][0]), len(samples[word][1])),
-                frequency=float(2 ** model.fit.lexicon.look_up(keys).log.mean()),
-                before=[uses[n].marked for n in order if is_before[n]][:_TELLING],
-                after=[uses[n].marked for n in order[::-1] if not is_before[n]][:_TELLING],
+                change=change.observed(MEASURES[measure], scores, is_before),
+                interval=interval,
+                p_value=p_value,
+                uncorrected_p_value=p_value,
+                uses=(len(before), len(after)),
+                frequency=float(2 ** frequencies.log.mean()),
+                before=_highest(before, leaning[is_before]),
+                after=_highest(after, -leaning[~is_before]),
             )
+        )
+    corrected = holm(np.array([own.p_value for own in found])).tolist()
+    return [replace(own, p_value=p) for own, p in zip(found, corrected, strict=True)]
+
+
+def _vectors(
+    model: CosDisc, samples: dict[str, tuple[list[Use], list[Use]]]
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Each word's earlier uses and then its later ones. Several words are embedded at once."""
+    uses = {word: before + after for word, (before, after) in samples.items()}
+    chunks = list(parts(uses, lambda word: len(uses[word]), _USES_AT_ONCE))
+    for chunk in progress("Comparing", chunks, unit="part"):
+        vectors = model.encode([use for word in chunk for use in uses[word]]).astype(float)
+        ends = np.cumsum([len(uses[word]) for word in chunk])
+        yield from zip(chunk, np.split(vectors, ends[:-1]), strict=True)
+
+
+def _highest(uses: list[Use], values: np.ndarray) -> list[str]:
+    return [uses[n].marked for n in np.argsort(-values, kind="stable")[:_TELLING]]

@@ -1,5 +1,7 @@
 """Words' uses in two periods, from corpora, from mappings, or from files of uses."""
 
+import logging
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,9 +13,11 @@ from hf_cosdisc.data.sampling import Reservoir, passages, uses_of_forms
 from hf_cosdisc.data.uses import GivenUse, has_periods, lemma_of, read_uses, uses_files
 from hf_cosdisc.encoding.targets import Use, Uses, has_markers
 from hf_cosdisc.errors import InputError, check_rows, excerpt
-from hf_cosdisc.frequency.corpus import Corpus, texts
+from hf_cosdisc.frequency.corpus import Corpus, CorpusFiles, texts
 from hf_cosdisc.frequency.table import FrequencyTable
 from hf_cosdisc.levels.base import Level
+
+logger = logging.getLogger(__name__)
 
 # A corpus, each word's uses, or files of uses.
 Period: TypeAlias = "Corpus | Mapping[str, Uses]"
@@ -33,6 +37,7 @@ class Sampling:
         if after is not None:
             return self.of(before), self.of(after)
         if not (files := uses_files(before)):
+            CorpusFiles.of(before)  # A mistyped path is reported as such.
             raise InputError(
                 "Give both periods, or files of uses with the columns lemma, context and grouping."
             )
@@ -43,19 +48,30 @@ class Sampling:
         first, second = by_period.values()
         return first, second
 
-    def named(self, sources: Mapping[str, Period]) -> dict[str, ByWord]:
-        """Each source under its name, except that files of uses may name their own periods."""
+    def of_word(
+        self, word: str, sources: Mapping[str, Period]
+    ) -> tuple[list[Use], list[str] | None]:
+        """Its uses, and if there are several periods, each one's. A source is a period under its
+        name, except that files of uses may name their own."""
         files = [uses_files(own) for own in sources.values()]
         if all(files) and any(map(has_periods, sources.values())):
-            return self._by_period(list(chain(*files)))
-        return {name: self.of(own) for name, own in sources.items()}
+            by_period = self._by_period(list(chain(*files)))
+        else:
+            by_period = {name: self.of(own) for name, own in sources.items()}
+        uses = [use for own in by_period.values() for use in own.get(word, ())]
+        if not uses:
+            raise InputError(f"{word!r} is not in the corpus, in any form. Check the language.")
+        periods = [name for name, own in by_period.items() for _ in own.get(word, ())]
+        return uses, periods if len(by_period) > 1 else None
 
     def _by_period(self, files: Sequence[Path]) -> dict[str, ByWord]:
-        """In order of the periods' names, with 9 before 10."""
+        """In order of the numbers that their names start with, or else as they first appear."""
         given = read_uses(files, self.level.lexicon.language)
-        names = sorted(
-            {own.period for own in given}, key=lambda name: (name.isdigit() and len(name), name)
-        )
+        names = list(dict.fromkeys(own.period for own in given))
+        numbers = {name: int(found[0]) for name in names if (found := re.match(r"\d{1,9}", name))}
+        if len(numbers) == len(names):
+            names.sort(key=lambda name: (numbers[name], name))
+        logger.info("The periods, in order: %s.", excerpt(", ".join(names), 200))
         return {
             name: self._of_given([own for own in given if own.period == name]) for name in names
         }

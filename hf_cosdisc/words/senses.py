@@ -1,6 +1,7 @@
 """Grouping a word's uses into senses."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -8,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hf_cosdisc.artifact.languages import check_languages, how_to_calibrate
+from hf_cosdisc.artifact.languages import check_languages
+from hf_cosdisc.artifact.verdicts import how_to_calibrate
 from hf_cosdisc.encoding.targets import Use, Uses
 from hf_cosdisc.errors import InputError, as_list
 from hf_cosdisc.io.terminal import text_table
@@ -127,7 +129,8 @@ def find_senses(
             f"There are {len(parsed)} uses and {len(when)} periods. Give one for each."
         )
     check_languages(model.backbone, model.fit, parsed)
-    threshold = threshold_for(model, parsed) if threshold is None else threshold
+    if threshold is None:
+        threshold = threshold_for(model, parsed, "Or give threshold= yourself.")
     vectors = model.encode(parsed)
     labels = clustered(model, vectors, threshold)
     senses = [_sense(labels == n, parsed, vectors, when) for n in np.unique(labels)]
@@ -139,12 +142,12 @@ def check_is_for_words(model: CosDisc) -> None:
         raise InputError('Senses and their change need a CosDisc at level "word".')
 
 
-def threshold_for(model: CosDisc, uses: Sequence[Use]) -> float:
+def threshold_for(model: CosDisc, uses: Sequence[Use], way_out: str) -> float:
     languages = sorted({use.language for use in uses}) or [model.fit.lexicon.language]
     verdict = model.fit.verdict_for(languages[0], languages[-1])
     if verdict is None or len(languages) > 2:
         advice = how_to_calibrate(languages[0], languages[-1])
-        raise InputError(f"Senses are cut at a threshold. {advice} Or give threshold= yourself.")
+        raise InputError(f"Senses are cut at a threshold. {advice} {way_out}")
     return verdict.threshold
 
 
@@ -156,14 +159,13 @@ def clustered(model: CosDisc, vectors: np.ndarray, threshold: float) -> np.ndarr
         raise InputError(f"The threshold must be a number, not {threshold}.")
     if len(vectors) < 2:
         return np.zeros(len(vectors), int)
-    cut = max(0.0, 1 - threshold / model.head.longest() ** 2)
+    cut = float(model.head.as_distance(threshold))
     clustering = AgglomerativeClustering(
         None, metric="precomputed", linkage="average", distance_threshold=cut
     )
     labels = clustering.fit_predict(model.distance(vectors))
-    _, firsts, sizes = np.unique(labels, return_index=True, return_counts=True)
-    numbers: np.ndarray = np.argsort(np.lexsort((firsts, -sizes)))[labels]
-    return numbers
+    numbers = {label: n for n, (label, _) in enumerate(Counter(labels).most_common())}
+    return np.array([numbers[label] for label in labels])
 
 
 def _sense(is_own: np.ndarray, uses: list[Use], vectors: np.ndarray, periods: list[str]) -> Sense:

@@ -20,10 +20,19 @@ def targets(pairs):
 
 def test_a_pair_has_the_median_of_its_judgments_and_zero_is_none(write):
     uses = write("uses.csv", USES)
-    rows = ["a\tb\t4", "b\ta\t3", "a\tb\t0", "b\tc\t1", "a\tc\t0"]
+    rows = ["a\tb\t4", "b\ta\t3", "a\tb\t0", "b\tc\t1", "a\tc\t0", "a\tb\t"]
     file = write("judgments.csv", "\n".join(["identifier1\tidentifier2\tjudgment", *rows]))
     for source in file, uses, file.parent:
         assert targets(load_pairs(source)) == [("bank", "banks", 3.5), ("banks", "bank", 1)]
+
+
+def test_zero_is_a_label_among_yes_and_no_and_an_identifier_names_one_use(write):
+    write("uses.tsv", USES)
+    file = write("labels.tsv", "identifier1\tidentifier2\tlabel\na\tb\t1\nb\tc\t0\n")
+    assert targets(load_pairs(file)) == [("bank", "banks", 1), ("banks", "bank", 0)]
+    write("uses.tsv", USES + "dog\ta\tA dog.\t2:5\n")
+    with pytest.raises(InputError, match="needs the column lemma"):
+        load_pairs(file)
 
 
 def test_offsets_that_miss_and_a_missing_file_are_errors(write):

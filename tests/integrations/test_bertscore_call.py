@@ -85,6 +85,29 @@ def test_rescaled_unrelated_texts_score_zero_and_a_copy_one(metric, saved, langu
     assert copy["f1"] == pytest.approx([1], abs=1e-4)
 
 
+def test_any_prediction_scores_and_the_metric_shows_the_model_that_it_used(metric, saved):
+    found = metric.compute(
+        predictions=["", "<t>a</t> dog"],
+        references=["a dog"] * 2,
+        model_type=saved,
+        rescale_with_baseline=True,
+    )
+    assert found["f1"][0] == 0 != found["f1"][1] and metric.model.signature in found["hashcode"]
+
+
+def test_a_layer_of_bertscores_default_model_names_that_model(metric):
+    with pytest.raises(InputError, match="roberta-large"):
+        metric.compute(**ROWS, lang="en", num_layers=17)
+
+
+def test_a_loaded_model_keeps_its_two_languages(saved, tmp_path):
+    model = CosDisc.from_pretrained(saved, level="tokens", language=("en", "de"))
+    assert (
+        evaluate.load(METRIC_PATH, model=model, cache_dir=tmp_path).model.signature
+        == model.signature
+    )
+
+
 def test_an_empty_reference_beside_a_real_one_is_ignored(metric, saved):
     found = metric.compute(
         predictions=["a dog"] * 2, references=[["", "a cat"], ["a cat"]], model_type=saved

@@ -71,7 +71,7 @@ def test_labelled_words(load, model):
         ("tokens", ["a", "b"], ["a"], "2 predictions, 1 references"),
         ("tokens", pandas.DataFrame({"a": ["a"]}), ["a"], "whole table"),
         ("tokens", ["a"], [[]], "row 0: a reference is empty"),
-        ("tokens", ["<t>a</t>"], ["a"], 'level="word"'),
+        ("tokens", ["<t>a</t>"], ["<t>a</t>"], 'level="word"'),
         ("word", ["a"], ["<t>a</t>"], 'level="sentence"'),
     ],
 )

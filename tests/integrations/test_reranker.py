@@ -15,6 +15,11 @@ from tests.support.hub_server import TOKEN
 
 QUERY, DOCUMENTS = "the walnut quarry", tiny.sentences(8)
 PAIRS = [(QUERY, text) for text in DOCUMENTS]
+PROMPTS = {
+    "prompts": {"query": "go: ", "document": "paper letter: "},
+    "passage": {"query": "go: ", "passage": "paper letter: "},
+    "default": {"query": "go: "},
+}
 
 
 @pytest.fixture(scope="module")
@@ -49,19 +54,28 @@ def test_a_score_by_hand(reranker, base, table):
 
 
 @pytest.mark.parametrize(
-    "kind", ["dense", "routed encoders", "routed heads", "adapter", "cls", "prompts"]
+    "kind", ["dense", "routed encoders", "routed heads", "adapter", "cls", "truncated", *PROMPTS]
 )
-def test_the_first_term_is_the_models_own_cosine(kind, base, other_base):
+def test_the_first_term_is_the_models_own_cosine_also_once_saved(kind, base, other_base, tmp_path):
     if kind == "cls":
         encoder = SentenceTransformer(
             modules=[modules.Transformer(base), modules.Pooling(32, "cls")]
         )
-    elif kind == "prompts":
-        encoder = SentenceTransformer(base, prompts={"query": "go: ", "document": "paper letter: "})
+    elif kind == "truncated":
+        encoder = SentenceTransformer(base, truncate_dim=4)
+    elif kind in PROMPTS:
+        default = "query" if kind == "default" else None
+        encoder = SentenceTransformer(
+            base, prompts=dict(PROMPTS[kind]), default_prompt_name=default
+        )
     else:
         encoder = build(kind, base, other_base)
     texts, reranker = [*DOCUMENTS, " ".join(tiny.sentences(30))], Reranker(encoder)
     assert reranker.settings.weight > 0
+    reranker.save_pretrained(tmp_path)
+    np.testing.assert_allclose(
+        Reranker(tmp_path).predict(PAIRS), reranker.predict(PAIRS), atol=1e-5
+    )
     reranker.settings = reranker.settings.model_copy(update={"weight": 0})
     expected = encoder.similarity(encoder.encode_query([QUERY]), encoder.encode_document(texts))[0]
     np.testing.assert_allclose(
@@ -82,6 +96,14 @@ def test_rank_is_predict_in_order_and_no_pair_depends_on_another(reranker, base,
     }
     assert reranker.rank(QUERY, []) == [] and reranker.predict([]).shape == (0,)
     assert np.isfinite(reranker.predict([("", "a dog"), ("a dog", " ")])).all()
+
+
+def test_prompts_give_the_same_however_they_are_given(base):
+    own = Reranker(SentenceTransformer(base, prompts=dict(PROMPTS["prompts"])))
+    given = Reranker(base, query_prompt="go: ", document_prompt="paper letter: ")
+    np.testing.assert_allclose(own.predict(inputs=PAIRS), given.predict(PAIRS), atol=1e-5)
+    best = own.rank(QUERY, DOCUMENTS, prompt_name="query", activation_fn=torch.sigmoid)[0]
+    assert best["score"] == pytest.approx(1 / (1 + np.exp(-own.predict(PAIRS).max())))
 
 
 def test_a_long_document_is_read_whole(reranker):

@@ -89,6 +89,15 @@ def test_the_command_reads_a_beir_folder_and_a_table(cosdisc, base, found, write
     assert "needs --model" in cosdisc("audit", tmp_path).stderr
 
 
+def test_an_answer_labelled_wrong_is_not_relevant(write):
+    found = collections.find_collection(
+        write("a.csv", "question,answer,label\nwho,right,1\nwho,wrong,0\n"), None
+    )
+    assert [found.corpus[key] for key in found.relevant["0"]] == ["right"] and len(
+        found.corpus
+    ) == 2
+
+
 def test_bad_collections(base, monkeypatch):
     with pytest.raises(InputError, match="No query has a relevant document"):
         audit_retrieval(base, QUERIES, CORPUS, {"q0": {"0"}})

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 from hf_cosdisc import InputError, compare_systems
+from hf_cosdisc.data.outputs import from_table
 from hf_cosdisc.formula.significance import holm, mean_intervals, paired_p_values
 from hf_cosdisc.levels.tokens import TokenLevel
 from tests.support import tiny
@@ -51,7 +52,7 @@ def test_the_statistics_against_scipy():
 
 def test_equal_systems_differ_at_the_stated_rate():
     scores = np.random.default_rng(0).beta(8, 2, (2, 2000, 40))
-    assert 0.035 < (paired_p_values(scores[0] - scores[1], 0, 1000) < 0.05).mean() < 0.065
+    assert 0.035 < (paired_p_values(scores[0] - scores[1], 0) < 0.05).mean() < 0.065
 
 
 @pytest.mark.parametrize(
@@ -101,6 +102,16 @@ def test_line_files_and_a_table_agree_with_python(evaluate, write, saved, tmp_pa
     }
     pandas.DataFrame(columns).to_csv(tmp_path / "all.csv", sep=";")
     np.testing.assert_allclose(evaluate(tmp_path / "all.csv"), expected, atol=1e-5)
+
+
+def test_which_columns_are_systems(write):
+    header = "docId,source_text,src_lang,Reference,hybrid,long context,with prompt"
+    found = from_table(write("a.csv", f"{header}\n{header.lower().replace('e', 'x')}\n"), [], [])
+    assert list(found.systems) == ["hybrid", "long context", "with prompt"]
+    with pytest.raises(InputError, match="line 1: there is no 'b'"):
+        from_table(
+            write("a.jsonl", '{"ref": "x", "a": "x"}\n{"ref": "x", "a": "x", "b": "x"}'), [], []
+        )
 
 
 def test_files_of_unequal_length(cosdisc, write):

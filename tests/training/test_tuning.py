@@ -1,5 +1,6 @@
 import json
 import random
+import re
 
 import numpy as np
 import pytest
@@ -144,10 +145,11 @@ def test_a_killed_run_resumes_and_ends_as_a_whole_one(base, monkeypatch, tmp_pat
     monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
     whole, count = train(), len(steps)
     last = count + 8
+    next(tmp_path.glob("tuning/*")).unlink()
     with pytest.raises(KeyboardInterrupt):
         train()
     assert train().signature == whole.signature and len(steps) == 2 * count + 1
-    assert not list(tmp_path.glob("tuning/*"))
+    assert train().signature == whole.signature and len(steps) == 2 * count + 1
 
 
 def test_it_stops_early_and_keeps_its_best_state():
@@ -168,6 +170,41 @@ def test_held_out_words_are_in_no_lesson():
     taught = {own.target for lesson in found.lessons for own in lesson.uses}
     assert len(taught) + len(set(found.held_out[0].groups)) == len(tiny.TARGETS)
     assert taught.isdisjoint(found.held_out[0].groups)
+
+
+def test_a_words_forms_are_held_out_together():
+    rows = [
+        {
+            key: re.sub("</t>", "s</t>", cell) if n % 2 and key != "label" else cell
+            for key, cell in row.items()
+        }
+        for n, row in enumerate(PAIRS)
+    ]
+    found = course([labelled_pairs(rows, True)], [1], 24, 0)
+    taught = {own.target.removesuffix("s") for lesson in found.lessons for own in lesson.uses}
+    assert taught.isdisjoint(own.target.removesuffix("s") for own in found.held_out[0].uses)
+
+
+def test_many_tags_of_few_words_are_enough_and_a_pair_about_sense_is_a_pair(write):
+    choose = random.Random(0)
+    rows = [
+        {"text": use(choose, word, n % 2), "sense": n % 2}
+        for word in tiny.TARGETS[:10]
+        for n in range(100)
+    ]
+    assert len(course([tagged_uses(rows, "en")], [1], 24, 0).held_out[0]) == 200
+    assert (
+        tagged_uses(write("a.csv", "word,sentence1,sentence2\nsense,A sense.,No sense.\n"), "en")
+        is None
+    )
+
+
+def test_a_cache_that_cannot_be_written_costs_no_run(base, write):
+    assert (
+        DiscountTrainer(base, PAIRS[:200], method="tuned", tuning=QUICK, cache=write("file", ""))
+        .train()
+        .fit.adapter
+    )
 
 
 def test_ratings_and_no_discount(base):

@@ -30,6 +30,7 @@ def test_the_changed_word_ranks_first_and_alone_is_significant(model, measure):
     first, *others = rank_change(model, BEFORE, AFTER, measure=measure).changes
     assert first.word == "pebble" and first.p_value < 0.01 and first.uses == (20, 20)
     assert first.interval[0] <= first.change <= first.interval[1]
+    assert measure not in change.RANGES or min(own.interval[0] for own in others) >= 0
     assert min(own.p_value for own in others) > 0.05
     assert first.p_value == pytest.approx(3 * first.uncorrected_p_value)
     assert first.before[0] in BEFORE["pebble"] and first.after[0] in AFTER["pebble"]
@@ -78,6 +79,26 @@ def test_corpora_with_inflected_forms_and_the_reason_for_a_skip(model):
     assert found.reasons == {
         "unseen": "it has 0 uses before and 0 after, and needs 5 in each period"
     }
+
+
+def test_a_table_of_the_users_own_is_kept(saved, table):
+    model, texts = (
+        CosDisc.from_pretrained(saved, frequencies=table),
+        [f"{n} walnut" for n in range(6)],
+    )
+    found = rank_change(model, texts, texts, ["walnut"])
+    assert found.changes[0].frequency == pytest.approx(table.frequency("walnut"))
+
+
+@pytest.mark.parametrize("early, late", [("before", "after"), ("9", "10")])
+def test_the_order_of_periods(model, write, early, late):
+    rows = [
+        f"walnut,{name},{text}"
+        for name, own in [(early, BEFORE), (late, AFTER)]
+        for text in own["walnut"]
+    ]
+    found = rank_change(model, write("uses.csv", "\n".join(["word,period,text", *rows])))
+    assert found.changes[0].before[0] in BEFORE["walnut"]
 
 
 @pytest.fixture

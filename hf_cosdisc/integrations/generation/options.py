@@ -57,8 +57,8 @@ _REFUSED = {
 _SCIBERT = "allenai/scibert_scivocab_uncased"
 
 
-def in_our_names(given: Mapping[str, Any]) -> MetricOptions:
-    """The options that are set, checked as far as that needs no model."""
+def in_our_names(given: Mapping[str, Any], earlier: MetricOptions | None = None) -> MetricOptions:
+    """The options that are set, over any `earlier` ones, checked as far as that needs no model."""
     if unknown := set(given) - MetricOptions.__optional_keys__:
         raise InputError(f"The metric has no option {min(unknown)!r}.")
     options = {name: value for name, value in given.items() if value is not None}
@@ -71,8 +71,17 @@ def in_our_names(given: Mapping[str, Any]) -> MetricOptions:
             "evaluate.load as frequencies=."
         )
     for theirs, ours in _OUR_NAMES.items():
-        if theirs in options and options.setdefault(ours, options[theirs]) != options.pop(theirs):
-            raise InputError(f"{theirs} and {ours} are one option, and have two values. Give one.")
+        if theirs in options:
+            value = options.pop(theirs)
+            if options.get(ours, value) != value:
+                raise InputError(f"{theirs} and {ours} are one option, and have two values.")
+            options[ours] = value
+    options = {**(earlier or {}), **options}
+    if given.get("num_layers") is not None and "model" not in options:
+        raise InputError(
+            "num_layers is a layer of one model, and our default is not bertscore's. Give its "
+            'model_type too: "roberta-large" for English, or "bert-base-multilingual-cased".'
+        )
     if str(options.get("language")).lower() == "en-sci":
         if "model" not in options:
             raise InputError(f'For lang="en-sci", give lang="en", model_type="{_SCIBERT}".')

@@ -44,14 +44,16 @@ class RowParser:
             raise InputError("a reference is empty, and the row has no other.")
         if labels and parse_label(labels[0]) not in (0, 1):
             raise InputError(f"the label {excerpt(labels[0])} is not yes or no (1 or 0).")
-        prediction = self._use(predicted, self.languages[0])
+        prediction = self._use(predicted, self.languages[0], is_generated=True)
         if prediction:
             self.level.check_length(prediction, max(references, key=lambda use: len(use.text)))
         return Row(prediction, references, int(parse_label(labels[0])) if labels else None)
 
-    def _use(self, text: object, language: str) -> Use | None:
+    def _use(self, text: object, language: str, is_generated: bool = False) -> Use | None:
         checked = check_text(text)
         cleaned = clean(checked)
         # A text that was clean already is not kept twice.
         own = checked if cleaned == checked else cleaned
+        if own and is_generated and not self.level.has_targets:
+            return Use(own, (), language)  # A model may emit anything, markers too.
         return self.level.parse_item(own, language).cleaned() if own else None

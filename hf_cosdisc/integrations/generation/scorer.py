@@ -1,33 +1,25 @@
-"""From the metric's options to a model, and from rows to the metric's result."""
+"""From rows to the metric's result."""
 
 import logging
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.artifact.languages import warn_of_wrong_table
-from hf_cosdisc.artifact.resolving import Wanted
-from hf_cosdisc.artifact.usage import Usage
 from hf_cosdisc.encoding.batch import RowNames
-from hf_cosdisc.encoding.loading import Loading
 from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.formula.statistics import classification, frequency_gap
-from hf_cosdisc.formula.weighting import SURPRISAL
 from hf_cosdisc.integrations.generation.options import MetricOptions
 from hf_cosdisc.integrations.generation.rows import Row, RowParser
 from hf_cosdisc.levels.comparison import Comparison, result_columns
-from hf_cosdisc.model import CosDisc, compare_uses, load
-from hf_cosdisc.unlabelled.reference import reference_fit
+from hf_cosdisc.model import CosDisc, compare_uses
 from hf_cosdisc.unlabelled.unrelated import BASELINE, unrelated_pairs
 
 logger = logging.getLogger(__name__)
-
-_CHOOSE_THE_MODEL = ("language", "layer", "device", "idf")
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +53,7 @@ class Scorer:
         for measure, values in _measures(found).items():
             pairs = _best_pairs(values, rows) if measure == "undiscounted_scores" else best
             floor = baseline.get(measure, 0.0)
-            result[measure] = ((values[pairs] * has_text - floor) / (1 - floor)).tolist()
+            result[measure] = np.where(has_text, (values[pairs] - floor) / (1 - floor), 0).tolist()
         for mean, measure in ("mean", "scores"), ("undiscounted_mean", "undiscounted_scores"):
             result[mean] = float(np.mean(result[measure])) if rows else None
         signature = self.model.signature + (f"|rescaled:{BASELINE}" if baseline else "")
@@ -85,64 +77,6 @@ class Scorer:
         return found
 
 
-@dataclass(frozen=True, eq=False)
-class Scorers:
-    """The scorers that one metric's calls have needed. Each base model loads once."""
-
-    _scorers: dict[object, Scorer] = field(default_factory=dict)
-    _backbones: dict[object, Any] = field(default_factory=dict)
-
-    def get(self, options: MetricOptions) -> Scorer:
-        key = options.get("model"), *(repr(options.get(name)) for name in _CHOOSE_THE_MODEL)
-        if key not in self._scorers:
-            self._scorers[key] = Scorer(_model(options, self._backbones))
-        return self._scorers[key]
-
-
-def _model(given: MetricOptions, backbones: dict[object, Any]) -> CosDisc:
-    model, wanted = given.get("model"), Wanted(given.get("level"), given.get("method"), "tokens")
-    options = Loading(
-        given.get("model_revision"),
-        given.get("token"),
-        given.get("device"),
-        given.get("dtype"),
-        trust_remote_code=given.get("trust_remote_code", False),
-        loaded=backbones,
-    )
-    usage = Usage(
-        given.get("frequencies"),
-        given.get("language"),
-        given.get("prompt"),
-        given.get("prompt_name"),
-        given.get("allow_mismatch", False),
-    )
-    if isinstance(model, CosDisc) and wanted.method != "plain":
-        if not wanted.accepts(model.level, model.method):
-            raise InputError(f"The model given is a loaded {model.fit.name} fit, and no other.")
-        if options != Loading():
-            raise InputError("The model given is loaded already, so it keeps its device and dtype.")
-        backbone, fit = model.backbone, usage.applied(model.backbone, model.fit)
-    else:
-        loaded = load(model, wanted, options, usage)
-        backbone, fit = loaded.backbone, loaded.fit
-    layer = given.get("layer")
-    if layer is not None and fit.parameters.layers != (layer,):
-        plain = Fit.plain(backbone, fit.level, layer)
-        if fit.method == "plain":
-            fit = usage.applied(backbone, plain)
-        elif fit.level == "tokens":  # The weights and α hold on any layer. The transform does not.
-            there = reference_fit(backbone, "tokens", fit.lexicon.side_languages, layer)
-            fit = replace(fit, transform=there.transform, reference=there.reference)
-            fit = fit.with_parameters(layers=(layer,), verdict=None, verdicts={})
-        else:
-            raise InputError(f'A {fit.name} fit has its own layers. Give method="plain" too.')
-    if given.get("idf"):
-        if fit.level != "tokens":
-            raise InputError('idf needs level "tokens".')
-        fit = fit.with_parameters(weighting=SURPRISAL, verdict=None, verdicts={})
-    return CosDisc(backbone, fit)
-
-
 def _measures(found: Comparison) -> dict[str, np.ndarray]:
     measures = {"scores": found.score, "undiscounted_scores": found.cosine}
     if found.precision is not None and found.recall is not None:
@@ -163,7 +97,9 @@ def _verdicts(found: Comparison, rows: list[Row], best: list[int]) -> dict[str, 
     if rows and rows[0].label is not None:
         same = found.same[best] & np.array([bool(row.prediction) for row in rows])
         labels = np.array([row.label for row in rows], float)
-        result |= classification(same, labels)
+        for name, value in classification(same, labels).items():
+            is_taken = name in _measures(found)  # At level "tokens", by each row's own.
+            result[f"verdict_{name}" if is_taken else name] = value
         result["frequency_gap"] = frequency_gap(same, labels, found.log_frequency[best])
     return result
 

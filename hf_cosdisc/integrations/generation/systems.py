@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from hf_cosdisc.artifact.summary import estimate
 from hf_cosdisc.encoding.batch import RowNames
 from hf_cosdisc.errors import InputError, as_list
 from hf_cosdisc.formula.significance import mean_intervals, paired_p_values
+from hf_cosdisc.integrations.generation.choosing import Scorers
 from hf_cosdisc.integrations.generation.options import MetricOptions, in_our_names
-from hf_cosdisc.integrations.generation.scorer import Scorers
 from hf_cosdisc.io.terminal import text_table
 
 if TYPE_CHECKING:
@@ -155,4 +156,4 @@ def tested(scores: np.ndarray, seed: int) -> list[SystemResult]:
 def _with_interval(value: float | None, interval: Interval | None, sign: str = "") -> str:
     if value is None or interval is None:
         return ""
-    return f"{value:{sign}.4f} [{interval[0]:{sign}.4f}, {interval[1]:{sign}.4f}]"
+    return estimate(value, interval, f"{sign}.4f")

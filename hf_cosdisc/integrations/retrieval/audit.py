@@ -106,7 +106,6 @@ class _Best:
 def audit_collection(
     reranker: Reranker, collection: Collection, candidates: int, seed: int
 ) -> report.RetrievalReport:
-    """A document is matched with a query as it enters that query's best, so none is kept."""
     if not CUT_OFF <= candidates <= 1000 or seed < 0:
         raise InputError(f"candidates must be from {CUT_OFF} to 1,000, and the seed 0 or more.")
     backbone, language = reranker.backbone, reranker.fit.lexicon.language
@@ -116,52 +115,68 @@ def audit_collection(
     check_languages(backbone, reranker.fit, *sides)
     attached = _attached_fit(reranker)
     queries, attached_queries, frequencies = _read_queries(reranker, attached, asked)
-    own_queries = torch.stack([query.vector for query in queries])
+    best, costs = _search(reranker, attached, queries, attached_queries, texts, candidates)
+    alone, ranked = best[report.ALONE], {name: own.numbers for name, own in best.items()}
+    order = alone.reranked.argsort(dim=1, descending=True, stable=True)
+    ranked[report.RERANKED] = alone.numbers.gather(1, order)
+    hits = {name: _hits(collection, numbers) for name, numbers in ranked.items()}
+    counts = np.array(list(map(len, collection.relevant.values())))
+    return report.RetrievalReport(
+        signature=reranker.signature,
+        seed=seed,
+        queries=collection.queries,
+        documents=len(texts),
+        candidates=alone.numbers.shape[1],
+        measures={name: ranking_measures(own, counts) for name, own in hits.items()},
+        reachable=float((hits[report.ALONE].sum(1) / counts).mean()),
+        frequencies=frequencies,
+        costs=costs,
+    )
 
+
+def _search(
+    reranker: Reranker,
+    attached: Fit,
+    queries: list[Passage],
+    attached_queries: Tensor,
+    texts: list[str],
+    candidates: int,
+) -> tuple[dict[str, _Best], report.Costs]:
+    """A document is matched with a query as it enters that query's best, so none is kept."""
+    backbone, language = reranker.backbone, reranker.fit.lexicon.language
+    query_vectors = torch.stack([query.vector for query in queries])
     sizes = {report.ALONE: candidates, report.ATTACHED: CUT_OFF, report.QUERIES_ONLY: CUT_OFF}
-    best, first = {name: _Best.of(len(asked), size) for name, size in sizes.items()}, 0
-    reading_seconds, matching_seconds, matched = 0.0, 0.0, 0
-    chunks = list(parts(texts, lambda t: len(t) + 50, CHARACTERS_AT_ONCE))
+    best = {name: _Best.of(len(queries), size) for name, size in sizes.items()}
+    first, matched, reading_seconds, matching_seconds = 0, 0, 0.0, 0.0
+    chunks = list(parts(texts, lambda text: len(text) + 50, CHARACTERS_AT_ONCE))
     for chunk in progress("Searching", chunks, unit="part"):
         started = time.perf_counter()
         read = reranker.documents.read(list(map(clean, chunk)), language)
         documents = read.passages(reranker.fit, backbone)
         reading_seconds += time.perf_counter() - started
-        own = torch.stack([document.vector for document in documents])
-        best[report.ALONE].add(own_queries @ own.T, first)
+        vectors = torch.stack([document.vector for document in documents])
+        best[report.ALONE].add(query_vectors @ vectors.T, first)
         best[report.ATTACHED].add(attached_queries @ read.pooled(attached, backbone).T, first)
-        best[report.QUERIES_ONLY].add(attached_queries @ own.T, first)
+        best[report.QUERIES_ONLY].add(attached_queries @ vectors.T, first)
         started = time.perf_counter()
         matched += _rerank_newcomers(reranker, best[report.ALONE], queries, documents, first)
         matching_seconds += time.perf_counter() - started
         first += len(chunk)
+    depth = min(candidates, len(texts))
+    return best, report.Costs(
+        corpus=reading_seconds,
+        reading=depth * reading_seconds / len(texts),
+        matching=depth * matching_seconds / matched,
+    )
 
-    alone, ranked = best[report.ALONE], {name: own.numbers for name, own in best.items()}
-    order = alone.reranked.argsort(dim=1, descending=True, stable=True)
-    ranked[report.RERANKED] = alone.numbers.gather(1, order)
-    ids, relevant = list(collection.corpus), list(collection.relevant.values())
-    hits = {
-        name: np.array(
-            [[ids[n] in own for n in row] for row, own in zip(rows.tolist(), relevant, strict=True)]
-        )
-        for name, rows in ranked.items()
-    }
-    counts = np.array(list(map(len, relevant)))
-    depth = alone.numbers.shape[1]
-    costs = report.Costs(
-        reading_seconds, depth * reading_seconds / len(texts), depth * matching_seconds / matched
+
+def _hits(collection: Collection, ranked: Tensor) -> np.ndarray:
+    """Whether each of the (queries, ranks) documents is relevant."""
+    ids, rows = (
+        list(collection.corpus),
+        zip(ranked.tolist(), collection.relevant.values(), strict=True),
     )
-    return report.RetrievalReport(
-        reranker.signature,
-        seed,
-        collection.queries,
-        len(texts),
-        depth,
-        {name: ranking_measures(own, counts) for name, own in hits.items()},
-        float((hits[report.ALONE].sum(1) / counts).mean()),
-        frequencies,
-        costs,
-    )
+    return np.array([[ids[n] in relevant for n in numbers] for numbers, relevant in rows])
 
 
 def _attached_fit(reranker: Reranker) -> Fit:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.encoding.backbone import Backbone
@@ -36,6 +37,7 @@ class Reading:
     states: Tensor
     first: Unweighted
     last_layer: Tensor
+    dimensions: int | None
 
     @property
     def frequencies(self) -> Frequencies:
@@ -48,7 +50,7 @@ class Reading:
         states = Head.pool([self.last_layer], rows, batch.sizes, batch.weights)
         with torch.no_grad():
             vectors: Tensor = head(states, *for_alpha(batch.frequencies))
-        return vectors
+        return normalize(vectors[:, : self.dimensions]) if self.dimensions else vectors
 
     def passages(self, fit: Fit, backbone: Backbone) -> list[Passage]:
         """The texts under a reranking fit."""
@@ -67,6 +69,14 @@ class Side:
     fit: Fit
     prompt: str
 
+    @classmethod
+    def both(cls, backbone: Backbone, fit: Fit) -> tuple["Side", "Side"]:
+        """The queries' side and the documents'. They share a backbone, unless it has a Router."""
+        asking, own = backbone.route("query"), fit.parameters
+        of_queries = fit if asking is backbone else fit.with_parameters(pooling=asking.pooling())
+        query_prompt = own.reranking.query_prompt if own.reranking else ""
+        return cls(asking, of_queries, query_prompt), cls(backbone, fit, own.prompt or "")
+
     def read(self, texts: Sequence[str], language: str, batch_size: int | None = None) -> Reading:
         """`texts` are clean, and at least one."""
         backbone, parameters = self.backbone, self.fit.parameters
@@ -80,7 +90,8 @@ class Side:
         opening = windows.taken(rows, windows.lengths[is_first])
         first = sentence.annotated(opening, owners[is_first], prompted, languages)
         states, last_layer = self._states(whole, batch_size)
-        return Reading(whole, states, first, last_layer[rows])
+        dimensions = parameters.reranking.dimensions if parameters.reranking else None
+        return Reading(whole, states, first, last_layer[rows], dimensions)
 
     def passages(
         self, texts: Sequence[str], language: str, batch_size: int | None = None

@@ -33,49 +33,56 @@ class Recipe:
         return float(f"{self.balance * max(1 - cosine, 0) / max(1 - matching, 1e-3):.2g}")
 
 
-RECIPE = Recipe(6, True, None, Weighting(1e-3, punctuation=0.01, special=0.0, per_word=True), 2.0)
+RECIPE = Recipe(
+    twelfths=9,
+    standardises=False,
+    discount=None,
+    weighting=Weighting(1e-4, punctuation=0.01, special=0.0, per_word=True),
+    balance=1.0,
+)
 
 
-def reranking_fit(queries: Backbone, documents: Backbone, language: str) -> Fit:
-    """The two backbones are one, unless the model has a Router."""
-    fit = matching_fit(documents, language, RECIPE)
-    cosine, matching = unrelated_scores(queries, documents, fit, language)
+def reranking_fit(backbone: Backbone, language: str, prompts: tuple[str, str]) -> Fit:
+    """`prompts` are the queries' and the documents'."""
+    fit = unbalanced_fit(backbone, language, prompts, RECIPE)
+    cosine, matching = unrelated_scores(backbone, fit, language)
     detail = f"unrelated texts have cosine {cosine:.2f}, and match at {matching:.2f}"
     steps = (
-        Step(name="standardise", kept=RECIPE.standardises),
         Step(name="weight by frequency", kept=True),
         Step(name="balance the two scores", kept=True, detail=detail),
     )
-    reranking = Reranking(
-        weight=RECIPE.weight(cosine, matching), query_prompt=documents.settings.search_prompts[0]
-    )
-    fit = fit.with_parameters(reranking=reranking).with_record(steps=steps, notes=())
-    return replace(fit, method="reranking")
+    fit = _with_weight(fit, backbone, prompts[0], RECIPE.weight(cosine, matching))
+    return replace(fit, method="reranking").with_record(steps=steps, notes=())
 
 
-def matching_fit(documents: Backbone, language: str, recipe: Recipe) -> Fit:
-    (layer,) = documents.network.layers_at(recipe.twelfths)
-    fit = reference_fit(documents, "tokens", [language], layer).with_parameters(
-        pooling=documents.pooling(),
-        prompt=documents.settings.search_prompts[1],
+def unbalanced_fit(
+    backbone: Backbone, language: str, prompts: tuple[str, str], recipe: Recipe
+) -> Fit:
+    """All but the weight of matching, which is measured with this."""
+    (layer,) = backbone.network.layers_at(recipe.twelfths)
+    fit = reference_fit(backbone, "tokens", [language], layer).with_parameters(
+        pooling=backbone.pooling(),
+        prompt=prompts[1],
         weighting=recipe.weighting,
         discount=recipe.discount,
     )
-    return fit if recipe.standardises else replace(fit, transform=Transform())
+    fit = fit if recipe.standardises else replace(fit, transform=Transform())
+    return _with_weight(fit, backbone, prompts[0], 0.0)
 
 
-def unrelated_scores(
-    queries: Backbone, documents: Backbone, fit: Fit, language: str
-) -> tuple[float, float]:
+def _with_weight(fit: Fit, backbone: Backbone, query_prompt: str, weight: float) -> Fit:
+    dimensions = backbone.settings.truncate_dim
+    reranking = Reranking(weight=weight, query_prompt=query_prompt, dimensions=dimensions)
+    return fit.with_parameters(reranking=reranking)
+
+
+def unrelated_scores(backbone: Backbone, fit: Fit, language: str) -> tuple[float, float]:
     """The mean cosine and the mean matching of unrelated texts."""
-    asked, found = unrelated_pairs(language, language)
-    query_prompt, document_prompt = documents.settings.search_prompts
-    asking = Side(queries, fit.with_parameters(pooling=queries.pooling()), query_prompt)
-    first = asking.passages([use.text for use in asked], asked[0].language)
-    second = Side(documents, fit, document_prompt).passages(
-        [use.text for use in found], found[0].language
+    sides = zip(Side.both(backbone, fit), unrelated_pairs(language, language), strict=True)
+    queries, documents = (
+        side.passages([use.text for use in uses], uses[0].language) for side, uses in sides
     )
-    pairs = list(zip(first, second, strict=True))
+    pairs = list(zip(queries, documents, strict=True))
     cosine = torch.stack([a.vector @ b.vector for a, b in pairs]).mean()
     matching = torch.cat([match_query(a.pieces, [b.pieces]) for a, b in pairs]).mean()
     return float(cosine), float(matching)

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hf_cosdisc.artifact.summary import Rows, bracket, points
+from hf_cosdisc.artifact.summary import Rows, coverage_note, gain, points
 from hf_cosdisc.auditing.report import Report
 from hf_cosdisc.errors import excerpt
 from hf_cosdisc.formula.significance import mean_intervals
 from hf_cosdisc.formula.statistics import Array, frequency_bins
-from hf_cosdisc.frequency.lexicon import COVERAGE_REMEDY, LOW_COVERAGE, Frequencies
+from hf_cosdisc.frequency.lexicon import Frequencies
 
 if TYPE_CHECKING:
     from hf_cosdisc.auditing.drawing import Plate
@@ -69,8 +69,8 @@ class RetrievalReport(Report):
         for name, own in found["systems"].items():
             rows.append([name])
             for key in _TITLES:
-                gain = own["against_model"][key]
-                rows[-1] += [points(own[key]), "" if name == ALONE else _gain(gain)]
+                change = "" if name == ALONE else _gain(own["against_model"][key])
+                rows[-1] += [points(own[key]), change]
         yield "Ranking, × 100", rows
         yield "Cost", self._cost_rows()
         rows = [["mean frequency of the words, per million", "queries", "gain in nDCG@10"]]
@@ -92,9 +92,7 @@ class RetrievalReport(Report):
             f"The best {self.candidates} are reranked. They hold {self.reachable:.1%} of a query's "
             "relevant documents, and reranking finds no others."
         )
-        coverage = self.frequencies.coverage
-        warning = f" That is low. {COVERAGE_REMEDY}" if coverage < LOW_COVERAGE else ""
-        yield f"The frequency table covers {coverage:.1%} of the queries' words.{warning}"
+        yield coverage_note(self.frequencies.coverage, "the queries' words")
 
     def plates(self) -> Iterator["Plate"]:
         from hf_cosdisc.auditing.drawing import BLUE, Plate
@@ -160,10 +158,8 @@ class RetrievalReport(Report):
         ]
 
     def _cost_rows(self) -> Rows:
-        cached, fresh = (
-            1000 * self.costs.matching,
-            1000 * (self.costs.matching + self.costs.reading),
-        )
+        cached = 1000 * self.costs.matching
+        fresh = cached + 1000 * self.costs.reading
         return [
             ["", "once", "more for each query"],
             [ALONE, "nothing", "nothing"],
@@ -178,4 +174,4 @@ class RetrievalReport(Report):
 
 
 def _gain(own: Mapping[str, Any]) -> str:
-    return f"{points(own['difference'], '+')} {bracket(own['interval'], '+')}"
+    return gain(own["difference"], own["interval"])

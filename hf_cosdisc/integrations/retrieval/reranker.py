@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal, NotRequired, TypedDict, overload
+from typing import Literal, NotRequired, TypedDict, overload
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.artifact.languages import wrong_language
-from hf_cosdisc.artifact.resolving import Wanted, resolve
+from hf_cosdisc.artifact.resolving import Wanted
 from hf_cosdisc.artifact.shareable import Shareable
 from hf_cosdisc.artifact.signature import signature
 from hf_cosdisc.artifact.usage import Usage
@@ -23,17 +23,15 @@ from hf_cosdisc.errors import InputError, as_list, check_positive, check_rows, e
 from hf_cosdisc.formula.matching import match_query
 from hf_cosdisc.formula.parameters import Reranking
 from hf_cosdisc.frequency.cleaning import clean
-from hf_cosdisc.frequency.lexicon import Tables
+from hf_cosdisc.frequency.lexicon import Lexicon, Tables
 from hf_cosdisc.frequency.words import language_code
 from hf_cosdisc.integrations.retrieval.cache import PassageCache
 from hf_cosdisc.integrations.retrieval.reading import Passage, Side
 from hf_cosdisc.integrations.retrieval.recipe import reranking_fit
 from hf_cosdisc.levels.tokens import TokenLevel
+from hf_cosdisc.model import ModelLike, load
 from hf_cosdisc.runtime.parts import parts
 from hf_cosdisc.runtime.progress import progress
-
-if TYPE_CHECKING:
-    from hf_cosdisc.model import ModelLike
 
 logger = logging.getLogger(__name__)
 
@@ -89,30 +87,22 @@ class Reranker(Shareable):
             frequencies, language and language_code(language), allow_mismatch=allow_mismatch
         )
 
-        def make(backbone: Backbone, _: str) -> Fit:
-            code = usage.applied(backbone, Fit.plain(backbone, "tokens")).lexicon.language
-            return reranking_fit(backbone.route("query"), backbone, code)
+        def make(backbone: Backbone, lexicon: Lexicon) -> Fit:
+            for_queries, for_documents = backbone.settings.search_prompts
+            for_queries = for_queries if query_prompt is None else query_prompt
+            for_documents = for_documents if document_prompt is None else document_prompt
+            return reranking_fit(backbone, lexicon.language, (for_queries, for_documents))
 
-        self.backbone, fit = resolve(
-            encoder, Wanted("tokens", "reranking"), options, base_model, make
-        )
-        if not allow_mismatch:
-            fit.check_model(self.backbone.source.name, self.backbone.fingerprint)
-        fit.check_shape(self.backbone)
+        loaded = load(encoder, Wanted("tokens", "reranking"), options, usage, base_model, make)
+        self.backbone, fit = loaded.backbone, loaded.fit
         if (own := fit.parameters.reranking) is None or len(fit.parameters.layers) > 1:
             raise InputError("The saved reranker is damaged. Copy or save it again.")
         self.settings: Reranking = (
             own if query_prompt is None else own.model_copy(update={"query_prompt": query_prompt})
         )
-        self.fit = usage.applied(self.backbone, fit).with_prompt(
-            self.backbone, document_prompt, None
-        )
-        self.fit = self.fit.with_parameters(reranking=self.settings)
-        asking = self.backbone.route("query")
-        self.queries = Side(
-            asking, self.fit.with_parameters(pooling=asking.pooling()), self.settings.query_prompt
-        )
-        self.documents = Side(self.backbone, self.fit, self.fit.parameters.prompt or "")
+        fit = fit.with_prompt(self.backbone, document_prompt, None)
+        self.fit = fit.with_parameters(reranking=self.settings)
+        self.queries, self.documents = Side.both(self.backbone, self.fit)
         self.model_card_data = _NoCard()
         self._cache = PassageCache(cache_megabytes)
 
@@ -132,8 +122,11 @@ class Reranker(Shareable):
         return_documents: bool = False,
         *,
         language: str | None = None,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
         batch_size: int | None = None,
         show_progress_bar: bool | None = None,
+        activation_fn: Callable[[Tensor], Tensor] | None = None,
     ) -> list[Hit]:
         """The documents' numbers and scores, best first. Equal ones keep their order.
 
@@ -150,8 +143,11 @@ class Reranker(Shareable):
         scores = self.predict(
             [(query, text) for text in listed],
             language=language,
+            prompt=prompt,
+            prompt_name=prompt_name,
             batch_size=batch_size,
             show_progress_bar=show_progress_bar,
+            activation_fn=activation_fn,
         )
         hits = []
         for number in np.argsort(-scores, kind="stable")[:top_k].tolist():
@@ -163,7 +159,7 @@ class Reranker(Shareable):
     @overload
     def predict(
         self,
-        pairs: Iterable[Sequence[str]] | Sequence[str],
+        inputs: Iterable[Sequence[str]] | Sequence[str],
         *,
         language: str | None = None,
         prompt: str | None = None,
@@ -171,13 +167,14 @@ class Reranker(Shareable):
         batch_size: int | None = None,
         show_progress_bar: bool | None = None,
         activation_fn: Callable[[Tensor], Tensor] | None = None,
+        apply_softmax: bool | None = False,
         convert_to_numpy: bool = True,
         convert_to_tensor: Literal[False] = False,
     ) -> np.ndarray: ...
     @overload
     def predict(
         self,
-        pairs: Iterable[Sequence[str]] | Sequence[str],
+        inputs: Iterable[Sequence[str]] | Sequence[str],
         *,
         language: str | None = None,
         prompt: str | None = None,
@@ -185,12 +182,13 @@ class Reranker(Shareable):
         batch_size: int | None = None,
         show_progress_bar: bool | None = None,
         activation_fn: Callable[[Tensor], Tensor] | None = None,
+        apply_softmax: bool | None = False,
         convert_to_numpy: bool = True,
         convert_to_tensor: Literal[True],
     ) -> Tensor: ...
     def predict(
         self,
-        pairs: Iterable[Sequence[str]] | Sequence[str],
+        inputs: Iterable[Sequence[str]] | Sequence[str],
         *,
         language: str | None = None,
         prompt: str | None = None,
@@ -198,23 +196,24 @@ class Reranker(Shareable):
         batch_size: int | None = None,
         show_progress_bar: bool | None = None,
         activation_fn: Callable[[Tensor], Tensor] | None = None,
+        apply_softmax: bool | None = False,
         convert_to_numpy: bool = True,
         convert_to_tensor: bool = False,
     ) -> np.ndarray | Tensor:
         """A score for each (query, document) pair, which depends on no other pair.
 
         Args:
-            pairs: Pairs of texts. One pair on its own gives one number.
-            language: The texts' language, if not the reranker's.
+            inputs: Pairs of texts. One pair on its own gives one number.
+            language: Whose frequency table to use, if not the reranker's own language's.
             prompt, prompt_name: What goes before the queries, if not the reranker's.
             batch_size: The most texts in a forward pass. By default, as their lengths suit.
-            The others: As for `CrossEncoder.predict`.
+            The others: As for `CrossEncoder.predict`, where a softmax leaves single scores alone.
 
         Example:
             >>> reranker.predict([("Who builds dams?", "Beavers do.")])
         """
         check_positive("batch_size", batch_size)
-        listed = as_list(pairs, "pairs")
+        listed = as_list(inputs, "pairs")
         is_single = bool(listed) and isinstance(listed[0], str)
         code = language_code(language) if language else self.fit.lexicon.language
         checked = check_rows(_checked, [listed] if is_single else listed)

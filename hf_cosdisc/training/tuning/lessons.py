@@ -4,10 +4,11 @@ import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hf_cosdisc.data.pairs import LabelledPairs
 from hf_cosdisc.data.senses import TaggedUses
+from hf_cosdisc.encoding.inflection import word_key
 from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError
 
@@ -51,7 +52,7 @@ def course(
     sets: Sequence[TrainingData], passes: Sequence[float], batch_size: int, seed: int
 ) -> Course:
     """Sense-tagged text gives held-out pairs only where no set has pairs of its own."""
-    choose, weighted = random.Random(seed), list(zip(sets, passes, strict=True))
+    choose, weighted = random.Random(seed), list(zip(map(_by_lemma, sets), passes, strict=True))
     judges = [(own, n) for own, n in weighted if isinstance(own, LabelledPairs)]
     judges = judges or [(own.pairs(seed), n) for own, n in weighted if isinstance(own, TaggedUses)]
     aside = _held_out_words([word for own, _ in judges for word in own.groups], choose)
@@ -71,6 +72,14 @@ def course(
     return Course(lessons, words, [own for own, _ in held_out], [n for _, n in held_out])
 
 
+def _by_lemma(data: TrainingData) -> TrainingData:
+    """Where a set names no words, its groups are forms, and "banks" must go along with "bank"."""
+    grouped = list(zip(data.groups, data.uses, strict=False))  # Of pairs, the first uses.
+    if any(group != use.target.casefold() for group, use in grouped):
+        return data
+    return replace(data, groups=[word_key(use.target, use.language) for _, use in grouped])
+
+
 def _held_out_words(groups: list[str], choose: random.Random) -> set[str]:
     sizes, aside, count = Counter(groups), set(), 0
     wanted = min(max(_FEWEST_HELD_OUT, _HELD_OUT_SHARE * len(groups)), _MOST_HELD_OUT)
@@ -82,7 +91,7 @@ def _held_out_words(groups: list[str], choose: random.Random) -> set[str]:
         raise InputError(
             f"Tuning needs {2 * _FEWEST_HELD_OUT} pairs of several words, or tags enough to make "
             f"them, since it holds some words out. There are {len(groups)} of {len(sizes)} words. "
-            "With fewer, calibrate a fit instead."
+            "Give more, or calibrate a fit on pairs."
         )
     return aside
 

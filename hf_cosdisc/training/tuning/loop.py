@@ -20,6 +20,7 @@ from hf_cosdisc.training.tuning.student import Student
 logger = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_CHECKPOINTS = 60
+_KEPT_RUNS = 4
 _CHECKS, _PATIENCE, _WARM_UP = 6, 3, 0.06
 # The held-out measure is noisy, so a later state is preferred unless it is worse by more.
 _NOISE = 0.005
@@ -89,6 +90,10 @@ def _save(
     try:
         with replacing(path) as draft:
             torch.save([student.state_dict(), optimiser.state_dict(), vars(history)], draft)
+        # A finished run's stays too, since its fit may yet fail to be saved.
+        by_age = sorted(path.parent.glob("*.pt"), key=lambda own: -own.stat().st_mtime)
+        for old in by_age[_KEPT_RUNS:]:
+            old.unlink()
     except (OSError, RuntimeError) as error:
         logger.warning("Going on without a checkpoint at %s: %s", path, error)
 

@@ -21,7 +21,7 @@ from hf_cosdisc.training.tuning.lessons import Course, cropped
 from hf_cosdisc.training.tuning.loop import train
 from hf_cosdisc.training.tuning.settings import Tuning
 from hf_cosdisc.training.tuning.student import Student
-from hf_cosdisc.training.word_calibrated import with_verdicts
+from hf_cosdisc.training.word_verdicts import with_verdicts
 
 # Early stopping reads so many pairs, with so many characters on each side of the target.
 _CHECKED_PAIRS, _CHECKED_CONTEXT = 600, 55
@@ -31,7 +31,7 @@ _SAMPLE = 1000
 def fit_tuned_words(
     backbone: Backbone, start: Fit, course: Course, tuning: Tuning, seed: int, cache: Path | None
 ) -> Fit:
-    """`start` has every correction off. An unfinished run's checkpoint is kept in `cache`."""
+    """`start` has every correction off. The run's checkpoint is kept in `cache`."""
     examples = Examples.of(course.held_out, course.held_out_weights, seed)
     first, second = examples.uses[: len(examples)], examples.uses[len(examples) :]
     plain, frequencies = compare_uses(CosDisc(backbone, start.uncorrected(backbone)), first, second)
@@ -66,8 +66,6 @@ def fit_tuned_words(
     fit = with_verdicts(
         fit, ladder, calibration, frequencies, plain.cosine.astype(float), tuning.discount
     )
-    if checkpoint:
-        checkpoint.unlink(missing_ok=True)
     note = (
         f"The steps' measures, α and the threshold are from {len(examples):,} pairs of words that "
         "the adapter was not trained on."
