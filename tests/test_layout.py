@@ -44,6 +44,7 @@ def public_callables():
         members = (
             inspect.getmembers(own, inspect.isroutine) if inspect.isclass(own) else [("", own)]
         )
+        members = [(n, m) for n, m in members if getattr(m, "__module__", "") != "collections.abc"]
         yield from (m for n, m in members if not n.startswith("_") or n == "__init__")
 
 

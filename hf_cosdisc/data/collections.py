@@ -1,6 +1,7 @@
 """Queries, documents and judgements: as mappings, a BEIR folder, or a table of positives."""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -116,9 +117,12 @@ def _beir(folder: Path, split: str | None) -> Collection:
 def _judgement(row: Row) -> tuple[str, str, float]:
     cells = {key: str(cell).strip() for key, cell in row.by_key().items()}
     try:
-        return cells["queryid"], cells["corpusid"], float(cells["score"].replace(",", "."))
+        judgement = cells["queryid"], cells["corpusid"], float(cells["score"].replace(",", "."))
     except (KeyError, ValueError):
-        raise InputError("expected a query-id, a corpus-id and a number as the score.") from None
+        judgement = None
+    if judgement is None or math.isnan(judgement[2]):
+        raise InputError("expected a query-id, a corpus-id and a number as the score.")
+    return judgement
 
 
 def _by_id(folder: Path, name: str) -> Iterator[tuple[str, str]]:
@@ -173,6 +177,9 @@ def _triplet(cells: dict[str, Any]) -> tuple[str, list[str], list[str]]:
     if len(queries) != 1 or not positives:
         raise InputError("the query or its positive is empty.")
     negatives = texts(name for name in cells if name.startswith("negative"))
-    if parse_label(next((cells[name] for name in _LABEL if name in cells), 1)) <= 0:
+    label = parse_label(next((cells[name] for name in _LABEL if name in cells), 1))
+    if math.isnan(label):
+        raise InputError("the label is missing.")
+    if label <= 0:
         return queries[0], [], positives + negatives
     return queries[0], positives, negatives

@@ -52,6 +52,8 @@ def judged_pairs(path: Path, language: str) -> Iterator[Row]:
     judged = check_rows(_judgement, listed, lambda number: listed[number].where)
     if not (are_unique or all(word for word, _, _ in judged)):
         raise InputError(f"Several lemmas share an identifier, so {path} needs the column lemma.")
+    if all(math.isnan(rating) for _, _, rating in judged):
+        raise InputError(f"{path} has no ratings in a column judgment, label or median_cleaned.")
     is_rated = any(rating > 1 for _, _, rating in judged)
     for row, (word, identifiers, rating) in zip(listed, judged, strict=True):
         first, second = (

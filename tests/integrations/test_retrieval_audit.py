@@ -86,6 +86,9 @@ def test_the_command_reads_a_beir_folder_and_a_table(cosdisc, base, found, write
     rows = "".join(f"{QUERIES[f'q{n}']},{CORPUS[f'd{n}']}\n" for n in range(40))
     done = cosdisc("audit", write("mine.csv", f"Query,Positive\n{rows}"), "-m", base)
     assert "40 queries, over 40 documents" in done.stdout
+    write("qrels/dev.tsv", "query-id\tcorpus-id\tscore\nq0\td0\tnan\n")
+    assert "line 2: expected" in cosdisc("audit", tmp_path, "-m", base).stderr
+    (tmp_path / "qrels" / "dev.tsv").unlink()
     assert "needs --model" in cosdisc("audit", tmp_path).stderr
 
 

@@ -11,7 +11,7 @@ from hf_cosdisc.formula.verdict import sharpness
 from hf_cosdisc.training.calibration import Calibration
 from hf_cosdisc.training.examples import Examples
 from hf_cosdisc.training.ladder import Ladder
-from hf_cosdisc.training.word_calibrated import _add_discount
+from hf_cosdisc.training.word_verdicts import _add_discount
 
 N = 6000
 random = np.random.default_rng(0)
