@@ -100,7 +100,7 @@ def tuned_other_languages() -> None:
     ship(
         tuned_languages.completed(fit, CosDisc.from_pretrained(model, method="calibrated").fit),
         "Its adapter was trained on English. The last two steps are on the other languages.",
-        "Norwegian has the mean of the Danish and Swedish thresholds.",
+        "Norwegian has the Swedish threshold.",
     )
 
 

@@ -1,6 +1,6 @@
 """The tuned XLM-R in other languages: python -m evaluation.tuned_languages"""
 
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,12 +13,11 @@ from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.artifact.summary import bracket, points
 from hf_cosdisc.data.pairs import LabelledPairs, labelled_pairs
 from hf_cosdisc.formula.statistics import bootstrap
-from hf_cosdisc.formula.verdict import Verdict
 from hf_cosdisc.model import compare_uses
 from hf_cosdisc.training.languages import Multilingual
 
 # CoMeDi's Norwegian is from NorDiaChange, which is for measuring only.
-BORROWER, LENDERS = "nb", ("da", "sv")
+BORROWER, LENDER = "nb", "sv"
 
 
 def tuned() -> CosDisc:
@@ -40,10 +39,9 @@ def pairs_of(model: CosDisc) -> tuple[Multilingual, list[LabelledPairs], Labelle
 def completed(fit: Fit, frozen: Fit) -> Fit:
     """With a verdict for Norwegian. Plain cosine's thresholds are those on record in `frozen`."""
     verdicts, discounts = dict(fit.parameters.verdicts), dict(fit.parameters.discounts)
-    lent = np.mean([astuple(verdicts[code]) for code in LENDERS], 0)
-    verdicts[BORROWER] = Verdict(*lent.tolist())
+    verdicts[BORROWER] = verdicts[LENDER]
     if discounts:
-        discounts[BORROWER] = discounts[LENDERS[0]]
+        discounts[BORROWER] = discounts[LENDER]
     verdicts = {
         key: replace(own, plain_threshold=frozen.parameters.verdicts[key].plain_threshold)
         for key, own in verdicts.items()
@@ -68,9 +66,9 @@ def main() -> None:
     same = found.verdicts.same(found.score)
     accuracy, excess = (same == norwegian.shares).mean(), (same - norwegian.shares).mean()
     note = (
-        f"The shipped fit is the one with{' ' if alpha else 'out '}α. Norwegian borrows its "
-        f"threshold. On CoMeDi's pairs that has accuracy {points(accuracy)}, and misses people's "
-        f"share by {points(excess, '+')}."
+        f"The shipped fit is the one with{' ' if alpha else 'out '}α. Norwegian has the "
+        f"Swedish threshold. On CoMeDi's pairs that has accuracy {points(accuracy)}, and misses "
+        f"people's share by {points(excess, '+')}."
     )
     show("languages-tuned", rows, note)
 

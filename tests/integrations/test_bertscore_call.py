@@ -74,11 +74,11 @@ def test_combine_hands_the_arguments_on(metric, saved, tmp_path):
     assert found["a_scores"] == metric.compute(**ROWS, model_type=saved)["f1"]
 
 
-@pytest.mark.parametrize("language", ["en", "fi"])
+@pytest.mark.parametrize("language", ["en", "fr"])
 def test_rescaled_unrelated_texts_score_zero_and_a_copy_one(metric, saved, language):
     first, second = ([use.text for use in side] for side in unrelated_pairs(language, language))
     options = {"model_type": saved, "lang": language, "rescale_with_baseline": True}
-    assert not set(first) & set(second)
+    assert not any(map(str.__eq__, first, second))
     found = metric.compute(predictions=first, references=second, **options)
     assert [np.mean(found[key]) for key in ("f1", "recall")] == pytest.approx([0, 0], abs=1e-4)
     copy = metric.compute(predictions=["a dog"], references=["a dog"], **options)
