@@ -1,6 +1,7 @@
 """Time and memory as the input grows: python -m evaluation.scale [PART]..."""
 
 import csv
+import json
 import random
 import sys
 import tempfile
@@ -47,7 +48,7 @@ def metric() -> None:
     choose, rows = random.Random(0), [["`cosdisc evaluate`, MiniLM", "seconds", "peak memory, MB"]]
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, name) for name in ("references.txt", "outputs.txt")]
-        command = COSDISC, "evaluate", "-m", data.MINILM, "--references", *files
+        command = COSDISC, "evaluate", "-m", data.MINILM, "--dtype", "bfloat16", "-r", *files
         for size in (10, 10_000, 100_000):  # The first run makes the fit.
             for file in files:
                 texts = (" ".join(choose.choices(words, k=5)) for _ in range(size))
@@ -55,6 +56,26 @@ def metric() -> None:
             cost = seconds_and_megabytes(*command)
             rows.append([f"{size:,} rows", *(f"{value:.0f}" for value in cost)])
     show("scale-metric", rows)
+
+
+def retrieval() -> None:
+    """Documents of five random words, and 100 queries of three from them."""
+    words = [word for word in data.wikipedia().read_text("utf-8").split() if word.isalpha()]
+    choose, rows = random.Random(0), [["`cosdisc audit`, MiniLM", "seconds", "peak memory, MB"]]
+    with tempfile.TemporaryDirectory() as folder:
+        table = Path(folder, "search.jsonl")
+        for size in (10_000, 100_000):
+            texts = [choose.choices(words, k=5) for _ in range(size)]
+            with table.open("w", encoding="utf-8") as file:
+                for first in range(0, size, size // 100):
+                    positive, *others = map(" ".join, texts[first : first + size // 100])
+                    query = " ".join(texts[first][:3])
+                    row = {"query": query, "positive": positive, "negatives": others}
+                    print(json.dumps(row), file=file)
+            options = "-m", data.MINILM, "--dtype", "bfloat16"
+            cost = seconds_and_megabytes(COSDISC, "audit", table, *options)
+            rows.append([f"{size:,} documents", *(f"{value:.0f}" for value in cost)])
+    show("scale-retrieval", rows)
 
 
 def counting() -> None:
@@ -87,4 +108,4 @@ def counting() -> None:
 
 
 if __name__ == "__main__":
-    chosen({"scoring": scoring, "metric": metric, "counting": counting})
+    chosen({"scoring": scoring, "metric": metric, "retrieval": retrieval, "counting": counting})

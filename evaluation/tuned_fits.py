@@ -19,7 +19,7 @@ def on_semcor(name: str) -> CosDisc:
 
 def on_wic(name: str, discount: bool) -> CosDisc:
     """A short run, to compare tuning with and without α."""
-    return _tuned(name, [data.wic("train")], [1.5], discount, "bfloat16")
+    return _tuned(name, [data.wic("train")], [1], discount, "bfloat16")
 
 
 def _tuned(name: str, sets: list, passes: list[float], discount: bool, dtype=None) -> CosDisc:

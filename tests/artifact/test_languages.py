@@ -90,12 +90,11 @@ def test_the_default_for_another_language_is_multilingual(bert, pretrained, cosd
         bert.compare(*GERMAN, language="de")
 
 
-@pytest.mark.xfail(
-    strict=True, raises=AssertionError, reason="The German threshold is too low for short texts"
-)
 def test_a_german_bench_is_no_bank(pretrained):
-    model = CosDisc.from_pretrained(pretrained("FacebookAI/xlm-roberta-base"), language="de")
-    assert not model.compare(*GERMAN).same[0]
+    name = pretrained("FacebookAI/xlm-roberta-base")
+    model = CosDisc.from_pretrained(name, method="tuned", language="de")
+    account = "Ich habe ein Konto bei der <t>Bank</t>."
+    assert model.compare([GERMAN[0], account], [GERMAN[1]] * 2).same.tolist() == [False, True]
 
 
 def test_a_language_for_each_row_and_each_call(base, model):

@@ -7,14 +7,14 @@ from sentence_transformers import SentenceTransformer
 
 from hf_cosdisc import CosDisc, attach, load_pairs
 from hf_cosdisc.artifact.card import render_card
-from hf_cosdisc.artifact.folder import read_fit
-from hf_cosdisc.artifact.resolving import SHIPPED, shipped_by_name
+from hf_cosdisc.artifact.folder import fits_in, read_fit
+from hf_cosdisc.artifact.resolving import SHIPPED, Wanted, shipped_by_name
 
 FOLDERS = sorted(SHIPPED.glob("*/cosdisc/*"))
 
 
 def test_all_are_there():
-    assert len(FOLDERS) == 9 + 1 + 6 + 1
+    assert len(FOLDERS) == 9 + 2 + 1 + 6 + 7
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda f: f"{f.parents[1].name}.{f.name}")
@@ -29,9 +29,14 @@ def test_each_resolves_by_its_short_name_and_has_a_current_card(folder):
 
 
 def test_a_missing_kind_is_never_borrowed():
-    for options in {"method": "paper"}, {"level": "tokens", "method": "calibrated"}:
+    for options in {"method": "paper"}, {"level": "sentence", "method": "calibrated"}:
         with pytest.raises(ValueError, match="cosdisc fit --model FacebookAI/roberta-base"):
             CosDisc.from_pretrained("roberta-base", **options)
+
+
+def test_a_tuned_fit_is_taken_only_when_asked_for():
+    fits = fits_in(shipped_by_name("roberta-base"))
+    assert Wanted("word").among(fits, "", "") == "word-calibrated" and "word-tuned" in fits
 
 
 def test_a_local_copy_is_recognised_and_a_cached_model_needs_no_hub(
