@@ -132,7 +132,7 @@ def gap_cell(same, labels, log_frequency, weights=None) -> str:
 
 
 def figure() -> None:
-    """The README's figure."""
+    """The figure in docs/results.md."""
     model = cached(CosDisc.from_pretrained(data.BERT))
     drawn = shares_figure(score_pairs(model, labelled_pairs(data.wic("dev"), targets=True)))
     drawn.axes[0].set_title("bert-base-uncased on WiC dev, in ten bins of equal size")
