@@ -106,7 +106,8 @@ def test_the_docstrings_examples_run(bert, files, use_local_hub):
     texts = tiny.sentences(12) * 2
     names = public | {"Path": Path, "SentenceTransformer": SentenceTransformer, "texts": texts}
     names |= {"queries": {0: texts[0]}, "corpus": dict(enumerate(texts)), "relevant": {0: {0}}}
-    names |= {"tokenizer": bert.backbone.tokenizer}
+    encoder = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
+    names |= {"tokenizer": bert.backbone.tokenizer, "encoder": encoder}
     for source in sorted(examples, key=lambda source: "push_to_hub" in source):
         if "push_to_hub" in source:
             use_local_hub()
