@@ -48,7 +48,7 @@ def metric() -> None:
     choose, rows = random.Random(0), [["`cosdisc evaluate`, MiniLM", "seconds", "peak memory, MB"]]
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, name) for name in ("references.txt", "outputs.txt")]
-        command = COSDISC, "evaluate", "-m", data.MINILM, "--dtype", "bfloat16", "-r", *files
+        command = COSDISC, "evaluate", "-m", data.MINILM, "-r", *files
         for size in (10, 10_000, 100_000):  # The first run makes the fit.
             for file in files:
                 texts = (" ".join(choose.choices(words, k=5)) for _ in range(size))
@@ -72,8 +72,7 @@ def retrieval() -> None:
                     query = " ".join(texts[first][:3])
                     row = {"query": query, "positive": positive, "negatives": others}
                     print(json.dumps(row), file=file)
-            options = "-m", data.MINILM, "--dtype", "bfloat16"
-            cost = seconds_and_megabytes(COSDISC, "audit", table, *options)
+            cost = seconds_and_megabytes(COSDISC, "audit", table, "-m", data.MINILM)
             rows.append([f"{size:,} documents", *(f"{value:.0f}" for value in cost)])
     show("scale-retrieval", rows)
 

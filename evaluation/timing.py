@@ -47,13 +47,22 @@ def seconds_and_megabytes(*command: object) -> tuple[float, float]:
     return time.perf_counter() - start, int(output.split()[-1]) / 1000
 
 
+def _processor_info() -> str:
+    return Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+
+
+def has_bfloat16() -> bool:
+    """A processor without it runs bfloat16 several times slower than float32."""
+    return bool(re.search("avx512_bf16|amx_bf16", _processor_info()))
+
+
 def hardware() -> str:
     import torch
 
-    info = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
-    name = match[1] if (match := re.search(r"model name\s*: (.*)", info)) else platform.processor()
-    bf16 = " and bfloat16" if re.search("avx512_bf16|amx_bf16", info) else ""
+    match = re.search(r"model name\s*: (.*)", _processor_info())
+    name = match[1] if match else platform.processor()
+    bf16 = " and bfloat16" if has_bfloat16() else ""
     gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ", no GPU"
     capability = torch.backends.cpu.get_cpu_capability()
-    threads = torch.get_num_threads()
-    return f"{name} with {capability}{bf16}, {threads} threads{gpu}, torch {torch.__version__}"
+    threads = "1 thread" if torch.get_num_threads() == 1 else f"{torch.get_num_threads()} threads"
+    return f"{name} with {capability}{bf16}, {threads}{gpu}, torch {torch.__version__}"

@@ -30,11 +30,9 @@ MULTILINGUAL = (data.XLMR, data.MBERT)
 
 @cache
 def fitted(name: str, language: str) -> CosDisc:
-    """The defaults run as users run them, and the others in bfloat16."""
     if name not in data.TOKEN_MODELS:
         return cached(translations.fitted_on_wmt16(name))
-    dtype = "float32" if name in (ENGLISH[0], MULTILINGUAL[0]) else "bfloat16"
-    return cached(CosDisc.from_pretrained(name, level="tokens", language=language, dtype=dtype))
+    return cached(CosDisc.from_pretrained(name, level="tokens", language=language))
 
 
 def choice() -> None:

@@ -7,6 +7,7 @@ import re
 from datasets import Dataset, DatasetInfo
 
 from evaluation.public_data import path
+from evaluation.timing import has_bfloat16
 from hf_cosdisc import CosDisc, DiscountTrainer
 
 
@@ -22,7 +23,8 @@ def wmt16() -> list[Dataset]:
 
 
 def fitted_on_wmt16(name: str) -> CosDisc:
-    return DiscountTrainer(name, wmt16(), level="tokens", dtype="bfloat16").train()
+    dtype = "bfloat16" if has_bfloat16() else "float32"
+    return DiscountTrainer(name, wmt16(), level="tokens", dtype=dtype).train()
 
 
 def wmt17() -> list[Dataset]:

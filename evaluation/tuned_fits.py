@@ -1,6 +1,7 @@
 """The recipes of the tuned fits: those that ship, and those that they are compared with."""
 
 from evaluation import public_data as data
+from evaluation.timing import has_bfloat16
 from hf_cosdisc import CosDisc, DiscountTrainer, Tuning
 
 # Passes over WiC train, MCL-WiC train and SemCor.
@@ -19,16 +20,15 @@ def on_semcor(name: str) -> CosDisc:
 
 def on_wic(name: str, discount: bool) -> CosDisc:
     """A short run, to compare tuning with and without α."""
-    return _tuned(name, [data.wic("train")], [1], discount, "bfloat16")
+    return _tuned(name, [data.wic("train")], [1], discount)
 
 
-def _tuned(name: str, sets: list, passes: list[float], discount: bool, dtype=None) -> CosDisc:
+def _tuned(name: str, sets: list, passes: list[float], discount: bool) -> CosDisc:
     return DiscountTrainer(
         name,
         sets,
         [data.wic("dev"), data.mcl_dev()],
         method="tuned",
         set_weights=passes,
-        tuning=Tuning(epochs=1, discount=discount, bfloat16=True),
-        dtype=dtype,
+        tuning=Tuning(epochs=1, discount=discount, bfloat16=has_bfloat16()),
     ).train()
