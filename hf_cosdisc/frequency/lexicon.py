@@ -104,14 +104,14 @@ class _Runs(dict[str, bytes]):
 class Lexicon:
     """`language` is the default one. A language with no table of its own reads wordfreq's.
 
-    For this run only: `given` are the languages of the user's own tables, and `sides` those of
-    a pair's two sides, where they differ.
+    For this run only: `given` are the languages of the user's own tables, or None if the user
+    chose no table, not even wordfreq's. `sides` are those of a pair's two sides, where they differ.
     """
 
     language: str = "en"
     tables: Mapping[str, FrequencyTable] = field(default_factory=dict)
     stop_words: StopWords = field(default_factory=dict)
-    given: tuple[str, ...] = ()
+    given: tuple[str, ...] | None = None
     sides: Languages = None
     _runs: dict[str, _Runs] = field(default_factory=dict, init=False, repr=False)
 

@@ -137,7 +137,7 @@ def rank_change(
     sides = ([use for word in wanted for use in own.get(word, ())] for own in (first, second))
     check_languages(model.backbone, model.fit, *sides)
     lexicon = model.fit.lexicon
-    if not lexicon.given and (table := counted_table(before, after, lexicon.language)):
+    if lexicon.given is None and (table := counted_table(before, after, lexicon.language)):
         model = CosDisc(model.backbone, model.fit.with_frequencies(table))
 
     samples, reasons, fewest = {}, {}, min(uses, FEWEST_USES)

@@ -90,6 +90,13 @@ def test_a_table_of_the_users_own_is_kept(saved, table):
     assert found.changes[0].frequency == pytest.approx(table.frequency("walnut"))
 
 
+def test_wordfreq_is_kept_if_asked_for(saved):
+    model = CosDisc.from_pretrained(saved, frequencies="wordfreq")
+    texts = [f"{n} walnut" for n in range(6)]
+    found = rank_change(model, texts, texts, ["walnut"])
+    assert found.changes[0].frequency == pytest.approx(model.frequencies.frequency("walnut"))
+
+
 @pytest.mark.parametrize("early, late", [("before", "after"), ("9", "10")])
 def test_the_order_of_periods(model, write, early, late):
     rows = [
