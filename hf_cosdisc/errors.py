@@ -70,6 +70,11 @@ def check_positive(name: str, value: int | None) -> None:
         raise InputError(f"{name} must be at least 1, not {value}.")
 
 
+def check_seed(seed: int) -> None:
+    if seed < 0:
+        raise InputError(f"The seed must be 0 or more, not {seed}.")
+
+
 def excerpt(value: object, length: int = 60) -> str:
     """A value quoted for a one-line message."""
     quoted = repr(value[:length] if isinstance(value, str) else value)

@@ -344,7 +344,8 @@ def load(
         return reference_fit(backbone, level, lexicon.side_languages)
 
     if source is None:
-        source = default_model(wanted.level or wanted.usual, side_languages(usage.language))
+        languages = side_languages(usage.language)
+        source = default_model(wanted.level or wanted.usual, languages, wanted.method)
     backbone, fit = resolve(source, wanted, options, base_model, made)
     if not usage.allow_mismatch:
         fit.check_model(backbone.source.name, backbone.fingerprint)

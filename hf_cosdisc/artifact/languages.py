@@ -17,16 +17,20 @@ from hf_cosdisc.frequency.lexicon import Frequencies
 logger = logging.getLogger(__name__)
 
 ENGLISH, MULTILINGUAL = "google-bert/bert-base-uncased", "FacebookAI/xlm-roberta-base"
-ENGLISH_TOKENS = "facebook/bart-large-mnli"
+ENGLISH_TOKENS, ENGLISH_TUNED = "facebook/bart-large-mnli", "FacebookAI/roberta-base"
 MULTILINGUAL_SENTENCES = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 # So many texts are looked at. A corpus may have this share of them in other languages.
 _SAMPLE, _MOST_STRANGERS = 40, 0.2
-_INSIST = "To go on anyway, load the model with allow_mismatch=True or --allow-mismatch."
+_INSIST = "load the model with allow_mismatch=True or --allow-mismatch."
 
 
-def default_model(level: str | None, languages: Iterable[str | None]) -> str:
+def default_model(
+    level: str | None, languages: Iterable[str | None], method: str | None = None
+) -> str:
     if set(languages) <= {"en", None}:
+        if method == "tuned":
+            return ENGLISH_TUNED
         return ENGLISH_TOKENS if level == "tokens" else ENGLISH
     return MULTILINGUAL_SENTENCES if level == "sentence" else MULTILINGUAL
 
@@ -39,7 +43,8 @@ def check_model_knows(backbone: Backbone, fit: Fit, languages: Collection[str]) 
     if _is_shipped_for_english(backbone.fingerprint) or backbone.card_languages == ["en"]:
         raise InputError(
             f"{backbone.source.name} is for English only, and the language is {min(others)!r}. "
-            f"Use a multilingual model, such as {default_model(fit.level, others)}. {_INSIST}"
+            f"Use a multilingual model, such as {default_model(fit.level, others)}. "
+            f"To go on anyway, {_INSIST}"
         )
 
 
@@ -62,7 +67,8 @@ def doubt_about(use: Use) -> str:
         return ""
     return (
         f"The language is {use.language!r}, but some texts look like {found!r}, so their "
-        f"frequencies are wrong. Give the right one as language= or --language. {_INSIST}"
+        f"frequencies are wrong. Give the right one as language= or --language. "
+        f"If {use.language!r} is right, {_INSIST}"
     )
 
 

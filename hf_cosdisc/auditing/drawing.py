@@ -1,19 +1,32 @@
 """What all figures share."""
 
 import io
+import logging
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
+from matplotlib.font_manager import get_font_names
 
 from hf_cosdisc.errors import check_choice
 from hf_cosdisc.io.files import replacing
 
+logger = logging.getLogger(__name__)
+
 BLUE, ORANGE, GREEN, BLACK = "#0072B2", "#D55E00", "#009E73", "#222222"
-# For a user's text, in which dollar signs are no formula.
-LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+# For Chinese, Japanese and Korean, which matplotlib's own font lacks.
+_EAST_ASIAN_FONTS = (
+    *("Noto Sans CJK JP", "WenQuanYi Micro Hei", "WenQuanYi Zen Hei"),
+    *("Arial Unicode MS", "Microsoft YaHei", "Yu Gothic", "Malgun Gothic"),
+)
+# For a user's text, which is in any script, and in which dollar signs are no formula.
+LITERAL: dict[str, Any] = {
+    "parse_math": False,
+    "usetex": False,
+    "family": ["sans-serif", *(own for own in _EAST_ASIAN_FONTS if own in get_font_names())],
+}
 
 
 @dataclass(frozen=True)
@@ -34,10 +47,11 @@ def rendered(figure: Figure, format_: str = "png") -> bytes:
     from matplotlib import rc_context
 
     data = io.BytesIO()
-    with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
-        if format_ == "svg":
-            warnings.filterwarnings("ignore", "Glyph .* missing")
+    with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", "Glyph .* missing")
         figure.savefig(data, format=format_, dpi=130)
+    if format_ != "svg" and any("Glyph" in str(own.message) for own in caught):
+        logger.warning("No font here has all of the figure's characters. Save it as .svg instead.")
     return data.getvalue()
 
 

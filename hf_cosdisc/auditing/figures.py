@@ -112,7 +112,8 @@ def cloud(axes: Any, x: Array, y: Array, label: str, colour: str) -> None:
     if not len(x):
         return
     slope, r = trend(x, y)
-    axes.scatter(x, y, 7, colour, alpha=0.25, linewidths=0)
+    size, opacity = (20, 0.6) if len(x) < 200 else (7, 0.25)
+    axes.scatter(x, y, size, colour, alpha=opacity, linewidths=0)
     ends = np.array([x.min(), x.max()])
     line = y.mean() + slope * (ends - x.mean())
     axes.plot(ends, line, color=colour, linewidth=2.5, label=f"{label}, r = {r:.2f}")

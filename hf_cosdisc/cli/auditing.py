@@ -30,7 +30,8 @@ def audit(
         list[Path] | None, Option("--output", "-o", help="A .html or .json file; may be repeated.")
     ] = None,
     split: Annotated[
-        str | None, Option(help="Of a folder or Hub id; validation by default.")
+        str | None,
+        Option(help="Of a folder or Hub id; by default validation, or in BEIR dev or else test."),
     ] = None,
     level: o.Level = None,
     method: o.Method = None,
@@ -71,7 +72,7 @@ def audit(
         "trust_remote_code": trust_remote_code,
     }
     report: Report
-    if pairs and not columns and (collection := find_collection(pairs, split)):
+    if pairs and (collection := find_collection(pairs, split, o.roles(columns))):
         from hf_cosdisc.integrations.retrieval.audit import audit_collection
         from hf_cosdisc.integrations.retrieval.reranker import Reranker
 
@@ -88,7 +89,7 @@ def audit(
         named = o.named(columns)
         found = [find_pairs(pairs, split or "validation", language, named=named)] if pairs else []
         report = auditing.audit(
-            o.model_for(model, level, language, *found),
+            o.model_for(model, level, method, language, *found),
             *found,
             corpus=corpus and open_corpus(corpus, column),
             seed=seed,

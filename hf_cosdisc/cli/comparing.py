@@ -139,7 +139,7 @@ def score(
     from hf_cosdisc.runtime.processes import join, rank_and_size
 
     loaded = CosDisc.from_pretrained(
-        o.model_for(model, level, language, pairs),
+        o.model_for(model, level, method, language, pairs),
         level=level,
         method=method,
         prompt=prompt,

@@ -1,5 +1,6 @@
 """`cosdisc senses` and `cosdisc change`."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -125,8 +126,7 @@ def change(
         print_json(found.to_dict())
         return
     print_table(found.rows())
-    print(
-        f"\nMeasure: {measure}. p is corrected for {len(found.changes)} words. The periods' "
-        f"similarity has Spearman {found.frequency_correlation:.2f} with frequency."
-        f"\nSignature: {found.signature}"
-    )
+    print(f"\nMeasure: {measure}. p is corrected for the number of words, {len(found.changes)}.")
+    if not math.isnan(correlation := found.frequency_correlation):
+        print(f"The periods' similarity has Spearman {correlation:.2f} with frequency.")
+    print(f"Signature: {found.signature}")

@@ -62,7 +62,11 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 def model_for(
-    model: str | None, level: str | None, language: str | None, *pairs: "PairFile"
+    model: str | None,
+    level: str | None,
+    method: str | None,
+    language: str | None,
+    *pairs: "PairFile",
 ) -> str:
     """The model named, or else the default for the language given or that the rows state."""
     from hf_cosdisc.artifact.languages import default_model
@@ -70,14 +74,19 @@ def model_for(
     if model is not None:
         return model
     stated = (code for own in pairs for code in own.stated_languages())
-    return default_model(level, side_languages(language) if language else stated)
+    return default_model(level, side_languages(language) if language else stated, method)
 
 
 def named(columns: list[str] | None) -> "Named":
-    """What --columns says."""
+    """What --columns says of a file of pairs."""
     from hf_cosdisc.data.columns import named_columns
 
+    return named_columns(roles(columns))
+
+
+def roles(columns: list[str] | None) -> dict[str, str]:
+    """The column that --columns gives for each role."""
     parts = [part for own in columns or () for part in re.split(r",\s*(?=\w+=)", own)]
     if odd := [part for part in parts if "=" not in part]:
         raise InputError(f"--columns takes ROLE=COLUMN, such as label=gold, not {odd[0]!r}.")
-    return named_columns(dict(part.split("=", 1) for part in parts))
+    return dict(part.split("=", 1) for part in parts)

@@ -5,12 +5,13 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hf_cosdisc.data.labels import parse_label
 from hf_cosdisc.encoding.targets import check_text
-from hf_cosdisc.errors import InputError, as_list, check_rows, excerpt
+from hf_cosdisc.errors import InputError, as_list, check_choice, check_rows, excerpt
 from hf_cosdisc.io.delimited import column_key
 from hf_cosdisc.io.files import existing_file, is_compressed
 from hf_cosdisc.io.rows import Row, json_lines, table_rows
@@ -18,7 +19,9 @@ from hf_cosdisc.io.rows import Row, json_lines, table_rows
 logger = logging.getLogger(__name__)
 
 MAX_QUERIES, MAX_DOCUMENTS = 10_000, 1_000_000
-_QUERY, _POSITIVE = ("query", "question", "anchor"), ("positive", "answer")
+# Each role's column names, best first.
+ROLES = {"query": ("query", "question", "anchor"), "positive": ("positive", "answer")}
+Roles = Mapping[str, tuple[str, ...]]
 _LABEL = ("label", "relevant", "relevance", "score")
 _JUDGED = ("queryid", "corpusid", "score")
 
@@ -84,14 +87,27 @@ def _check_size(count: int, limit: int, what: str) -> None:
         raise InputError(f"An audit takes up to {limit:,} {what}. Give a sample.")
 
 
-def find_collection(source: str | Path, split: str | None) -> Collection | None:
-    """What a BEIR folder or a table of query and positive holds. None if it is neither."""
-    path = Path(source)
+def find_collection(
+    source: str | Path, split: str | None, columns: Mapping[str, str] | None = None
+) -> Collection | None:
+    """What a BEIR folder or a table of query and positive holds. None if it is neither.
+
+    `columns` are the user's names for roles. Those of other roles than these two mean pairs.
+    """
+    path, columns = Path(source), columns or {}
+    if columns and columns.keys().isdisjoint(ROLES):
+        return None
+    for role in columns:
+        check_choice("role for a column of a search", role, ROLES)
     if path.is_dir():
         is_beir = (path / "qrels").is_dir() or any(path.glob("queries.jsonl*"))
         return _beir(path, split) if is_beir else None
-    rows = table_rows(path, _has_positives) if path.is_file() else None
-    return _of_positives(rows) if rows else None
+    roles = {**ROLES, **{role: (column_key(name),) for role, name in columns.items()}}
+    rows = table_rows(path, partial(_has_roles, roles)) if path.is_file() else None
+    if columns and not rows:
+        wanted = " and ".join(excerpt(columns.get(role, role)) for role in ROLES)
+        raise InputError(f"{path} is no table with the columns {wanted}.")
+    return _of_positives(rows, roles) if rows else None
 
 
 def _beir(folder: Path, split: str | None) -> Collection:
@@ -143,18 +159,18 @@ def _by_id(folder: Path, name: str) -> Iterator[tuple[str, str]]:
         yield key, text
 
 
-def _has_positives(columns: Iterable[str]) -> bool:
+def _has_roles(roles: Roles, columns: Iterable[str]) -> bool:
     keys = set(map(column_key, columns))
-    return not (keys.isdisjoint(_QUERY) or keys.isdisjoint(_POSITIVE))
+    return all(keys.intersection(names) for names in roles.values())
 
 
-def _of_positives(rows: Iterable[Row]) -> Collection:
+def _of_positives(rows: Iterable[Row], roles: Roles) -> Collection:
     """The corpus is all the positives, and any negatives."""
     ids: dict[str, str] = {}
     relevant: dict[str, set[str]] = defaultdict(set)
     for row in rows:
         try:
-            query, positives, negatives = _triplet(row.by_key())
+            query, positives, negatives = _triplet(row.by_key(), roles)
         except InputError as error:
             raise InputError(f"{row.where}: {error}") from None
         for text in positives + negatives:
@@ -167,13 +183,13 @@ def _of_positives(rows: Iterable[Row]) -> Collection:
     return Collection.of(queries, corpus, {key: relevant[text] for key, text in queries.items()})
 
 
-def _triplet(cells: dict[str, Any]) -> tuple[str, list[str], list[str]]:
+def _triplet(cells: dict[str, Any], roles: Roles) -> tuple[str, list[str], list[str]]:
     def texts(names: Iterable[str]) -> list[str]:
         found = (cells[name] for name in names if cells.get(name) is not None)
         flat = (text for cell in found for text in (cell if isinstance(cell, list) else [cell]))
         return [own for text in flat if (own := check_text(text).strip())]
 
-    queries, positives = (texts([n for n in own if n in cells][:1]) for own in (_QUERY, _POSITIVE))
+    queries, positives = (texts([n for n in own if n in cells][:1]) for own in roles.values())
     if len(queries) != 1 or not positives:
         raise InputError("the query or its positive is empty.")
     negatives = texts(name for name in cells if name.startswith("negative"))

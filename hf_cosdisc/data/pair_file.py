@@ -102,7 +102,7 @@ def _recognised(path: Path, named: Named) -> PairFile:
     raise InputError(
         f"{path} has no header with the columns sentence1 and sentence2, and is in no known "
         f"format. It starts with {excerpt(start.splitlines()[0], 300)}. {NAME_THEM} "
-        "Plain texts go in --corpus."
+        "Plain texts go in --corpus, and an audit of search takes the columns query and positive."
     )
 
 

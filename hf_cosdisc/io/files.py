@@ -79,7 +79,7 @@ def lines(path: str | Path, limit: float = math.inf) -> Iterator[str]:
                     f"{path}, line {number}: over the limit of {MAX_LINE:,} characters a line."
                 )
             if (size := size + len(line)) > limit:
-                raise InputError(f"{path} unpacks past the limit for such a file, {limit:,}.")
+                raise InputError(f"{path} is past the limit for such a file, {limit:,} characters.")
             if number == 1 and "\0" in line:
                 raise not_utf8(path)
             yield line

@@ -81,7 +81,7 @@ def json_array(path: Path) -> Iterator[Row]:
     with open_text(check_size(path, MAX_JSON_BYTES)) as file:
         text = file.read(MAX_JSON_BYTES + 1)
     if len(text) > MAX_JSON_BYTES:
-        raise InputError(f"{path} unpacks past the limit for a JSON array, {MAX_JSON_BYTES:,}.")
+        raise InputError(f"{path} is past the limit for a JSON array, {MAX_JSON_BYTES:,} bytes.")
     try:
         items = json.loads(text)
     except (json.JSONDecodeError, RecursionError) as error:

@@ -21,7 +21,7 @@ class TokenLevel(SentenceLevel):
         if a * b > MAX_PAIR_CHARACTERS**2:
             raise InputError(
                 f"the texts have {a:,} and {b:,} characters; the limit for their product is that "
-                f'of two texts of {MAX_PAIR_CHARACTERS:,}. Split them, or use level="sentence".'
+                f"of two texts of {MAX_PAIR_CHARACTERS:,}. Split them into passages."
             )
 
     def _fewest_windows(self) -> int:

@@ -79,7 +79,7 @@ def reference_fit(
 def _made(backbone: Backbone, start: Fit, folder: Path, layer: int | None) -> Fit:
     name, passages = backbone.source.name or "This model", reference_passages(start.languages[0])
     kind = f"{start.level}-level fit" + ("" if layer is None else f" for layer {layer}")
-    logger.warning("%s has no %s, so one is being made from reference text, once.", name, kind)
+    logger.warning("%s: making its %s from reference text. This is done once.", name, kind)
     licence = "Apache-2.0" if start.languages == ("en",) else "that of wordfreq, CC BY-SA 4.0"
     data = TrainingSet(name="the reference text of hf-cosdisc", rows=len(passages), licence=licence)
     fit = fit_unlabelled(backbone, start, passages, 0, layer).with_record(data=(data,), seed=0)

@@ -1,5 +1,6 @@
 """Ranking words by how much their meaning differs between two periods."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from hf_cosdisc.artifact.languages import check_languages
 from hf_cosdisc.artifact.summary import estimate
 from hf_cosdisc.encoding.targets import Use, check_text
-from hf_cosdisc.errors import InputError, as_list, check_choice, check_rows
+from hf_cosdisc.errors import InputError, as_list, check_choice, check_rows, check_seed
 from hf_cosdisc.formula import change
 from hf_cosdisc.formula.change import MEASURES, MeasureName, UseScores
 from hf_cosdisc.formula.significance import holm
@@ -73,14 +74,17 @@ class ChangeRanking:
 
     @property
     def frequency_correlation(self) -> float:
-        """Spearman's, of the similarity in `ranking` with frequency."""
+        """Spearman's, of the similarity in `ranking` with frequency. NaN if either is constant."""
         similarities = np.array([similarity for _, similarity in self.ranking])
         frequencies = np.array([own.frequency for own in self.changes])
-        return spearman(similarities, frequencies) if self.changes else 0.0
+        if any(np.allclose(own, own[:1], atol=0) for own in (similarities, frequencies)):
+            return math.nan
+        return spearman(similarities, frequencies)
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, in JSON's types."""
-        return asdict(self) | {"frequency_correlation": self.frequency_correlation}
+        found = self.frequency_correlation
+        return asdict(self) | {"frequency_correlation": None if math.isnan(found) else found}
 
     def rows(self) -> list[list[str]]:
         """A header, and rows of text."""
@@ -89,7 +93,8 @@ class ChangeRanking:
         ]
         for own in self.changes:
             amount = estimate(own.change, own.interval, ".3f")
-            cells = [own.word, amount, f"{own.p_value:.3f}", f"{own.uses[0]} + {own.uses[1]}"]
+            p_value = "<0.001" if own.p_value < 0.001 else f"{own.p_value:.3f}"
+            cells = [own.word, amount, p_value, f"{own.uses[0]} + {own.uses[1]}"]
             rows.append([*cells, around_target(own.before[0])])
             rows.append([""] * len(cells) + [around_target(own.after[0])])
         return rows + [[word, "skipped", "", "", reason] for word, reason in self.reasons.items()]
@@ -125,8 +130,9 @@ def rank_change(
     """
     check_is_for_words(model)
     check_choice("measure", measure, MEASURES)
-    if not 2 <= uses <= MAX_USES or seed < 0:
-        raise InputError(f"uses must be from 2 to {MAX_USES:,}, and the seed 0 or more.")
+    if not 2 <= uses <= MAX_USES:
+        raise InputError(f"uses must be from 2 to {MAX_USES:,}, not {uses}.")
+    check_seed(seed)
     threshold = (
         threshold_for(model, [], "Or choose another measure.") if measure == "senses" else None
     )
@@ -149,8 +155,8 @@ def rank_change(
         elif min(map(len, found)) >= fewest:
             reasons[word] = "the model cannot read its characters"
         else:
-            counts = f"{len(found[0])} uses before and {len(found[1])} after"
-            reasons[word] = f"it has {counts}, and needs {fewest} in each period"
+            counts = f"{len(found[0])} before and {len(found[1])} after"
+            reasons[word] = f"it needs {fewest} uses in each period, and has {counts}"
     changes = sorted(
         _changes(model, samples, measure, threshold, seed), key=lambda own: -own.change
     )

@@ -61,6 +61,9 @@ class Sampling:
         uses = [use for own in by_period.values() for use in own.get(word, ())]
         if not uses:
             raise InputError(f"{word!r} is not in the corpus, in any form. Check the language.")
+        for name, own in by_period.items():
+            if not own.get(word):
+                logger.warning("%r is not in %s, which is left out.", word, excerpt(name, 200))
         periods = [name for name, own in by_period.items() for _ in own.get(word, ())]
         return uses, periods if len(by_period) > 1 else None
 

@@ -48,3 +48,12 @@ def test_refusals(models):
         explain(models["sentence"], *PAIR)
     with pytest.raises(InputError, match="2,000 characters"):
         explain(models["tokens"], "a " * 2000, "a")
+
+
+def test_characters_that_no_font_has_get_one_line(models, tmp_path, caplog, recwarn):
+    why = explain(models["tokens"], "a 𓀀 𓀁 walnut", "a walnut")
+    why.save(tmp_path / "pair.svg")
+    assert "No font" not in caplog.text
+    why.save(tmp_path / "pair.png")
+    assert caplog.text.count("No font") == 1
+    assert not [own for own in recwarn if "Glyph" in str(own.message)]

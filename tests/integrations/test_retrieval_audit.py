@@ -101,6 +101,15 @@ def test_an_answer_labelled_wrong_is_not_relevant(write):
     ) == 2
 
 
+def test_the_command_takes_other_names_for_the_columns(cosdisc, base, write):
+    rows = (f'"{text}","{CORPUS[key.replace("q", "d")]}"' for key, text in QUERIES.items())
+    table = write("own.csv", "\n".join(["asked,doc", *rows]))
+    assert "query and positive" in cosdisc("audit", table, "-m", base).stderr
+    command = "audit", table, "-m", base, "--json", "--columns"
+    assert json.loads(cosdisc(*command, "query=asked,positive=doc").stdout)["documents"] == 40
+    assert "'asked' and 'text'" in cosdisc(*command, "query=asked,positive=text").stderr
+
+
 def test_bad_collections(base, monkeypatch):
     with pytest.raises(InputError, match="No query has a relevant document"):
         audit_retrieval(base, QUERIES, CORPUS, {"q0": {"0"}})

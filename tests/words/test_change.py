@@ -77,7 +77,7 @@ def test_corpora_with_inflected_forms_and_the_reason_for_a_skip(model):
     )
     assert found.ranking[0][0] == "Pebble" and min(found.changes[0].uses) >= 15
     assert found.reasons == {
-        "unseen": "it has 0 uses before and 0 after, and needs 5 in each period"
+        "unseen": "it needs 5 uses in each period, and has 0 before and 0 after"
     }
 
 
@@ -145,3 +145,9 @@ def test_refusals(models, model):
         rank_change(model, {"dog": ["two dogs", "a cat"]}, {"dog": []})
     with pytest.raises(InputError, match="limit is 5,000"):
         rank_change(model, ["a"], ["a"], [f"w{n}" for n in range(5001)])
+
+
+def test_one_word_has_no_correlation_with_frequency(model):
+    found = rank_change(model, BEFORE, AFTER, ["walnut"])
+    assert np.isnan(found.frequency_correlation)
+    assert found.to_dict()["frequency_correlation"] is None

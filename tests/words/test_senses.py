@@ -9,6 +9,9 @@ from sklearn.cluster import DBSCAN
 from sklearn.metrics import adjusted_rand_score
 
 from hf_cosdisc import CosDisc, InputError, cluster_uses, find_senses
+from hf_cosdisc.artifact.folder import fits_in
+from hf_cosdisc.artifact.languages import default_model
+from hf_cosdisc.artifact.resolving import shipped_by_name
 from tests.support import tiny
 
 USES = [f"{text} <t>bank</t>" for text in tiny.sentences(30)]
@@ -81,3 +84,15 @@ def test_refusals(base, model):
         cluster_uses(model, USES * 200)
     with pytest.raises(InputError, match="30 uses and 1 periods"):
         find_senses(model, USES, [1])
+
+
+def test_a_period_without_the_word_is_named(cosdisc, saved, write):
+    corpora = write("early.txt", "A walnut fell.\nThe walnut grew."), write("late.txt", "No nut.")
+    result = cosdisc("senses", "walnut", *corpora, "-m", saved)
+    assert result.returncode == 0 and "late.txt', which is left out" in result.stderr
+
+
+def test_the_default_model_of_a_tuned_fit_ships_one():
+    for language in "en", "de":
+        root = shipped_by_name(default_model("word", [language], "tuned"))
+        assert "word-tuned" in fits_in(root)

@@ -8,7 +8,7 @@ import numpy as np
 
 from hf_cosdisc.artifact.summary import estimate
 from hf_cosdisc.encoding.batch import RowNames
-from hf_cosdisc.errors import InputError, as_list
+from hf_cosdisc.errors import InputError, as_list, check_seed
 from hf_cosdisc.formula.significance import mean_intervals, paired_p_values
 from hf_cosdisc.integrations.generation.choosing import Scorers
 from hf_cosdisc.integrations.generation.options import MetricOptions, in_our_names
@@ -109,8 +109,9 @@ def compared(
     """`place` names a row in an error."""
     if not outputs or not references:
         raise InputError("Comparing needs a system, and at least one row.")
-    if seed < 0 or options.get("labelled"):
-        raise InputError("Comparing systems takes no labels, and no negative seed.")
+    check_seed(seed)
+    if options.get("labelled"):
+        raise InputError("Comparing systems takes no labels.")
     for name, own in outputs.items():
         if len(own) != len(references):
             raise InputError(

@@ -16,7 +16,7 @@ from hf_cosdisc.artifact.usage import Usage
 from hf_cosdisc.data.collections import Collection
 from hf_cosdisc.encoding.loading import Device, Dtype, Loading
 from hf_cosdisc.encoding.targets import Use
-from hf_cosdisc.errors import InputError
+from hf_cosdisc.errors import InputError, check_seed
 from hf_cosdisc.formula.ranking import CUT_OFF, ranking_measures
 from hf_cosdisc.frequency.cleaning import clean
 from hf_cosdisc.frequency.lexicon import Frequencies, Tables
@@ -106,8 +106,9 @@ class _Best:
 def audit_collection(
     reranker: Reranker, collection: Collection, candidates: int, seed: int
 ) -> report.RetrievalReport:
-    if not CUT_OFF <= candidates <= 1000 or seed < 0:
-        raise InputError(f"candidates must be from {CUT_OFF} to 1,000, and the seed 0 or more.")
+    if not CUT_OFF <= candidates <= 1000:
+        raise InputError(f"candidates must be from {CUT_OFF} to 1,000, not {candidates}.")
+    check_seed(seed)
     backbone, language = reranker.backbone, reranker.fit.lexicon.language
     asked, texts = list(map(clean, collection.queries.values())), list(collection.corpus.values())
     sample = texts[:: len(texts) // 100 + 1]

@@ -8,7 +8,6 @@ import numpy as np
 
 from hf_cosdisc.artifact.summary import Rows, coverage_note, gain, points
 from hf_cosdisc.auditing.report import Report
-from hf_cosdisc.errors import excerpt
 from hf_cosdisc.formula.significance import mean_intervals
 from hf_cosdisc.formula.statistics import Array, frequency_bins
 from hf_cosdisc.frequency.lexicon import Frequencies
@@ -79,7 +78,7 @@ class RetrievalReport(Report):
         yield "Reranking, from rare queries to common ones", rows
         rows = [["id", "query", ALONE, RERANKED]]
         for own in found["moved"]:
-            texts = excerpt(own["id"], 30), excerpt(own["query"], 100)
+            texts = _shortened(own["id"], 30), _shortened(own["query"], 100)
             rows.append([*texts, points(own["before"]), points(own["after"])])
         yield "The queries whose nDCG@10 moved most", rows
 
@@ -87,6 +86,10 @@ class RetrievalReport(Report):
         yield (
             f"Brackets are 95% intervals from a paired bootstrap of {len(self.queries):,} queries, "
             f"over {self.documents:,} documents. The model is searched by cosine."
+        )
+        yield (
+            f'"{ATTACHED}" has queries and documents encoded by the model after attach(); '
+            f'"{QUERIES_ONLY}" has only the queries so encoded, against the index that you have.'
         )
         yield (
             f"The best {self.candidates} are reranked. They hold {self.reachable:.1%} of a query's "
@@ -175,3 +178,8 @@ class RetrievalReport(Report):
 
 def _gain(own: Mapping[str, Any]) -> str:
     return gain(own["difference"], own["interval"])
+
+
+def _shortened(text: str, length: int) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= length else f"{line[:length]}…"
