@@ -93,6 +93,12 @@ def tuned(name: str) -> None:
     ship(tuned_fits.on_all_data(name).fit, ENGLISH)
 
 
+def semcor() -> None:
+    """Under a method of its own, since the model ships another tuned fit."""
+    fit = replace(tuned_fits.on_semcor(data.ROBERTA).fit, method="semcor")
+    ship(fit, ENGLISH, "It was tuned on SemCor alone. WiC and MCL-WiC served only to measure it.")
+
+
 def tuned_other_languages() -> None:
     model = tuned_languages.tuned()
     pairs, sets, _ = tuned_languages.pairs_of(model)
@@ -131,6 +137,7 @@ if __name__ == "__main__":
     }
     of_words |= {f"tuned-{data.short(name)}": partial(tuned, name) for name in tuned_fits.PASSES}
     of_words[f"tuned-languages-{data.short(data.XLMR)}"] = tuned_other_languages
+    of_words[f"semcor-{data.short(data.ROBERTA)}"] = semcor
     of_tokens = {f"tokens-{data.short(name)}": partial(tokens, name) for name in data.TOKEN_MODELS}
     of_tokens[f"tokens-{data.short(data.BERT)}"] = bert_tokens
     chosen({"paper": paper, **of_words, "sentences": sentences, **of_tokens})

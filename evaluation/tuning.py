@@ -5,7 +5,7 @@ from evaluation import tuned_fits
 from evaluation.cached import cached
 from evaluation.reporting import chosen, difference, show, weighted_mean
 from hf_cosdisc.artifact.fit import Fit
-from hf_cosdisc.artifact.folder import fits_in, read_fit
+from hf_cosdisc.artifact.folder import read_fit
 from hf_cosdisc.artifact.resolving import SHIPPED
 from hf_cosdisc.artifact.summary import bracket, points
 from hf_cosdisc.data.pairs import labelled_pairs
@@ -52,14 +52,5 @@ def alpha() -> None:
     show("tuned-alpha", rows, f"On WiC dev, α changes the accuracy by {gain}.")
 
 
-def semcor() -> None:
-    """A fit with no non-commercial data in its adapter or its threshold."""
-    root = SHIPPED / data.ROBERTA.replace("/", "--")
-    rows = [["roberta-base", *HEADER]]
-    rows.append(["calibrated", *cells(read_fit(fits_in(root)["word-calibrated"])[0])])
-    rows.append(["tuned on SemCor alone", *cells(tuned_fits.on_semcor(data.ROBERTA).fit)])
-    show("tuned-semcor", rows)
-
-
 if __name__ == "__main__":
-    chosen({"shipped": shipped, "alpha": alpha, "semcor": semcor})
+    chosen({"shipped": shipped, "alpha": alpha})

@@ -85,7 +85,8 @@ class CosDisc(Shareable):
             name: A fit's folder or Hub id, or a model. By default, one that suits the level and
                 the language.
             level, method: Which of several fits. By default, level "word" and method "calibrated".
-                "tuned" is better where there is one, and "plain" turns every correction off.
+                "tuned" is better where there is one, and "semcor" is tuned without non-commercial
+                data. "plain" turns every correction off.
             frequencies: A table, count file, counts or Hub id to use in place of the fit's.
             language: The texts' language, or one for each side of a pair.
             prompt, prompt_name: What goes before each text, as in sentence-transformers.

@@ -8,7 +8,7 @@ from hf_cosdisc.encoding.fingerprint import Fingerprint
 from hf_cosdisc.formula.parameters import Frozen
 
 # In order of preference, where a folder has several.
-Method = Literal["calibrated", "tuned", "unlabelled", "paper", "reranking", "plain"]
+Method = Literal["calibrated", "tuned", "semcor", "unlabelled", "paper", "reranking", "plain"]
 METHODS: tuple[Method, ...] = get_args(Method)
 
 

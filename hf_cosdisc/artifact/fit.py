@@ -182,6 +182,8 @@ def fit_command(model: str, level: str | None, method: str | None = None) -> str
     data = "--corpus TEXTS.txt"
     if method in ("calibrated", "paper", "tuned"):
         data = f"--method {method} --train PAIRS.csv"
+    if method == "semcor":
+        data = "--method tuned --train semcor3.0.tar.gz"
     model = shlex.quote(model or "MODEL")
     return f"cosdisc fit --model {model} --level {level or 'word'} {data} --output my-fit"
 

@@ -29,7 +29,7 @@ def default_model(
     level: str | None, languages: Iterable[str | None], method: str | None = None
 ) -> str:
     if set(languages) <= {"en", None}:
-        if method == "tuned":
+        if method in ("tuned", "semcor"):
             return ENGLISH_TUNED
         return ENGLISH_TOKENS if level == "tokens" else ENGLISH
     return MULTILINGUAL_SENTENCES if level == "sentence" else MULTILINGUAL

@@ -72,7 +72,7 @@ def step_table(record: Record) -> Rows:
 def step_note(fit: Fit) -> str:
     """How to read the step table."""
     note = "Each row adds one step to those kept above it."
-    if fit.method not in ("calibrated", "tuned") or not any(
+    if fit.method not in ("calibrated", "tuned", "semcor") or not any(
         step.measures for step in fit.record.steps
     ):
         return note

@@ -31,7 +31,7 @@ Level = Annotated[
     Option(help="What is compared.", show_default=False),
 ]
 Method = Annotated[
-    Literal["calibrated", "tuned", "unlabelled", "paper", "reranking", "plain"] | None,
+    Literal["calibrated", "tuned", "semcor", "unlabelled", "paper", "reranking", "plain"] | None,
     Option(help="How the fit is made.", show_default=False),
 ]
 Language = Annotated[

@@ -14,7 +14,7 @@ FOLDERS = sorted(SHIPPED.glob("*/cosdisc/*"))
 
 
 def test_all_are_there():
-    assert len(FOLDERS) == 9 + 2 + 1 + 6 + 7
+    assert len(FOLDERS) == 9 + 2 + 1 + 1 + 6 + 7
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda f: f"{f.parents[1].name}.{f.name}")
@@ -37,6 +37,13 @@ def test_a_missing_kind_is_never_borrowed():
 def test_a_tuned_fit_is_taken_only_when_asked_for():
     fits = fits_in(shipped_by_name("roberta-base"))
     assert Wanted("word").among(fits, "", "") == "word-calibrated" and "word-tuned" in fits
+
+
+def test_the_semcor_fit_has_read_nothing_else():
+    fit = read_fit(fits_in(shipped_by_name("roberta-base"))["word-semcor"])[0]
+    assert [own.name for own in fit.record.data] == ["SemCor"]
+    with pytest.raises(ValueError, match="--method tuned --train semcor"):
+        CosDisc.from_pretrained("bert-base-cased", method="semcor")
 
 
 def test_a_local_copy_is_recognised_and_a_cached_model_needs_no_hub(
