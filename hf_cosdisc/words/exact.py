@@ -38,8 +38,18 @@ def top_k(
 
 
 def _best(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`topk`, which orders ties as it likes, with a full stable sort for rows that have any."""
+    """`topk`, which orders ties as it likes, with a full sort for rows that have any."""
     values, places = scores.topk(min(k + 1, scores.shape[1]))
-    tied = (values[:, 1:] == values[:, :-1]).any(1)
-    places[tied] = scores[tied].argsort(dim=1, descending=True, stable=True)[:, : k + 1]
+    tied = _ties_with_the_one_before(values).any(1)
+    ordered, order = scores[tied].sort(descending=True)
+    ranks = (~_ties_with_the_one_before(ordered)).cumsum(1)
+    by_rank_and_place = (ranks * scores.shape[1] + order).argsort()
+    places[tied] = order.gather(1, by_rank_and_place[:, : k + 1])
     return values[:, :k], places[:, :k]
+
+
+def _ties_with_the_one_before(ordered: Tensor) -> Tensor:
+    """Up to rounding, since on some processors equal vectors' products depend on their place."""
+    ties = torch.zeros_like(ordered, dtype=torch.bool)
+    ties[:, 1:] = torch.isclose(ordered[:, 1:], ordered[:, :-1], rtol=3e-7, atol=1e-7)
+    return ties

@@ -187,3 +187,10 @@ def test_no_limit_gives_every_word_and_ties_keep_their_order(base):
     everything = index.most_similar("king", None)
     assert [word for word, _ in everything if word != "cat"] == spellings
     assert all(index.most_similar("king", k) == everything[:k] for k in range(1, 10))
+
+
+def test_scores_that_differ_by_rounding_alone_tie():
+    scores = torch.tensor([[0.5, 0.8839853, 0.9, 0.8839854, 0.88399]])
+    for k in range(1, 6):
+        numbers = exact.top_k(torch.ones(1, 1), scores.T, k)[1]
+        assert numbers[0].tolist() == [2, 4, 1, 3, 0][:k]
