@@ -422,6 +422,7 @@ def _match(
         batch, (a, b) = model.batcher.batch(list(numbers)), np.array(flat, int).reshape(-1, 2).T
         texts = embed_pieces(model, batch, batch_size)
         matches.append(greedy_match(texts, torch.from_numpy(a), torch.from_numpy(b)))
+        del texts  # Or two parts' vectors are held at once.
         predictions.append(batch.frequencies[a])
         references.append(batch.frequencies[b])
     frequencies = Frequencies.joined(predictions + references)
