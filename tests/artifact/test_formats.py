@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from sentence_transformers import SentenceTransformer
 
-from hf_cosdisc import CosDisc, WordIndex, load_sentence_transformer
+from hf_cosdisc import CosDisc, Reranker, WordIndex, load_sentence_transformer
 from tests.support.versions import saved_by_transformers_5
 
 ROOT = Path(__file__).with_name("format_1_more")
@@ -55,3 +55,38 @@ def test_format_version_2():
     assert found.probability == pytest.approx(expected["probability"], abs=1e-5)
     neighbours = WordIndex.load(root, model).most_similar("the <t>queen</t>")
     assert dict(neighbours) == pytest.approx(expected["neighbours"], abs=1e-4)
+
+
+FORMAT_2 = ROOT.with_name("format_2_more")
+SCORES_OF_FORMAT_2 = json.loads((FORMAT_2 / "expected.json").read_text())
+
+
+@saved_by_transformers_5
+@pytest.mark.parametrize(
+    "name, level, method", [("tuned", "word", "tuned"), ("tokens", "tokens", "unlabelled")]
+)
+def test_a_fit_of_format_2_scores_as_it_did(name, level, method):
+    expected = dict(SCORES_OF_FORMAT_2[name])
+    base = ROOT.with_name("format_1")
+    model = CosDisc.from_pretrained(FORMAT_2, level=level, method=method, base_model=base)
+    result = model.compare(expected.pop("first"), expected.pop("second"))
+    assert f"|fit:{expected.pop('digest')}|" in model.signature
+    for measure, values in expected.items():
+        assert getattr(result, measure) == pytest.approx(values, abs=1e-5)
+
+
+@saved_by_transformers_5
+def test_a_reranker_of_format_2_scores_as_it_did():
+    expected = SCORES_OF_FORMAT_2["reranker"]
+    reranker = Reranker(FORMAT_2, base_model=ROOT.with_name("format_1"))
+    pairs = list(zip(expected["first"], expected["second"], strict=True))
+    assert reranker.predict(pairs) == pytest.approx(expected["score"], abs=1e-5)
+
+
+@saved_by_transformers_5
+def test_an_attached_model_of_format_2_scores_as_it_did():
+    expected = SCORES_OF_FORMAT_2["attached"]
+    model = load_sentence_transformer(FORMAT_2 / "attached")
+    vectors = model.encode(expected["texts"])
+    similarity = model.similarity(vectors, vectors)
+    np.testing.assert_allclose(similarity, expected["similarity"], atol=1e-5)
