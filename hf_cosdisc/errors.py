@@ -1,10 +1,12 @@
-"""What a user's mistake raises."""
+"""Bad input: the errors that it raises, and the record of what had to be left out."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_EXAMPLES = 8
 
 
 class InputError(ValueError):
@@ -25,6 +27,30 @@ class RowErrors(InputError):
     def __str__(self) -> str:
         lines = [f"{where}: {what}" for where, what in self.problems]
         return lines[0] if len(lines) == 1 else "\n".join([f"{len(lines)} problems:", *lines])
+
+
+class LeftOut(dict[str, list[str]]):
+    """What a result does not cover: for each reason, the rows, words or files left out for it."""
+
+    def add(self, reason: str, item: object) -> None:
+        self.setdefault(reason, []).append(str(item))
+
+    def merge(self, other: Mapping[str, Sequence[str]]) -> None:
+        for reason, items in other.items():
+            self.setdefault(reason, []).extend(items)
+
+    def notes(self) -> list[str]:
+        """A sentence for each reason, with the count and the first few items."""
+        notes = []
+        for reason, items in self.items():
+            examples = ", ".join(excerpt(item, 120) for item in items[:_EXAMPLES])
+            more = f" and {len(items) - _EXAMPLES:,} more" if len(items) > _EXAMPLES else ""
+            notes.append(f"Left out {len(items):,} ({reason}): {examples}{more}.")
+        return notes
+
+    def to_dict(self) -> dict[str, dict[str, Any]]:
+        """Each reason's `count` and `items`, in JSON's types."""
+        return {reason: {"count": len(items), "items": items} for reason, items in self.items()}
 
 
 def check_rows(

@@ -1,7 +1,15 @@
-"""Rows of text as a table for a terminal."""
+"""Text and tables for a terminal."""
 
 import re
 from collections.abc import Sequence
+
+_ESCAPE_CODE = r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)"
+_UNPRINTABLE = re.compile(rf"{_ESCAPE_CODE}|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """`text` without escape codes and control characters, except line feeds and tabs."""
+    return _UNPRINTABLE.sub("", text)
 
 
 def text_table(rows: Sequence[Sequence[str]], header: bool = True, width: int | None = 1000) -> str:
@@ -9,8 +17,7 @@ def text_table(rows: Sequence[Sequence[str]], header: bool = True, width: int | 
     from rich.console import Console
     from rich.table import Table
 
-    # Control characters in a user's text must not reach the terminal.
-    shown = [[re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", cell) for cell in row] for row in rows]
+    shown = [[printable(re.sub(r"[\t\r\n]", " ", cell)) for cell in row] for row in rows]
     table = Table(*shown[0] if header else (), show_header=header, box=None, pad_edge=False)
     for row in shown[header:]:
         table.add_row(*row)
