@@ -4,12 +4,12 @@ import json
 import re
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from evaluation.public_data import path
 from hf_cosdisc.formula.ranking import CUT_OFF, ranking_measures
+from hf_cosdisc.runtime.forks import cached_property
 
 _SENTENCE = re.compile(r".+?(?:[。！？]|(?<=\w\w[a-zß)])[.!?](?=\s+[A-ZÄÖÜ])|$)", re.DOTALL)
 

@@ -4,7 +4,6 @@ import hashlib
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 from hf_cosdisc.artifact.config import BaseModelRecord, Method, Record
@@ -21,6 +20,7 @@ from hf_cosdisc.frequency.words import Languages
 from hf_cosdisc.io.hub import HUB_ID
 from hf_cosdisc.levels import LEVELS, LevelName
 from hf_cosdisc.levels.base import Level
+from hf_cosdisc.runtime.forks import cached_property
 
 
 @dataclass(frozen=True, eq=False)

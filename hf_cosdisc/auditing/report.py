@@ -4,7 +4,6 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,7 @@ from hf_cosdisc.artifact.summary import Rows
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.io.files import replacing
 from hf_cosdisc.io.terminal import text_table
+from hf_cosdisc.runtime.forks import cached_property
 
 if TYPE_CHECKING:
     from hf_cosdisc.auditing.drawing import Plate

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from hf_cosdisc.io import rows
 from hf_cosdisc.io.delimited import column_key
 from hf_cosdisc.io.files import existing_file, start_of
 from hf_cosdisc.io.rows import Row
+from hf_cosdisc.runtime.forks import cached_property
 
 # The published sets have a few rows whose offsets miss. A file with more has been edited.
 _MOST_MISPLACED = 0.01

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -19,6 +19,7 @@ from hf_cosdisc.errors import InputError, RowErrors
 from hf_cosdisc.formula.parameters import language_key
 from hf_cosdisc.formula.statistics import spearman
 from hf_cosdisc.frequency.words import Languages
+from hf_cosdisc.runtime.forks import cached_property
 
 if TYPE_CHECKING:
     from datasets import Dataset

@@ -3,13 +3,13 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from hf_cosdisc.encoding.weights import is_placed_by_owner, share_weights
 from hf_cosdisc.errors import InputError
+from hf_cosdisc.runtime.forks import cached_property
 
 DOWN, UP = ".lora_A.weight", ".lora_B.weight"
 

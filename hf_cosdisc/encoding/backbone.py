@@ -2,7 +2,6 @@
 
 import copy
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +32,7 @@ from hf_cosdisc.encoding.weights import (
 )
 from hf_cosdisc.errors import InputError, first_line
 from hf_cosdisc.formula.parameters import PoolingMode
+from hf_cosdisc.runtime.forks import cached_property
 
 # These also come without their decoder.
 _ENCODER_HALVES = ("t5", "mt5", "umt5", "t5gemma")

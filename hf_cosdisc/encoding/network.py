@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from transformers.pytorch_utils import Conv1D
 from hf_cosdisc.encoding.kernels import quick_linear_layers
 from hf_cosdisc.encoding.weights import WeightWatch, is_placed_by_owner, share_weights
 from hf_cosdisc.formula.transform import widened
+from hf_cosdisc.runtime.forks import cached_property
 
 _BERT = ("attention.self.query", "attention.output.dense", "intermediate.dense", "output.dense")
 _LLAMA = ("self_attn.o_proj", "mlp.gate_proj", "mlp.up_proj", "mlp.down_proj")

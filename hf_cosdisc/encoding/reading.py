@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +13,7 @@ from hf_cosdisc.encoding.cache import StateCache
 from hf_cosdisc.encoding.fingerprint import exact_digest
 from hf_cosdisc.encoding.network import Network
 from hf_cosdisc.encoding.passes import plan, run, window_bytes, windows_of
+from hf_cosdisc.runtime.forks import cached_property
 from hf_cosdisc.runtime.processes import gather, rank_and_size
 from hf_cosdisc.runtime.progress import progress
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from torch import Tensor
+
+from hf_cosdisc.runtime.forks import cached_property
 
 _NUMBERS_AT_ONCE = 1 << 21
 

@@ -6,6 +6,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from tqdm.auto import tqdm
+from tqdm.std import TqdmDefaultWriteLock
+
+from hf_cosdisc.runtime.forks import fork_safe
+
+fork_safe(TqdmDefaultWriteLock.th_lock)  # Every bar takes it, even one that is not shown.
 
 
 def progress(

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -21,6 +20,7 @@ from hf_cosdisc.formula.statistics import (
     trend,
 )
 from hf_cosdisc.formula.transform import Transform
+from hf_cosdisc.runtime.forks import cached_property
 from hf_cosdisc.training.examples import Examples
 
 ACCURACY_TO_SPARE = 0.005

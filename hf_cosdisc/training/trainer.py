@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -28,6 +27,7 @@ from hf_cosdisc.frequency.stop_words import StopChoice, choose_stop_words
 from hf_cosdisc.frequency.words import Languages
 from hf_cosdisc.levels import LEVELS, LevelName
 from hf_cosdisc.model import CosDisc, ModelLike
+from hf_cosdisc.runtime.forks import cached_property
 from hf_cosdisc.runtime.processes import gather, join
 from hf_cosdisc.training.bayesian import BayesianSearch
 from hf_cosdisc.training.examples import MIN_PAIRS, Examples

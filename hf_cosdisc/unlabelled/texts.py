@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -16,6 +15,7 @@ from hf_cosdisc.formula.head import Head
 from hf_cosdisc.formula.transform import Transform, standardiser
 from hf_cosdisc.formula.weighting import Weighting
 from hf_cosdisc.levels.sentence import SentenceLevel, Unweighted
+from hf_cosdisc.runtime.forks import cached_property
 
 
 @dataclass(frozen=True, eq=False)

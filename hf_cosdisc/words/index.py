@@ -3,7 +3,6 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -21,6 +20,7 @@ from hf_cosdisc.frequency.corpus import Corpus
 from hf_cosdisc.frequency.word_list import read_word_list
 from hf_cosdisc.frequency.words import spelling
 from hf_cosdisc.model import CosDisc
+from hf_cosdisc.runtime.forks import cached_property
 from hf_cosdisc.words import exact
 from hf_cosdisc.words.index_file import About, Contents, read_index, write_index
 from hf_cosdisc.words.space import Space, SpaceName, alone, frequent_words

@@ -3,7 +3,6 @@
 import logging
 import time
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from hf_cosdisc.integrations.generation.options import MetricOptions
 from hf_cosdisc.integrations.generation.rows import Row, RowParser
 from hf_cosdisc.levels.comparison import Comparison, result_columns
 from hf_cosdisc.model import CosDisc, compare_uses
+from hf_cosdisc.runtime.forks import cached_property
 from hf_cosdisc.unlabelled.unrelated import BASELINE, unrelated_pairs
 
 logger = logging.getLogger(__name__)
