@@ -107,6 +107,13 @@ def excerpt(value: object, length: int = 60) -> str:
     return quoted if len(quoted) <= length else quoted[:length] + "…"
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only on CUDA does torch have a class for it. Elsewhere it raises a plain RuntimeError."""
+    says_so = any(words in str(error) for words in ("out of memory", "DefaultCPUAllocator"))
+    is_typed = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+    return is_typed or (isinstance(error, RuntimeError) and says_so)
+
+
 def first_line(error: BaseException) -> str:
     """The gist of a library's error, whose full text may run to a page."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -30,6 +30,9 @@ from tests.support.hub_server import Hub
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
+if os.environ.get("COSDISC_DEVICE") == "cpu":  # The models that tests load themselves follow it.
+    torch.backends.mps.is_available = lambda: False
+
 OPTIONAL_MODELS = {
     "facebook/bart-large-mnli",
     "FacebookAI/roberta-large",
@@ -186,13 +189,21 @@ def python(tmp_path):
 
     def run(*arguments, check=True, **environment):
         command, env = [sys.executable, *map(str, arguments)], os.environ | environment
-        done = subprocess.run(
-            command, capture_output=True, text=True, env=env, cwd=tmp_path, timeout=600
-        )
+        text = {"capture_output": True, "encoding": "utf-8", "errors": "replace"}
+        done = subprocess.run(command, **text, env=env, cwd=tmp_path, timeout=600)
         assert done.returncode == 0 or not check, done.stderr
         return done
 
     return run
+
+
+@pytest.fixture
+def torchrun(python):
+    """Runs a script in two processes, which talk over the loopback interface."""
+    launch = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--rdzv_backend=c10d"]
+    launch += ["--rdzv_endpoint=127.0.0.1:0", "--local_addr=127.0.0.1"]
+    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    return functools.partial(python, *launch, **loopback, CUDA_VISIBLE_DEVICES="")
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ jobs:
     timeout-minutes: 60
     env:
       HF_HOME: ${{ github.workspace }}/.models
-      PYTHONUTF8: "1"
+      COSDISC_DEVICE: cpu # Hosted macOS runners report MPS, and cannot use it.
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6

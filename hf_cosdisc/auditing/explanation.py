@@ -11,7 +11,7 @@ from hf_cosdisc.encoding.pieces import text_starts
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.formula.matching import piece_scores
 from hf_cosdisc.frequency.words import word_spans
-from hf_cosdisc.io.terminal import text_table
+from hf_cosdisc.io.terminal import for_stdout, text_table
 from hf_cosdisc.levels.tokens import TokenLevel
 from hf_cosdisc.model import CosDisc, embed_pieces
 
@@ -57,6 +57,7 @@ class Explanation:
         sides = {"prediction": self.prediction, "reference": self.reference}
         return {name: list(map(asdict, side)) for name, side in sides.items()}
 
+    @for_stdout
     def __repr__(self) -> str:
         return "\n\n".join(
             [

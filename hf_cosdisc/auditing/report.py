@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from hf_cosdisc.artifact.summary import Rows
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.io.files import replacing
-from hf_cosdisc.io.terminal import text_table
+from hf_cosdisc.io.terminal import for_stdout, text_table
 from hf_cosdisc.runtime.forks import cached_property
 
 if TYPE_CHECKING:
@@ -45,9 +45,11 @@ class Report(ABC):
         with replacing(path) as draft:
             draft.write_text(text, "utf-8")
 
+    @for_stdout
     def __repr__(self) -> str:
         return f"Report({self.verdict!r})"
 
+    @for_stdout
     def __str__(self) -> str:
         return self.as_text()
 

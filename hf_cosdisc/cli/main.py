@@ -1,16 +1,17 @@
 """The entry point: the commands, and what becomes of their errors."""
 
-import io
 import logging
 import os
 import sys
+import traceback
 from typing import Annotated
 
 import typer
 
 from hf_cosdisc import __version__
 from hf_cosdisc.cli import auditing, comparing, evaluating, fitting, meanings, searching
-from hf_cosdisc.errors import InputError
+from hf_cosdisc.cli.output import plain_streams
+from hf_cosdisc.errors import InputError, is_out_of_memory
 
 app = typer.Typer(
     help="Frequency-discounted cosine similarity for Hugging Face models.",
@@ -36,36 +37,34 @@ def _root(
         print(f"hf-cosdisc {__version__}" if version else context.get_help())
 
 
+@plain_streams()
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake is a message on standard error, and exit status 2."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
     logger, handler = logging.getLogger("hf_cosdisc"), logging.StreamHandler()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     try:
         status = app(arguments, prog_name="cosdisc", standalone_mode=False)
-    except (InputError, OSError, MemoryError) as error:
-        status = _fail(_message(error))
     except Exception as error:
-        # Typer keeps the classes of its usage errors private.
-        if not hasattr(error, "format_message"):
+        if (message := _message(error)) is None:
+            sys.excepthook = plain_streams()(traceback.print_exception)
             raise
-        status = _fail(f"{' '.join(error.format_message().split())} See --help.")
+        print(f"Error: {message}", file=sys.stderr)
+        status = 2
     finally:
         logger.removeHandler(handler)
     if status:
         sys.exit(status)
 
 
-def _message(error: Exception) -> str:
-    if isinstance(error, MemoryError):
-        return "Out of memory. Use less data at once, or a smaller model."
+def _message(error: Exception) -> str | None:
+    """What to tell the user, or None for an error that is a bug."""
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
-    return str(error)
-
-
-def _fail(message: str) -> int:
-    print(f"Error: {message}", file=sys.stderr)
-    return 2
+    if isinstance(error, InputError | OSError):
+        return str(error)
+    if hasattr(error, "format_message"):  # Typer keeps the classes of its usage errors private.
+        return f"{' '.join(error.format_message().split())} See --help."
+    if is_out_of_memory(error):
+        return "Out of memory. Use less data at once, a smaller model, or another --device."
+    return None

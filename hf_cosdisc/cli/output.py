@@ -1,20 +1,54 @@
-"""Results on standard output."""
+"""Results on standard output, and what may reach a terminal."""
 
+import io
 import json
+import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any, TextIO
 
 from hf_cosdisc.io.files import replacing
-from hf_cosdisc.io.terminal import text_table
+from hf_cosdisc.io.terminal import printable, text_table
+
+# How a progress bar starts its line again, or moves up to the bar above.
+_BAR_MOVE = re.compile(r"\r|(\x1b\[A)+\Z")
+
+
+class _PlainText:
+    """A text stream that drops escape codes and control characters, except those of line ends."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+
+    def write(self, text: str) -> int:
+        move = match[0] if (match := _BAR_MOVE.match(text)) else ""
+        self.stream.write(move + "\r\n".join(map(printable, text[len(move) :].split("\r\n"))))
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        self.write("".join(lines))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+
+@contextmanager
+def plain_streams() -> Iterator[None]:
+    """Within this, standard output is UTF-8, and no escape code gets through it or standard error,
+    whichever library writes it."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
+    with redirect_stdout(_PlainText(sys.stdout)), redirect_stderr(_PlainText(sys.stderr)):
+        yield
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=1, ensure_ascii=False))
+    text = json.dumps(value, indent=1, ensure_ascii=False)
+    print(re.sub("[\x7f-\x9f]", lambda control: f"\\u{ord(control[0]):04x}", text))
 
 
 def terminal_width() -> int | None:
@@ -39,4 +73,7 @@ def whole_output(path: Path | None) -> Iterator[TextIO]:
     with tempfile.TemporaryFile("w+", **options) as spool:
         yield spool
         spool.seek(0)
-        shutil.copyfileobj(spool, sys.stdout)
+        sys.stdout.write(spool.readline())
+        # Below the header are the user's cells, which a file or a program must get unaltered.
+        unfiltered = getattr(sys.stdout, "stream", sys.stdout)
+        shutil.copyfileobj(spool, sys.stdout if sys.stdout.isatty() else unfiltered)

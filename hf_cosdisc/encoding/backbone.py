@@ -83,6 +83,8 @@ class Backbone:
             raise InputError(f"{self.source.name} has no fast tokenizer, which offsets need.")
         settings = settings or SentenceSettings.of_files(self.source)
         self.encoder = encoder_of(self.model)
+        if not is_placed_by_owner(self.model):  # Moved once, so that every network shares it.
+            self.encoder.to(self.device)
         self.max_length = _max_length(
             self.encoder, settings.max_length or tokenizer.model_max_length
         )

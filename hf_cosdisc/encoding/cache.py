@@ -5,8 +5,9 @@ import logging
 import math
 import os
 import sqlite3
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,8 @@ logger = logging.getLogger(__name__)
 Cache = bool | str | Path
 DEFAULT_GIGABYTES = 10
 _OWN_FILE = "[0-9a-f]" * 32 + ".sqlite"
+# SQLite's errors that say nothing of a file's content.
+_NOT_DAMAGE = tuple(f"SQLITE_{name}" for name in ("BUSY", "LOCKED", "FULL", "CANTOPEN", "IOERR"))
 
 
 def default_cache() -> Path:
@@ -28,6 +31,16 @@ def default_cache() -> Path:
 def cache_folder(cache: Cache) -> Path | None:
     """`cache` is a folder, True for the default one, or False."""
     return default_cache() if cache is True else Path(cache) if cache else None
+
+
+def with_checksum(content: bytes) -> bytes:
+    return content + zlib.crc32(content).to_bytes(4)
+
+
+def verified(stored: bytes) -> bytes | None:
+    """The content that `with_checksum` was given, or None if it has been damaged since."""
+    content = stored[:-4]
+    return content if content and zlib.crc32(content).to_bytes(4) == stored[-4:] else None
 
 
 def _limit() -> float:
@@ -42,7 +55,7 @@ def _limit() -> float:
 class StateCache:
     """One SQLite file for each exact model. It holds vectors and hashes, and no text.
 
-    A cache that cannot be read or written costs time only.
+    A cache that cannot be read or written costs time only, and what is damaged is made again.
     """
 
     def __init__(self, folder: Path, model: bytes) -> None:
@@ -52,19 +65,22 @@ class StateCache:
         """Copy what is stored into `states`. Returns the numbers of the keys that are not there."""
         missing = set(range(len(keys)))
         with self._tolerant(), closing(self._connect()) as database:
-            for number, key in enumerate(keys):
-                query = "SELECT states FROM states WHERE key = ?"
-                if row := database.execute(query, (_hashed(key),)).fetchone():
-                    states[number].reshape(-1)[:] = np.frombuffer(row[0], np.float32)
+            for number, key in enumerate(map(_hashed, keys)):
+                query = "SELECT CAST(states AS BLOB) FROM states WHERE key = ?"
+                (stored,) = database.execute(query, (key,)).fetchone() or (None,)
+                # An entry repeats its key, since a damaged index may lead to another's.
+                if (entry := verified(stored or b"")) and entry.startswith(key):
+                    states[number].reshape(-1)[:] = np.frombuffer(entry[len(key) :], np.float32)
                     missing.remove(number)
             self._path.touch()
         return sorted(missing)
 
     def put(self, entries: Iterable[tuple[bytes, np.ndarray]]) -> None:
         if self._usable:
-            rows = ((_hashed(key), states.tobytes()) for key, states in entries)
+            hashed = ((_hashed(key), states.tobytes()) for key, states in entries)
+            rows = ((key, with_checksum(key + states)) for key, states in hashed)
             with self._tolerant(), closing(self._connect()) as database, database:
-                database.executemany("INSERT OR IGNORE INTO states VALUES (?, ?)", rows)
+                database.executemany("INSERT OR REPLACE INTO states VALUES (?, ?)", rows)
 
     def trim(self) -> None:
         """Past the limit, drop the models used longest ago, and then this one's oldest states."""
@@ -94,7 +110,13 @@ class StateCache:
     def _tolerant(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, sqlite3.Error) as error:
+        except (OSError, sqlite3.Error, UnicodeDecodeError) as error:  # SQLite may quote the file.
+            code = getattr(error, "sqlite_errorname", "")
+            if not isinstance(error, OSError) and not code.startswith(_NOT_DAMAGE):
+                with suppress(OSError):
+                    self._path.unlink()
+                    logger.warning("The cache at %s was damaged, and starts again.", self._path)
+                    return
             self._usable = False
             logger.warning("Going on without the cache at %s: %s", self._path, error)
 

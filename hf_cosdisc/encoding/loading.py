@@ -19,6 +19,7 @@ from yaml import YAMLError
 
 from hf_cosdisc.errors import InputError, check_choice, first_line
 from hf_cosdisc.io.hub import hub_errors, is_hub_id, quiet_downloads, status_of
+from hf_cosdisc.runtime.devices import default_device
 
 ADAPTER = "adapter_config.json"
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -136,9 +137,9 @@ def choose_dtype(dtype: str | torch.dtype | None) -> torch.dtype:
 
 
 def choose_device(device: str | torch.device | None) -> torch.device:
+    device = device or default_device()
     try:
-        best = torch.accelerator.current_accelerator(check_available=True) or "cpu"
-        return torch.empty(0, device=device or best).device
+        return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError) as error:
         raise InputError(f"Cannot use the device {device!r}: {first_line(error)}") from error
 

@@ -1,15 +1,17 @@
 """Cutting a Batch into forward passes of similar length, and running one."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from hf_cosdisc.encoding.batch import Batch, runs
 from hf_cosdisc.encoding.network import Network
 from hf_cosdisc.formula.head import Head
+from hf_cosdisc.runtime.devices import within_memory
 
 # The most pieces in a pass, and what a pass costs beyond its pieces, also in pieces.
 _CPU, _ACCELERATOR = (1536, 128), (32768, 2048)
@@ -63,8 +65,29 @@ def plan(
     return passes[::-1]
 
 
-def run(network: Network, batch: Batch, own: Pass, layers: Sequence[int], pooled: bool) -> Tensor:
-    """Float32 states, (rows, layers, width): a row for each window if `pooled`, else each piece."""
+def run(
+    network: Network, batch: Batch, passes: list[Pass], layers: Sequence[int], pooled: bool
+) -> Iterator[tuple[Pass, Tensor]]:
+    """Each pass with its float32 states, (rows, layers, width). One that does not fit in memory
+    comes in parts. There is a row for each window if `pooled`, and else for each piece."""
+
+    def forward(part: Pass) -> Tensor:
+        if not network.learns or part in passes:
+            return _states(network, batch, part, layers, pooled)
+        # The parts' activations would add up to the whole's, so backpropagation recomputes them.
+        arguments = network, batch, part, layers, pooled
+        states: Tensor = checkpoint(_states, *arguments, use_reentrant=False)
+        return states
+
+    def padded_size(part: Pass) -> int:
+        return len(part) * int(batch.lengths[part[0][0]])
+
+    return within_memory(forward, passes, padded_size)
+
+
+def _states(
+    network: Network, batch: Batch, own: Pass, layers: Sequence[int], pooled: bool
+) -> Tensor:
     windows, inputs = windows_of(own), np.array([same[0] for same in own])
     lengths, firsts = batch.lengths.numpy(), batch.firsts.numpy()
     places = np.arange(lengths[inputs].max())

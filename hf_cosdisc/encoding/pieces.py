@@ -1,5 +1,6 @@
 """Texts as a tokenizer's pieces, in arrays."""
 
+import copy
 import re
 import zlib
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ import numpy as np
 from tokenizers import Encoding, Regex, Tokenizer, models, pre_tokenizers
 
 from hf_cosdisc.encoding.batch import runs
+from hf_cosdisc.runtime.forks import cached_property
 
 # A space alone, as SentencePiece and byte-level vocabularies write it.
 _BLANKS = ("▁", "Ġ")
@@ -102,6 +104,7 @@ class Splitter:
         self.tokenizer, backend = tokenizer, tokenizer.backend_tokenizer
         backend.no_padding()
         backend.no_truncation()
+        backend.encode_special_tokens = True
         keep_special_tokens_apart(backend)
         probe = backend.encode("a")
         own = [position for position, s in enumerate(probe.sequence_ids) if s is not None]
@@ -111,9 +114,18 @@ class Splitter:
     def split(self, texts: Sequence[str], prompt: str = "") -> Pieces:
         """The pieces of `texts`, which start with `prompt`, without special tokens around them."""
         backend = self.tokenizer.backend_tokenizer
-        backend.encode_special_tokens = not has_special_tokens(prompt, self.tokenizer)
+        if has_special_tokens(prompt, self.tokenizer):
+            backend = self._with_special_tokens
+        elif not backend.encode_special_tokens:  # A copy or a pickle forgets it.
+            backend.encode_special_tokens = True
         encodings = backend.encode_batch(list(texts), add_special_tokens=False)
         return pieces_of(encodings, texts, self.tokenizer)
+
+    @cached_property
+    def _with_special_tokens(self) -> Tokenizer:
+        """A copy that reads special tokens as such. Switching the original for each call would
+        take its lock, and disturb other threads."""
+        return copy.deepcopy(self.tokenizer.backend_tokenizer)
 
     def windows(self, pieces: Pieces, *stretches: tuple[np.ndarray, np.ndarray]) -> Pieces:
         """Model inputs. Each of `stretches` gives every input some pieces: (firsts, counts)."""

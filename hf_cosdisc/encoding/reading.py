@@ -1,5 +1,6 @@
 """A Batch's hidden states: from one process, or shared among several and kept on disk."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from hf_cosdisc.encoding.cache import StateCache
 from hf_cosdisc.encoding.fingerprint import exact_digest
 from hf_cosdisc.encoding.network import Network
 from hf_cosdisc.encoding.passes import plan, run, window_bytes, windows_of
+from hf_cosdisc.errors import InputError
 from hf_cosdisc.runtime.forks import cached_property
 from hf_cosdisc.runtime.processes import gather, rank_and_size
 from hf_cosdisc.runtime.progress import progress
@@ -45,10 +47,12 @@ class Reader:
         firsts, sizes = _rows(batch, pooled)
         states = self._empty(sizes, layers, self.network.device)
         passes = plan(self.network, batch, range(len(sizes)), batch_size)
-        for own in progress("Embedding", passes, unit="batch"):
-            windows = windows_of(own)
-            rows = torch.from_numpy(runs(firsts[windows], sizes[windows])).to(states.device)
-            states[rows] = run(self.network, batch, own, layers, pooled)
+        with progress("Embedding", total=len(sizes), unit="text") as bar:
+            for part, part_states in run(self.network, batch, passes, layers, pooled):
+                windows = windows_of(part)
+                rows = torch.from_numpy(runs(firsts[windows], sizes[windows])).to(states.device)
+                states[rows] = part_states
+                bar.update(len(windows))
         return states
 
     def _empty(self, sizes: np.ndarray, layers: Sequence[int], device: torch.device) -> Tensor:
@@ -78,20 +82,26 @@ class DistributedReader(Reader):
         cache = self.folder and StateCache(self.folder, self._digest)
         keys = _keys(batch, layers, pooled) if cache else []
         missing = cache.fill(keys, by_window) if cache else list(range(len(sizes)))
+        inputs = zlib.crc32(batch.ids.numpy().tobytes() + batch.lengths.numpy().tobytes())
+        if len(set(gather([inputs]))) > 1:
+            raise InputError("The processes have different texts. Give each the whole input.")
         # The plan ignores the number of processes, so the arithmetic is the same for any.
         passes = plan(self.network, batch, sorted(set(gather(missing))), batch_size)
         rank, size = rank_and_size()
-        step = _PASSES_PER_EXCHANGE * size
+        step, unfilled = _PASSES_PER_EXCHANGE * size, set(missing)
         for first in progress("Embedding", range(0, len(passes), step), unit="part"):
             mine = passes[first + rank : first + step : size]
-            found = [(own, run(self.network, batch, own, layers, pooled).cpu()) for own in mine]
-            for own, own_states in gather(found):
-                windows = windows_of(own)
-                states[runs(firsts[windows], sizes[windows])] = own_states
+            results = run(self.network, batch, mine, layers, pooled)
+            for part, part_states in gather([(part, rows.cpu()) for part, rows in results]):
+                windows = windows_of(part)
+                states[runs(firsts[windows], sizes[windows])] = part_states
+                unfilled.difference_update(windows.tolist())
                 if cache:
                     cache.put((keys[window], by_window[window]) for window in windows)
             if cache:
                 cache.trim()
+        if unfilled:
+            raise RuntimeError(f"No process sent states for {len(unfilled):,} of the inputs.")
         return states
 
 

@@ -16,6 +16,16 @@ def discounted(vectors: Tensor, alpha: Tensor) -> Tensor:
     return nn.functional.normalize(vectors, dim=-1, eps=1e-30) / alpha.unsqueeze(-1)
 
 
+def _sums(states: Tensor, rows: Tensor, sizes: Tensor, weights: Tensor) -> Tensor:
+    """`embedding_bag` gives the same sums in every run on CUDA. MPS lacks it before torch 2.10."""
+    if states.device.type == "mps":
+        runs = torch.repeat_interleave(sizes).to(states.device)
+        sums = states.new_zeros(len(sizes), states.shape[1])
+        return sums.index_add(0, runs, states[rows] * weights[:, None])
+    starts = (sizes.cumsum(0) - sizes).to(states.device)
+    return nn.functional.embedding_bag(rows, states, starts, mode="sum", per_sample_weights=weights)
+
+
 class Head(nn.Module):
     """pool → transform → normalise → ÷ α. Its buffers are the fit's tensors.
 
@@ -43,16 +53,8 @@ class Head(nn.Module):
 
         The result is (runs, layers, width) float32.
         """
-        rows, starts, weights = (
-            x.to(layers[0].device) for x in (rows, sizes.cumsum(0) - sizes, weights)
-        )
-        sums = [
-            nn.functional.embedding_bag(
-                rows, layer.float(), starts, mode="sum", per_sample_weights=weights
-            )
-            for layer in layers
-        ]
-        return torch.stack(sums, 1)
+        rows, weights = rows.to(layers[0].device), weights.to(layers[0].device)
+        return torch.stack([_sums(layer.float(), rows, sizes, weights) for layer in layers], 1)
 
     def forward(
         self,

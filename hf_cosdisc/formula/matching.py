@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from hf_cosdisc.runtime.devices import within_memory
 from hf_cosdisc.runtime.forks import cached_property
 
 _NUMBERS_AT_ONCE = 1 << 21
@@ -55,8 +56,8 @@ def greedy_match(texts: MatchedTexts, predictions: Tensor, references: Tensor) -
     A match is held within [0, 1]. As α is at most 1, a copy scores 1 and nothing scores more.
     An empty text scores 0.
     """
-    scores = texts.vectors.new_zeros(2, 3, len(predictions))
-    for pairs in _groups(texts.sizes[predictions], texts.sizes[references], texts.vectors):
+
+    def matched(pairs: Tensor) -> Tensor:
         a, weights_a, unknown_a = texts.padded(predictions[pairs])
         b, weights_b, unknown_b = texts.padded(references[pairs])
         forward, backward = _best_matches(
@@ -64,7 +65,13 @@ def greedy_match(texts: MatchedTexts, predictions: Tensor, references: Tensor) -
         )
         precision, recall = _mean(forward, weights_a), _mean(backward, weights_b)
         f1 = 2 * precision * recall / (precision + recall).clamp(min=1e-30)
-        scores[..., pairs.to(scores.device)] = torch.stack([precision, recall, f1], 1)
+        return torch.stack([precision, recall, f1], 1)
+
+    scores = texts.vectors.new_zeros(2, 3, len(predictions))
+    longest = torch.maximum(texts.sizes[predictions], texts.sizes[references])
+    groups = _groups(texts.sizes[predictions], texts.sizes[references], texts.vectors)
+    for pairs, matches in within_memory(matched, groups, lambda pairs: int(longest[pairs].sum())):
+        scores[..., pairs.to(scores.device)] = matches
     return scores.clamp(max=1)
 
 

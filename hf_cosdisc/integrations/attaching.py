@@ -14,7 +14,7 @@ from hf_cosdisc.artifact.fit import Fit, fit_command
 from hf_cosdisc.artifact.folder import damaged
 from hf_cosdisc.artifact.resolving import Wanted
 from hf_cosdisc.artifact.usage import Usage
-from hf_cosdisc.encoding.loading import Loading, Source, Token
+from hf_cosdisc.encoding.loading import Loading, Source, Token, choose_device
 from hf_cosdisc.encoding.sentence_modules import (
     CARRIED_OVER,
     is_sentence_transformer,
@@ -115,7 +115,7 @@ def load_sentence_transformer(
         )
     discount = Discount.load(str(root), str(listed[-1].get("path")))
     modules, settings = load_modules(Source(str(root.resolve())), trust_remote_code)
-    return _assembled(modules, discount, device, settings)
+    return _assembled(modules, discount, str(choose_device(device)), settings)
 
 
 def _assembled(

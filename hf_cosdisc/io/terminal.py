@@ -1,15 +1,39 @@
 """Text and tables for a terminal."""
 
+import functools
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _ESCAPE_CODE = r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)"
 _UNPRINTABLE = re.compile(rf"{_ESCAPE_CODE}|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_SPELLED_OUT = {"α": "alpha", "−": "-", "–": "-", "×": "x", "…": "...", "→": "->", "±": "+/-"}
 
 
 def printable(text: str) -> str:
     """`text` without escape codes and control characters, except line feeds and tabs."""
     return _UNPRINTABLE.sub("", text)
+
+
+def for_stdout(show: Callable[[T], str]) -> Callable[[T], str]:
+    """Makes a `__str__` or `__repr__` that `print` can always write, and that is `printable`.
+
+    On Windows a redirected standard output has a code page, such as cp1252. Characters that it
+    lacks are spelled out, or else escaped with a backslash.
+    """
+
+    @functools.wraps(show)
+    def shown(self: T) -> str:
+        text, encoding = printable(show(self)), getattr(sys.stdout, "encoding", None) or "utf-8"
+        for symbol, spelling in _SPELLED_OUT.items():
+            if not symbol.encode(encoding, "ignore"):
+                text = text.replace(symbol, spelling)
+        return text.encode(encoding, "backslashreplace").decode(encoding)
+
+    return shown
 
 
 def text_table(rows: Sequence[Sequence[str]], header: bool = True, width: int | None = 1000) -> str:

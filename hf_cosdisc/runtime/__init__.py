@@ -1,1 +1,1 @@
-"""Processes, progress bars, and work in parts."""
+"""Devices, processes, forks, progress bars, and work in parts."""

@@ -1,10 +1,17 @@
-"""Running under `accelerate launch` or `torchrun`."""
+"""Running under `accelerate launch` or `torchrun`.
+
+Accelerate sets up the process group. Ranks and every exchange then come from `torch.distributed`
+alone, since the two libraries can disagree on whether there is a group.
+"""
 
 import os
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
+from torch import Tensor, distributed
+
+from hf_cosdisc.runtime.devices import default_device
 
 T = TypeVar("T")
 
@@ -15,35 +22,34 @@ def join(device: str | torch.device | None = None) -> str | torch.device | None:
         return device
     from accelerate import PartialState
 
-    # Unless told that this is a CPU run, Accelerate makes every process a lone rank 0.
-    on_cpu = str(device) == "cpu" or not torch.accelerator.is_available()
-    own: torch.device = PartialState(cpu=on_cpu).device
-    return own
+    # Unless told to use the CPU for these two, Accelerate makes every process a lone rank 0.
+    device = device or default_device()
+    exchanges_on_cpu = str(device).partition(":")[0] in ("cpu", "mps")
+    assigned: torch.device = PartialState(cpu=exchanges_on_cpu).device
+    return device if exchanges_on_cpu else assigned
 
 
 def rank_and_size() -> tuple[int, int]:
-    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+    if not (distributed.is_available() and distributed.is_initialized()):
         return 0, 1
-    return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return distributed.get_rank(), distributed.get_world_size()
 
 
 def gather(items: list[T]) -> list[T]:
     """Every process's items, in order of rank. A process may bring none."""
-    if rank_and_size()[1] == 1:
+    if (size := rank_and_size()[1]) == 1:
         return items
-    from accelerate import PartialState
-    from accelerate.utils import gather_object
-
-    PartialState()
-    return list(gather_object(items))
+    by_rank: list[Any] = [None] * size
+    distributed.all_gather_object(by_rank, items)
+    return [item for brought in by_rank for item in brought]
 
 
-def averaged(tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+def averaged(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     """The mean of each tensor over the processes, in one exchange."""
     if (size := rank_and_size()[1]) == 1:
         return tensors
-    from accelerate.utils import reduce
-
-    total = reduce(torch.cat([own.flatten() for own in tensors]), "sum")
-    parts = (total / size).split([own.numel() for own in tensors])
-    return [part.view_as(own) for part, own in zip(parts, tensors, strict=True)]
+    flat = torch.cat([tensor.flatten() for tensor in tensors])
+    total = flat.cpu() if distributed.get_backend() == "gloo" else flat
+    distributed.all_reduce(total)
+    means = (total.to(flat.device) / size).split([tensor.numel() for tensor in tensors])
+    return [mean.view_as(tensor) for mean, tensor in zip(means, tensors, strict=True)]

@@ -16,7 +16,7 @@ from hf_cosdisc.formula.change import MEASURES, MeasureName, UseScores
 from hf_cosdisc.formula.significance import holm
 from hf_cosdisc.formula.statistics import spearman
 from hf_cosdisc.frequency.corpus import rereadable
-from hf_cosdisc.io.terminal import text_table
+from hf_cosdisc.io.terminal import for_stdout, text_table
 from hf_cosdisc.model import CosDisc
 from hf_cosdisc.runtime.parts import parts
 from hf_cosdisc.runtime.progress import progress
@@ -99,6 +99,7 @@ class ChangeRanking:
             rows.append([""] * len(cells) + [around_target(own.after[0])])
         return rows + [[word, "skipped", "", "", reason] for word, reason in self.reasons.items()]
 
+    @for_stdout
     def __repr__(self) -> str:
         return text_table(self.rows())
 

@@ -13,7 +13,7 @@ from hf_cosdisc.artifact.languages import check_languages
 from hf_cosdisc.artifact.verdicts import how_to_calibrate
 from hf_cosdisc.encoding.targets import Use, Uses
 from hf_cosdisc.errors import InputError, as_list
-from hf_cosdisc.io.terminal import text_table
+from hf_cosdisc.io.terminal import for_stdout, text_table
 from hf_cosdisc.model import CosDisc
 from hf_cosdisc.words.excerpts import around_target
 
@@ -63,6 +63,7 @@ class Senses:
                 cells = [""] * len(cells)
         return rows
 
+    @for_stdout
     def __repr__(self) -> str:
         return text_table(self.rows())
 

@@ -1,5 +1,6 @@
 import copy
 import math
+import random
 
 import numpy as np
 import pytest
@@ -105,6 +106,27 @@ def test_a_damaged_cache_costs_time_only(model, tmp_path):
     for file in tmp_path.iterdir():
         file.write_bytes(b"damaged" * 100)
     np.testing.assert_array_equal(cached(model, tmp_path).encode(USES), expected)
+
+
+def test_a_few_damaged_bytes_anywhere_in_the_cache_are_mended(model, tmp_path, runs):
+    shared = cached(model, tmp_path)
+    expected, (file,), choose = shared.encode(USES), tmp_path.iterdir(), random.Random(0)
+    whole, remade = file.read_bytes(), 0
+    schema = whole.index(b"CREATE TABLE")
+    for place in [
+        *range(0, 112, 3),
+        *range(schema - 24, schema + 56, 3),
+        *range(4096, len(whole), 211),
+    ]:
+        file.write_bytes(whole[:place] + choose.randbytes(3) + whole[place + 3 :])
+        runs.clear()
+        np.testing.assert_allclose(shared.encode(USES), expected, atol=1e-6)
+        remade += bool(runs)
+        shared.encode(USES)  # Damage that shows only on writing takes one more run.
+        runs.clear()
+        np.testing.assert_allclose(shared.encode(USES), expected, atol=1e-6)
+        assert not runs, place
+    assert remade > 40
 
 
 def test_bfloat16_keeps_the_fit_and_stays_close(saved, model):

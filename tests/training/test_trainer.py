@@ -155,9 +155,7 @@ def test_what_cannot_be_fitted_is_refused(train, pairs, options, message):
         train(pairs, **options)
 
 
-def test_two_processes_fit_and_score_as_one_does(base, python, write, cosdisc, tmp_path):
-    launch = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--rdzv_backend=c10d"]
-    launch += ["--rdzv_endpoint=127.0.0.1:0", "--local_addr=127.0.0.1"]
+def test_two_processes_fit_and_score_as_one_does(base, torchrun, write, cosdisc, tmp_path):
     pairs = write("pairs.jsonl", "\n".join(map(json.dumps, PAIRS[:301])))
     lone = write("lone.jsonl", json.dumps(PAIRS[0]))  # One batch, so one process has nothing.
 
@@ -179,7 +177,7 @@ def test_two_processes_fit_and_score_as_one_does(base, python, write, cosdisc, t
     with script.open("a") as file:
         file.writelines(f"main({list(map(str, command))})\n" for command in commands("two"))
         file.write("assert torch.distributed.get_world_size() == 2\n")
-    done = python(*launch, script, GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="")
+    done = torchrun(script)
     assert done.stdout.count("Saved in") == 1
     one, two = (
         CosDisc.from_pretrained(tmp_path / n).compare(*tiny.sides(HELD_OUT)) for n in ("one", "two")

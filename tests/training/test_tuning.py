@@ -152,6 +152,18 @@ def test_a_killed_run_resumes_and_ends_as_a_whole_one(base, monkeypatch, tmp_pat
     assert train().signature == whole.signature and len(steps) == 2 * count + 1
 
 
+@pytest.mark.parametrize("place", [0, 0.01, 0.3, 0.6, 0.999])
+def test_a_damaged_checkpoint_is_remade(base, tmp_path, caplog, place):
+    trainer = DiscountTrainer(base, PAIRS[:100], method="tuned", tuning=QUICK, cache=tmp_path)
+    signature, (checkpoint,) = trainer.train().signature, tmp_path.glob("tuning/*")
+    content = bytearray(checkpoint.read_bytes())
+    content[int(place * len(content))] ^= 0x40
+    checkpoint.write_bytes(content)
+    assert trainer.train().signature == signature
+    assert "damaged" in caplog.text and "resumes" not in caplog.text
+    assert trainer.train().signature == signature and "resumes" in caplog.text
+
+
 def test_it_stops_early_and_keeps_its_best_state():
     student, measures = torch.nn.Linear(1, 1), iter([0.5, 0.7, 0.6, 0.6, 0.6])
     student.loss, weights = lambda _: student(torch.ones(1)).sum(), []
@@ -255,7 +267,7 @@ def test_refusals(base):
         Tuning(epochs=0)
 
 
-def test_two_processes_learn_one_adapter(base, python, write):
+def test_two_processes_learn_one_adapter(base, torchrun, write):
     rows = write("pairs.jsonl", "\n".join(map(json.dumps, PAIRS)))
     script = f"""
 from hf_cosdisc import DiscountTrainer, Tuning
@@ -263,9 +275,7 @@ import torch
 model = DiscountTrainer({base!r}, {str(rows)!r}, method="tuned", tuning=Tuning(2, learning_rate=0.01)).train()
 model.save_pretrained(f"fit{{torch.distributed.get_rank()}}")
 """
-    launch = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--rdzv_backend=c10d"]
-    launch += ["--rdzv_endpoint=127.0.0.1:0", "--local_addr=127.0.0.1"]
-    python(*launch, write("run.py", script), GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="")
+    torchrun(write("run.py", script))
     first, second = (CosDisc.from_pretrained(rows.with_name(f"fit{n}")) for n in (0, 1))
     assert first.signature == second.signature and quality(first) > 0.95
 

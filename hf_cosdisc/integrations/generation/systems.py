@@ -12,7 +12,7 @@ from hf_cosdisc.errors import InputError, as_list, check_seed
 from hf_cosdisc.formula.significance import mean_intervals, paired_p_values
 from hf_cosdisc.integrations.generation.choosing import Scorers
 from hf_cosdisc.integrations.generation.options import MetricOptions, in_our_names
-from hf_cosdisc.io.terminal import text_table
+from hf_cosdisc.io.terminal import for_stdout, text_table
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -66,6 +66,7 @@ class SystemComparison(Mapping[str, SystemResult]):
             rows.append([name, _with_interval(own.mean, own.interval), difference, p_value])
         return rows
 
+    @for_stdout
     def __repr__(self) -> str:
         return f"{text_table(self.rows())}\n{self.signature}"
 

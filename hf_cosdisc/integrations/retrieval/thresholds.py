@@ -46,7 +46,7 @@ def carry_threshold(
     low, high = pairs.bounds()
     step, counts = (high - low) / (_BINS - 1), torch.zeros(_BINS, dtype=torch.long)
     for scores in pairs:
-        counts += torch.bincount(((high - scores) / step).long().cpu(), minlength=_BINS)
+        counts += torch.bincount(((high - scores) / step).long(), minlength=_BINS)
     above = counts.cumsum(0)
     last = int(torch.searchsorted(above, found))
     # Half-way to the next pair, so that rounding cannot move one across.
@@ -55,7 +55,7 @@ def carry_threshold(
 
 
 class _Pairs:
-    """The scores of all pairs of different rows, a block at a time."""
+    """The scores of all pairs of different rows, a block at a time, on the CPU."""
 
     def __init__(self, model: "SentenceTransformer", texts: list[str]) -> None:
         self._similarity = model.similarity
@@ -65,7 +65,7 @@ class _Pairs:
         vectors, rows = self._vectors, max(1, _SCORES_AT_ONCE // len(self._vectors))
         for first in range(0, len(vectors) - 1, rows):
             scores = self._similarity(vectors[first : first + rows], vectors[first:])
-            yield scores[torch.ones_like(scores, dtype=torch.bool).triu(1)].double()
+            yield scores[torch.ones_like(scores, dtype=torch.bool).triu(1)].cpu().double()
 
     def bounds(self) -> tuple[float, float]:
         ends = [float(end) for scores in self for end in scores.aminmax()]

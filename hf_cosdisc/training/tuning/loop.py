@@ -1,16 +1,17 @@
 """The steps of tuning: the optimiser, early stopping, and a checkpoint to resume from."""
 
 import copy
+import io
 import logging
-import pickle
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import torch
 
+from hf_cosdisc.encoding.cache import verified, with_checksum
 from hf_cosdisc.io.files import replacing
 from hf_cosdisc.runtime.processes import averaged, gather, rank_and_size
 from hf_cosdisc.runtime.progress import progress
@@ -87,28 +88,30 @@ def _save(
 ) -> None:
     if path is None or rank_and_size()[0]:
         return
+    content = io.BytesIO()
+    torch.save([student.state_dict(), optimiser.state_dict(), vars(history)], content)
     try:
         with replacing(path) as draft:
-            torch.save([student.state_dict(), optimiser.state_dict(), vars(history)], draft)
+            draft.write_bytes(with_checksum(content.getvalue()))
         # A finished run's stays too, since its fit may yet fail to be saved.
         by_age = sorted(path.parent.glob("*.pt"), key=lambda own: -own.stat().st_mtime)
         for old in by_age[_KEPT_RUNS:]:
             old.unlink()
-    except (OSError, RuntimeError) as error:
+    except OSError as error:
         logger.warning("Going on without a checkpoint at %s: %s", path, error)
 
 
 def _resumed(path: Path | None, student: Student, optimiser: torch.optim.Optimizer) -> History:
     """The first process reads the checkpoint, since only its machine is sure to have it."""
-    found: list[Any] = []
-    if path is not None and path.exists() and not rank_and_size()[0]:
-        try:
-            found = torch.load(path, "cpu", weights_only=True)
-        except (OSError, RuntimeError, EOFError, pickle.UnpicklingError):
-            logger.warning("The checkpoint at %s is damaged, so tuning starts again.", path)
-    if not (found := gather(found)):
+    content = None
+    if path is not None and not rank_and_size()[0]:
+        with suppress(OSError):
+            if not (content := verified(path.read_bytes())):
+                logger.warning("The checkpoint at %s is damaged, so tuning starts again.", path)
+    if not (content := gather([content])[0]):
         return History()
-    student.load_state_dict(found[0])
-    optimiser.load_state_dict(found[1])
-    logger.warning("Tuning resumes after step %d.", found[2]["step"])
-    return History(**found[2])
+    weights, moments, history = torch.load(io.BytesIO(content), "cpu", weights_only=True)
+    student.load_state_dict(weights)
+    optimiser.load_state_dict(moments)
+    logger.warning("Tuning resumes after step %d.", history["step"])
+    return History(**history)

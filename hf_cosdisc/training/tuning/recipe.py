@@ -51,7 +51,7 @@ def fit_tuned_words(
     @torch.no_grad()
     def held_out() -> float:
         scores = torch.mul(*student.vectors(short).chunk(2)).sum(-1)
-        return checked.measure(measure, scores.double().cpu().numpy())
+        return checked.measure(measure, scores.cpu().double().numpy())
 
     checkpoint = cache and cache / "tuning" / f"{_key(backbone, start, course, tuning, seed)}.pt"
     history = train(student, course.lessons, tuning.learning_rate, held_out, checkpoint)
