@@ -238,21 +238,19 @@ class CosDisc(Shareable):
             language: Their language, or one for each side, unless the rows or the model give it.
 
         Returns:
-            A new CosDisc with the same vectors. Other languages keep their thresholds.
+            A new CosDisc with the same vectors and default language. Other languages keep their
+            thresholds.
 
         Example:
             >>> mine = model.calibrate("train.csv")
         """
         from hf_cosdisc.data.pairs import labelled_pairs
 
-        model = (
-            CosDisc(self.backbone, self.fit.with_frequencies(None, language)) if language else self
-        )
-        lexicon = model.fit.lexicon
+        lexicon = self.fit.lexicon
         checked = labelled_pairs(
             pairs, self.batcher.has_targets, language or lexicon.sides, lexicon.language
         )
-        return calibrate(model, checked)
+        return calibrate(self, checked)
 
     @overload
     def similarity(self, a: Tensor, b: Vectors) -> Tensor: ...
@@ -337,7 +335,8 @@ def load(
     def made(backbone: Backbone, level: LevelName) -> Fit:
         from hf_cosdisc.unlabelled.reference import reference_fit
 
-        lexicon = usage.applied(backbone, Fit.plain(backbone, level)).lexicon
+        plain = Fit.plain(backbone, level)
+        lexicon = replace(usage, keeps_default_language=False).applied(backbone, plain).lexicon
         if make is not None:
             return make(backbone, lexicon)
         if wanted.method == "reranking":

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hf_cosdisc import CosDisc, FrequencyTable
+from hf_cosdisc import CosDisc, DiscountTrainer, FrequencyTable, Reranker
 from hf_cosdisc.formula.discount import ExponentialDiscount, Line, PaperDiscount
 from hf_cosdisc.formula.weighting import Weighting
 from tests.support import tiny
@@ -204,3 +204,23 @@ def test_a_long_text_is_the_weighted_sum_of_its_windows(base):
     mean = sum(tiny.hidden_states(base, half)[0][-1].mean(0) for half in halves)
     found = CosDisc.plain(base, level="sentence").encode(["a", " ".join(halves)])[1]
     np.testing.assert_allclose(found, mean / mean.norm(), atol=1e-5)
+
+
+def test_a_printed_result_shows_the_verdicts(models):
+    result = models["word"].compare("a <t>dog</t>", "the <t>dog</t> sat")
+    assert f"same={result.same!r}, probability={result.probability!r}" in str(result)
+    assert "same" not in str(models["sentence"].compare("a dog", "a cat"))
+
+
+@pytest.mark.parametrize("option", [{"dtype": "bfloat16"}, {"device": "meta"}, {"revision": "v2"}])
+def test_a_loaded_model_refuses_options_that_it_cannot_apply(model, saved, option):
+    for call in (
+        lambda: CosDisc.from_pretrained(model, **option),
+        lambda: CosDisc.plain(model, **option),
+        lambda: Reranker(model, **option),
+        lambda: DiscountTrainer(model, tiny.word_pairs(40), **option).train(),
+    ):
+        with pytest.raises(ValueError, match=f"keeps its {min(option)}"):
+            call()
+    same = CosDisc.from_pretrained(model, dtype="float32", device=model.backbone.device)
+    assert same.signature == model.signature

@@ -7,8 +7,9 @@ last. A save that stops midway therefore leaves the previous fit whole.
 import hashlib
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from itertools import islice, product
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -35,6 +36,8 @@ _FIT_NAME = re.compile(f"({'|'.join(LEVELS)})-({'|'.join(schema.METHODS)})")
 OWN_FILE = re.compile(
     r"(transform|adapter|frequencies-\w+|model)-[0-9a-f]{16}(\.\w+)?|\..*\.partial"
 )
+_TEXT_SUFFIXES = (".json", ".txt", ".md", ".jinja", ".py")
+_MOST_CHECKSUMS = 2**14
 Language = Annotated[str, Field(pattern=r"^[a-z]{2,8}$")]
 
 
@@ -228,8 +231,8 @@ def _add(folder: Path, stem: str, suffix: str, write: Callable[[Path], None]) ->
     write(draft)
     for file in _files(draft):
         flush(file)
-    target = folder / f"{stem}-{_checksum(draft)}{suffix}"
-    if not (target.exists() and _checksum(target) in target.name):
+    target = folder / f"{stem}-{checksum(draft)}{suffix}"
+    if not (target.exists() and checksum(target) in target.name):
         remove(target)
         draft.replace(target)
     return target.name
@@ -255,12 +258,24 @@ def _files(path: Path) -> list[Path]:
     return sorted((file for file in found if not file.is_dir()), key=lambda file: file.parts)
 
 
-def _checksum(path: Path) -> str:
-    digest = hashlib.sha256()
-    for file in _files(path):
+def checksum(path: Path) -> str:
+    """Of a file or a folder, with text read as if its lines ended in LF: git may convert them."""
+    return next(_possible_checksums(path))
+
+
+def _possible_checksums(path: Path) -> Iterator[str]:
+    """`checksum` first. Formats 1 and 2 hashed each file with the line endings that it had."""
+    for digests in islice(product(*map(_digests, _files(path))), _MOST_CHECKSUMS):
+        yield hashlib.sha256(b"".join(digests)).hexdigest()[:16]
+
+
+def _digests(file: Path) -> list[bytes]:
+    if file.suffix not in _TEXT_SUFFIXES:
         with file.open("rb") as stream:
-            digest.update(hashlib.file_digest(stream, "sha256").digest())
-    return digest.hexdigest()[:16]
+            return [hashlib.file_digest(stream, "sha256").digest()]
+    text = check_size(file, MAX_FILE_BYTES).read_bytes().replace(b"\r\n", b"\n")
+    endings = dict.fromkeys([text, text.replace(b"\n", b"\r\n")])
+    return [hashlib.sha256(version).digest() for version in endings]
 
 
 def _inside(folder: Path, name: str) -> Path:
@@ -280,7 +295,7 @@ def _verified(folder: Path, name: str) -> Path:
     path = _inside(folder, name)
     if path.is_file():
         check_size(path, MAX_FILE_BYTES)
-    if _checksum(path) not in name:
+    if not any(possible in name for possible in _possible_checksums(path)):
         raise damaged(path, "its checksum differs")
     return path
 

@@ -106,6 +106,7 @@ def resolve(
 def backbone_of(model: object, options: Loading) -> Backbone:
     """A Backbone for anything that stands for a model. Shipped models' short names work too."""
     if isinstance(loaded := getattr(model, "backbone", model), Backbone):
+        loaded.check_options(options)
         return loaded
     if isinstance(model, str) and is_hub_id(model) and (shipped := shipped_by_name(model)):
         model = shipped.name.replace("--", "/")

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from functools import cache
 
 from hf_cosdisc.artifact.fit import Fit
-from hf_cosdisc.artifact.languages import doubt_about, wrong_language
+from hf_cosdisc.artifact.languages import doubt_about
 from hf_cosdisc.encoding.backbone import Backbone
+from hf_cosdisc.encoding.inflection import is_form
 from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.formula.verdict import Verdicts
 
@@ -27,14 +28,9 @@ def verdicts_for(
     }
     verdicts = [by_languages[a.language, b.language] for a, b in pairs]
     ignores_rest = fit.level == "word" and not fit.parameters.twice and backbone.network.is_causal
-    # One odd text beside a sound one may be a quotation, unless its side has many.
-    either = bool(wrong_language(backbone, fit, first, second))
     withheld = {}
     for row, (a, b) in enumerate(pairs):
-        doubt = (
-            (doubt_about(a) or doubt_about(b)) if either else (doubt_about(a) and doubt_about(b))
-        )
-        if doubt and not fit.insisted:
+        if not fit.insisted and (doubt := _doubt_about_pair(a, b)):
             withheld[row] = doubt
         elif verdicts[row] is None:
             withheld[row] = how_to_calibrate(a.language, b.language)
@@ -51,6 +47,19 @@ def how_to_calibrate(first: str, second: str) -> str:
         f"over. Use the score, or calibrate on 30 or more labelled pairs: model.calibrate(pairs, "
         f"language={language!r}), or cosdisc fit --from FIT --train PAIRS --language {language}."
     )
+
+
+def _doubt_about_pair(a: Use, b: Use) -> str:
+    """Why the pair is not in its languages, or "". Other rows have no say."""
+    first, second = doubt_about(a), doubt_about(b)
+    if bool(first) == bool(second):
+        return first
+    # One odd text may be a quotation. With another word as its target, it is a translation.
+    one, other = a.target.casefold(), b.target.casefold()
+    is_same_word = (
+        one == other or is_form(one, other, a.language) or is_form(other, one, b.language)
+    )
+    return "" if is_same_word else first or second
 
 
 def _differ_after_target_only(a: Use, b: Use) -> bool:

@@ -56,10 +56,20 @@ def _finding(found: Found) -> str:
     name = "spearman" if found["graded"] else "accuracy"
     low, high = fit["against_plain"][name]["interval"]
     change = "raises" if low > 0 else "lowers" if high < 0 else "does not clearly change"
-    return (
-        f"{sentence}; the fit takes r to {fit['r_same']:.2f} and {change} {title(name)} "
-        f"({points(plain[name])} to {points(fit[name])})"
-    )
+
+    def moved(measure: str) -> str:
+        return f"{title(measure)} ({points(plain[measure])} to {points(fit[measure])})"
+
+    harms = [moved(key) for key in _AGREEMENT if key != name and _is_clearly_worse(fit, key)]
+    sentence += f"; the fit takes r to {fit['r_same']:.2f} and {change} {moved(name)}"
+    return sentence + (f"; it clearly worsens {', '.join(harms)}" if harms else "")
+
+
+def _is_clearly_worse(fit: Found, measure: str) -> bool:
+    if measure not in fit["against_plain"]:
+        return False
+    low, high = fit["against_plain"][measure]["interval"]
+    return bool(low > 0 if measure == "frequency_gap" else high < 0)
 
 
 def tables(found: Found) -> Iterator[tuple[str, Rows]]:

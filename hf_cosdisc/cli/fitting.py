@@ -1,6 +1,7 @@
 """`cosdisc fit`, `count` and `push`."""
 
 import logging
+import shlex
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -68,11 +69,14 @@ def fit(
     """Fit a model on labelled pairs, or on plain texts with --corpus."""
     check_writable(output / "cosdisc")
     from hf_cosdisc.artifact import summary
+    from hf_cosdisc.artifact.resolving import Wanted
+    from hf_cosdisc.artifact.usage import Usage
     from hf_cosdisc.data.corpora import open_corpus
     from hf_cosdisc.data.loading import WIC, find_pairs
     from hf_cosdisc.data.senses import tagged_uses
+    from hf_cosdisc.encoding.loading import Loading
     from hf_cosdisc.frequency.words import side_languages
-    from hf_cosdisc.model import CosDisc
+    from hf_cosdisc.model import load
     from hf_cosdisc.runtime.processes import rank_and_size
     from hf_cosdisc.training.recalibrating import calibrated_on
     from hf_cosdisc.training.trainer import DiscountTrainer
@@ -96,19 +100,22 @@ def fit(
         for own in train or ()
     ]
     held_out = [find_pairs(own, "validation", language, named=named) for own in evaluate or ()]
-    loading: dict[str, Any] = {
+    usage: dict[str, Any] = {
         "frequencies": frequencies,
         "language": language,
         "prompt": prompt,
         "prompt_name": prompt_name,
         "allow_mismatch": allow_mismatch,
+    }
+    loading: dict[str, Any] = {
         "revision": revision,
         "device": device,
         "dtype": dtype,
         "trust_remote_code": trust_remote_code,
     }
     if start:
-        kept = CosDisc.from_pretrained(start, level=level, method=method, **loading)
+        overrides = Usage(**usage, keeps_default_language=True)
+        kept = load(start, Wanted(level, method), Loading(**loading), overrides)
         fitted = calibrated_on(kept, training, held_out, language, seed)
     else:
         trainer = DiscountTrainer(
@@ -125,6 +132,7 @@ def fit(
             tuning=tuning,
             seed=seed,
             cache=cache,
+            **usage,
             **loading,
         )
         if not overwrite:
@@ -142,7 +150,9 @@ def fit(
     print_table(summary.parameter_rows(fitted.fit), "Parameters", header=False)
     print_table(summary.language_table(fitted.fit), "Languages")
     print_table(summary.result_table(record.results), "Results, with 95% intervals")
-    print(*record.notes, f"Saved in {folder}. Use it with --model {output}", sep="\n")
+    # The fit's own folder, since others beside it may come first.
+    arguments = ["--model", folder.as_posix(), *(["--language", language] if language else [])]
+    print(*record.notes, f"Saved in {output}. Use it with {shlex.join(arguments)}", sep="\n")
 
 
 def count(

@@ -107,6 +107,20 @@ class Backbone:
         self.reader = Reader(self.network)
         self._adapted: dict[bytes, Network] = {}
 
+    def check_options(self, options: Loading) -> None:
+        """Raise InputError for options that ask for another model than this loaded one."""
+        differs = {
+            "device": options.device and loading.choose_device(options.device) != self.device,
+            "dtype": options.dtype and loading.choose_dtype(options.dtype) != self.dtype,
+            "revision": options.revision not in (None, self.source.revision),
+            "tokenizer": options.tokenizer is not None,
+        }
+        if names := " and ".join(name for name, is_other in differs.items() if is_other):
+            raise InputError(
+                f"The model given is loaded already, so it keeps its {names}. To change that, "
+                "give its name or folder."
+            )
+
     def route(self, task: str) -> "Backbone":
         """Of a model with a Router that was loaded for one task, the route for another."""
         if self._routed is None:

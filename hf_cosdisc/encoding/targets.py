@@ -70,12 +70,17 @@ def has_markers(text: str) -> bool:
     return OPEN in text or CLOSE in text
 
 
+def marks_a_word(text: str) -> bool:
+    """False for markers around whole sentences, as some sets of summaries have them."""
+    return bool(re.search(rf"{OPEN}[\w'’-]+{CLOSE}", text))
+
+
 def parse_text(item: Any, language: str) -> Use:
     """A whole text, for the levels that have no target."""
     if isinstance(item, Use):
         item, language = item.marked, item.language
     text = check_text(item)
-    if OPEN in text and CLOSE in text:
+    if marks_a_word(text):
         raise InputError(
             'the text has <t> markers, which need level="word". Use that level or remove them.'
         )

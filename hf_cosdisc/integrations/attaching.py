@@ -154,7 +154,7 @@ def _for_pooling(fit: Fit, pooling: str, name: str) -> Fit:
         fit_command(name, "sentence"),
     )
     fit = replace(fit, transform=Transform()).with_record(steps=(), results=())
-    return fit.with_parameters(pooling=pooling, weighting=None)
+    return fit.with_parameters(pooling=pooling, weighting=None, verdict=None, verdicts={})
 
 
 def _read(path: Path, kind: type) -> Any:

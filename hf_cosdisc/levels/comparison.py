@@ -1,6 +1,6 @@
 """The result of comparing pairs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from hf_cosdisc.formula.verdict import Verdicts
 from hf_cosdisc.frequency.lexicon import Frequencies
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
     """Arrays with a value for each pair.
 
@@ -23,14 +23,27 @@ class Comparison:
     cosine: np.ndarray
     frequency_a: np.ndarray
     frequency_b: np.ndarray
-    seen_a: np.ndarray = field(repr=False)
-    seen_b: np.ndarray = field(repr=False)
+    seen_a: np.ndarray
+    seen_b: np.ndarray
     precision: np.ndarray | None = None
     recall: np.ndarray | None = None
-    verdicts: Verdicts | None = field(default=None, repr=False)
+    verdicts: Verdicts | None = None
 
     def __len__(self) -> int:
         return len(self.score)
+
+    def __repr__(self) -> str:
+        shown = {"score": self.score}
+        if self.verdicts is not None:
+            shown["same"] = self.verdicts.same(self.score)
+            shown["probability"] = self.verdicts.probability(self.score)
+            if self.verdicts.withheld:
+                for name in "same", "probability":
+                    shown[name] = shown[name].astype(object)
+                    shown[name][list(self.verdicts.withheld)] = None
+        others = ("cosine", "precision", "recall", "frequency_a", "frequency_b")
+        shown |= {name: values for name in others if (values := getattr(self, name)) is not None}
+        return f"Comparison({', '.join(f'{name}={values!r}' for name, values in shown.items())})"
 
     @property
     def same(self) -> np.ndarray:

@@ -147,7 +147,7 @@ class DiscountTrainer:
             lexicon, languages, stop_words, (level, method) == ("word", "paper")
         )
         self._languages = tuple(dict.fromkeys(languages)) or (lexicon.language,)
-        self._model = default_model(level, self._languages) if model is None else model
+        self._model = default_model(level, self._languages, method) if model is None else model
         self._cache, self._has_own_stop_words = cache, stop_words is not None
         self._usage = Usage(frequencies, language, prompt, prompt_name, allow_mismatch)
         self._options = Loading(revision, token, device, dtype, tokenizer, trust_remote_code)
@@ -163,7 +163,10 @@ class DiscountTrainer:
 
     @cached_property
     def _backbone(self) -> Backbone:
-        return backbone_of(self._model, replace(self._options, device=join(self._options.device)))
+        options = replace(self._options, device=join(self._options.device))
+        # A launcher chooses the device only for a model that is still to be loaded.
+        is_loaded = isinstance(self._model, CosDisc)
+        return backbone_of(self._model, self._options if is_loaded else options)
 
     def _kept_fit(self) -> CosDisc | None:
         """A loaded fit, calibrated anew, where the pairs are too few to refit more than that."""
@@ -179,7 +182,8 @@ class DiscountTrainer:
             )
             return None
         logger.warning("The pairs are few, so the fit is kept, and only its threshold is fitted.")
-        model = CosDisc(model.backbone, self._usage.applied(model.backbone, model.fit))
+        usage = replace(self._usage, keeps_default_language=True)
+        model = CosDisc(backbone_of(model, self._options), usage.applied(model.backbone, model.fit))
         return recalibrated(model, self._train, self._eval, self._search.seed, MIN_PAIRS)
 
     def train(self) -> CosDisc:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hf_cosdisc.artifact.config import TrainingSet
 from hf_cosdisc.artifact.fit import Fit
-from hf_cosdisc.artifact.folder import FITS, read_fit, write_fit
+from hf_cosdisc.artifact.folder import CONFIG, FITS, checksum, read_fit, write_fit
 from hf_cosdisc.encoding.backbone import Backbone
 from hf_cosdisc.encoding.cache import default_cache
 from hf_cosdisc.errors import InputError
@@ -64,16 +64,26 @@ def reference_fit(
         reference=f"reference-{RECIPE}-{language}",
     )
     folder, source = _folder(backbone, start, layer), backbone.source
-    try:
-        fit = read_fit(folder / FITS / start.name)[0]
-    except (InputError, OSError):
-        fit = _made(backbone, start, folder, layer)
+    fit = _cached(folder, start.name) or _made(backbone, start, folder, layer)
     if fit.level == "sentence" and fit.parameters.weighting is None:
         logger.warning(
             "This model pools a single piece, so a sentence-level fit can do nothing for it, and "
             "its vectors stay as they are. For search, Reranker(model) helps such a model too."
         )
     return fit.named(source.name, source.revision) if backbone.is_stored else fit
+
+
+def _cached(folder: Path, name: str) -> Fit | None:
+    """None for a fit that is missing or damaged."""
+    try:
+        return read_fit(folder / FITS / name)[0] if _seal(folder, name).exists() else None
+    except (InputError, OSError):
+        return None
+
+
+def _seal(folder: Path, name: str) -> Path:
+    """An empty file named after the config's checksum. The config has those of the other files."""
+    return folder / checksum(folder / FITS / name / CONFIG)
 
 
 def _made(backbone: Backbone, start: Fit, folder: Path, layer: int | None) -> Fit:
@@ -84,7 +94,8 @@ def _made(backbone: Backbone, start: Fit, folder: Path, layer: int | None) -> Fi
     data = TrainingSet(name="the reference text of hf-cosdisc", rows=len(passages), licence=licence)
     fit = fit_unlabelled(backbone, start, passages, 0, layer).with_record(data=(data,), seed=0)
     try:
-        write_fit(fit, folder, card=None, with_tables=False)
+        write_fit(fit, folder, card=None, with_tables=False, overwrite=True)
+        _seal(folder, fit.name).touch()
     except OSError as error:
         logger.warning("It could not be kept for the next time: %s", error)
     return fit

@@ -1,6 +1,8 @@
 """Saved files of each format, besides the fits and the index in format_1/."""
 
+import hashlib
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -90,3 +92,55 @@ def test_an_attached_model_of_format_2_scores_as_it_did():
     vectors = model.encode(expected["texts"])
     similarity = model.similarity(vectors, vectors)
     np.testing.assert_allclose(similarity, expected["similarity"], atol=1e-5)
+
+
+def set_line_endings(folder, ending, spared=""):
+    """As git does, it takes a file for text unless its first 8,000 bytes have a NUL."""
+    for file in filter(Path.is_file, folder.rglob("*")):
+        data = file.read_bytes()
+        if b"\0" not in data[:8000] and file.name != spared:
+            file.write_bytes(data.replace(b"\r\n", b"\n").replace(b"\n", ending))
+
+
+@saved_by_transformers_5
+def test_earlier_formats_open_after_gits_crlf_conversion(tmp_path):
+    first = shutil.copytree(ROOT.with_name("format_1"), tmp_path / "1")
+    second = shutil.copytree(FORMAT_2, tmp_path / "2")
+    set_line_endings(tmp_path, b"\r\n")
+    for case in json.loads((first / "scores.json").read_text()):
+        model = CosDisc.from_pretrained(first, level=case["level"], method=case["method"])
+        scores = model.compare(case["first"], case["second"]).score
+        assert scores == pytest.approx(case["scores"], abs=1e-5)
+    attached, expected = (
+        load_sentence_transformer(second / "attached"),
+        SCORES_OF_FORMAT_2["attached"],
+    )
+    vectors = attached.encode(expected["texts"])
+    np.testing.assert_allclose(
+        attached.similarity(vectors, vectors), expected["similarity"], atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("saved_on_windows", [False, True])
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n"])
+def test_bundled_weights_open_with_any_line_endings(model, tmp_path, saved_on_windows, ending):
+    folder = model.save_pretrained(tmp_path, include_weights=True)
+    bundle = next(folder.glob("model-*"))
+    if saved_on_windows:  # Python wrote CRLF there, and the tokenizer's library LF.
+        set_line_endings(bundle, b"\r\n", spared="tokenizer.json")
+    # Formats 1 and 2 name a bundle after its bytes as they were written.
+    digests = (hashlib.sha256(file.read_bytes()).digest() for file in sorted(bundle.iterdir()))
+    name = f"model-{hashlib.sha256(b''.join(digests)).hexdigest()[:16]}"
+    config = folder / "config.json"
+    config.write_text(config.read_text().replace(bundle.name, name))
+    bundle = bundle.rename(folder / name)
+    set_line_endings(tmp_path, ending)
+    use = "a <t>dog</t>"
+    np.testing.assert_allclose(
+        CosDisc.from_pretrained(tmp_path).encode(use), model.encode(use), atol=1e-6
+    )
+    (bundle / "config.json").write_bytes(
+        (bundle / "config.json").read_bytes().replace(b"32", b"16")
+    )
+    with pytest.raises(ValueError, match="checksum differs"):
+        CosDisc.from_pretrained(tmp_path)

@@ -9,6 +9,8 @@ from sentence_transformers import SentenceTransformer
 from sklearn import metrics
 
 from hf_cosdisc import CosDisc, attach, audit
+from hf_cosdisc.artifact.summary import title
+from hf_cosdisc.auditing import wording
 from hf_cosdisc.unlabelled.word_states import WordStates
 from tests.support import tiny
 
@@ -114,3 +116,21 @@ def test_an_attached_model_is_audited_with_its_fit_and_coverage_counts_words(bas
     found = audit(attach(SentenceTransformer(base), models["sentence"]), rows).to_dict()
     assert found["signature"] == models["sentence"].signature
     assert found["coverage"] == pytest.approx(20 / 21)
+
+
+@pytest.mark.parametrize(
+    "measure, interval, is_harm",
+    [
+        ("frequency_gap", [0.01, 0.09], True),
+        ("frequency_gap", [-0.09, -0.01], False),
+        ("frequency_gap", [-0.01, 0.09], False),
+        ("auc", [-0.09, -0.01], True),
+        ("auc", [0.01, 0.09], False),
+    ],
+)
+def test_a_clear_harm_is_in_the_headline(report, measure, interval, is_harm):
+    findings = report.to_dict()
+    for difference in findings["systems"]["discounted"]["against_plain"].values():
+        difference["interval"] = [-0.1, 0.1]
+    findings["systems"]["discounted"]["against_plain"][measure]["interval"] = interval
+    assert (f"clearly worsens {title(measure)}" in wording.verdict(findings)) == is_harm

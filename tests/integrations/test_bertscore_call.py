@@ -92,7 +92,7 @@ def test_any_prediction_scores_and_the_metric_shows_the_model_that_it_used(metri
         model_type=saved,
         rescale_with_baseline=True,
     )
-    assert found["f1"][0] == 0 != found["f1"][1] and metric.model.signature in found["hashcode"]
+    assert found["f1"][0] < min(0, found["f1"][1]) and metric.model.signature in found["hashcode"]
 
 
 def test_a_layer_of_bertscores_default_model_names_that_model(metric):

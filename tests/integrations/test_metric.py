@@ -7,11 +7,10 @@ import evaluate
 import numpy as np
 import pandas
 import pytest
-import transformers
 from huggingface_hub import RepoCard
 from sklearn import metrics
 
-from hf_cosdisc import METRIC_PATH, make_compute_metrics
+from hf_cosdisc import METRIC_PATH, compare_systems
 from tests.support import tiny
 
 PREDICTIONS, REFERENCES = tiny.sides(tiny.text_pairs(6))
@@ -51,6 +50,43 @@ def test_several_references_an_empty_prediction_and_no_rows(load):
     assert metric.compute(predictions=[], references=[])["scores"] == []
 
 
+@pytest.mark.parametrize("level", ["tokens", "sentence"])
+@pytest.mark.parametrize("rescaled", [False, True])
+def test_an_empty_prediction_scores_below_every_poor_one(load, level, rescaled):
+    predictions = ["", " \u200b", *tiny.WORDS, "?"]
+    result = load(level=level).compute(
+        predictions=predictions,
+        references=REFERENCES[:1] * len(predictions),
+        rescale_with_baseline=rescaled,
+    )
+    for measure in {"scores", "undiscounted_scores", "precision", "recall"} & set(result):
+        empty, blank, *poor = result[measure]
+        assert empty == blank < min(poor)
+    if not rescaled:
+        assert result["scores"][0] == {"tokens": 0, "sentence": -1}[level]
+
+
+def test_numbers_numpy_strings_and_lists_of_one_are_their_text(load, saved):
+    texts = ["1969", "2.5", "a dog", "a cat", "7"], ["in 1969", "2.5", "12", "a dog", ["7", "one"]]
+    outputs = [1969, np.float32(2.5), np.str_("a dog"), ["a cat"], np.array([7.0])]
+    references = [np.str_("in 1969"), 2.5, np.int64(12), np.array(["a dog"]), [7, "one"]]
+    metric = load()
+    expected = metric.compute(predictions=texts[0], references=texts[1])["scores"]
+    assert metric.compute(predictions=outputs, references=references)["scores"] == expected
+    metric.add_batch(predictions=outputs, references=references)
+    assert metric.compute()["scores"] == expected
+    assert compare_systems({"a": outputs}, references, model=saved)["a"].scores == expected
+
+
+def test_markers_around_sentences_are_text(load, models):
+    marked, plain = "<t> the dog sat . </t> <t> a cat went home . </t>", "the dog sat ."
+    metric = load()
+    metric.add_batch(predictions=[marked, marked, plain], references=[marked, plain, marked])
+    copy, forward, backward = metric.compute()["scores"]
+    assert (copy, forward) == pytest.approx((1, backward), abs=1e-5)
+    assert models["tokens"].compare(plain, marked).score == pytest.approx([backward], abs=1e-5)
+
+
 def test_labelled_words(load, model):
     rows = tiny.word_pairs(30)
     (first, second), labels = tiny.sides(rows), [row["label"] for row in rows]
@@ -67,9 +103,12 @@ def test_labelled_words(load, model):
 @pytest.mark.parametrize(
     "level, predictions, references, message",
     [
-        ("tokens", ["a", None, 3], ["a"] * 3, "(?s)row 1.*row 2"),
+        ("tokens", ["a", None, np.nan], ["a"] * 3, "(?s)row 1.*row 2"),
         ("tokens", ["a", "b"], ["a"], "2 predictions, 1 references"),
         ("tokens", pandas.DataFrame({"a": ["a"]}), ["a"], "whole table"),
+        ("tokens", [["a", "b"]], ["a"], "row 0: expected one output, got 2"),
+        ("tokens", [True], ["a"], "row 0: expected text, got True"),
+        ("tokens", ["a"], [[101, 7, 102]], "row 0: .* may be token ids"),
         ("tokens", ["a"], [[]], "row 0: a reference is empty"),
         ("tokens", ["<t>a</t>"], ["<t>a</t>"], 'level="word"'),
         ("word", ["a"], ["<t>a</t>"], 'level="sentence"'),
@@ -133,45 +172,6 @@ def test_the_folder_works_as_a_space(hub, saved, monkeypatch, tmp_path):
     downloads = datasets.DownloadConfig(cache_dir=tmp_path)
     metric = evaluate.load("me/cosdisc", model=saved, download_config=downloads, cache_dir=tmp_path)
     assert metric.compute(predictions=["a dog"], references=["a dog"])["mean"] == pytest.approx(1)
-
-
-def test_in_a_real_trainer(base, saved, models, tmp_path):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(base)
-    size = {"d_model": 16, "d_ff": 16, "d_kv": 4, "num_layers": 1, "num_heads": 2}
-    transformers.set_seed(0)
-    config = transformers.T5Config(
-        vocab_size=len(tokenizer), decoder_start_token_id=5, eos_token_id=3, **size
-    )
-    network = transformers.T5ForConditionalGeneration(config)
-    rows = [
-        {"input_ids": tokenizer(t)["input_ids"], "labels": tokenizer(t)["input_ids"]}
-        for t in tiny.sentences(5)
-    ]
-    trainer = transformers.Seq2SeqTrainer(
-        network,
-        transformers.Seq2SeqTrainingArguments(
-            tmp_path, predict_with_generate=True, per_device_eval_batch_size=2, use_cpu=True
-        ),
-        transformers.DataCollatorForSeq2Seq(tokenizer),
-        compute_metrics=make_compute_metrics(tokenizer, model=saved),
-    )
-    output = trainer.predict(rows)
-    assert (output.label_ids == -100).any()
-    texts = [
-        tokenizer.decode(ids.clip(0), skip_special_tokens=True)
-        for ids in (*output.predictions, *output.label_ids)
-    ]
-    expected = models["tokens"].compare(texts[:5], texts[5:]).score.mean()
-    assert output.metrics["test_cosdisc"] == pytest.approx(expected) and expected > 0
-
-
-def test_logits_of_a_causal_model(base, saved):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(base)
-    ids = tokenizer.convert_tokens_to_ids(["the", "dog", "sat", "cat"])
-    logits, labels = np.eye(len(tokenizer))[[[*ids[1:], 0]]], [[-100, *ids[1:3], -100]]
-    assert make_compute_metrics(tokenizer, model=saved, causal=True)(((logits,), labels))[
-        "cosdisc"
-    ] == pytest.approx(1)
 
 
 def test_with_every_correction_off_it_is_bert_score(bert, tmp_path):

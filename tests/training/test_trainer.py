@@ -226,3 +226,12 @@ def test_labels_that_run_against_the_scores_are_refused(train, base, method):
         train(relabelled(HELD_OUT, lambda x: 2 - x))
     with pytest.raises(ValueError, match="run against the scores"):
         audit(base, relabelled(HELD_OUT, lambda x: 2 - x))
+
+
+def test_tuning_has_the_default_model_that_loading_has(monkeypatch):
+    def stop(model, _):
+        raise LookupError(model)
+
+    monkeypatch.setattr("hf_cosdisc.training.trainer.backbone_of", stop)
+    with pytest.raises(LookupError, match="FacebookAI/roberta-base"):
+        DiscountTrainer(train_dataset=tiny.word_pairs(400), method="tuned").train()

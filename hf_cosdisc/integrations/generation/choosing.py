@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hf_cosdisc.artifact.fit import Fit
-from hf_cosdisc.artifact.resolving import Wanted
+from hf_cosdisc.artifact.resolving import Wanted, backbone_of
 from hf_cosdisc.artifact.usage import Usage
 from hf_cosdisc.encoding.backbone import Backbone
 from hf_cosdisc.encoding.loading import Loading
@@ -56,9 +56,7 @@ def _loaded(given: MetricOptions, backbones: dict[object, Any]) -> CosDisc:
         return load(model, wanted, options, usage)
     if not wanted.accepts(model.level, model.method):
         raise InputError(f"The model given is a loaded {model.fit.name} fit, and no other.")
-    if options != Loading():
-        raise InputError("The model given is loaded already, so it keeps its device and dtype.")
-    return CosDisc(model.backbone, usage.applied(model.backbone, model.fit))
+    return CosDisc(backbone_of(model, options), usage.applied(model.backbone, model.fit))
 
 
 def _at_layer(backbone: Backbone, fit: Fit, layer: int | None) -> Fit:

@@ -1,12 +1,14 @@
 """Predictions with their references, checked and cleaned."""
 
+import math
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 
 from hf_cosdisc.data.labels import parse_label
 from hf_cosdisc.encoding.batch import RowNames
-from hf_cosdisc.encoding.targets import Use, check_text
+from hf_cosdisc.encoding.targets import Use, check_text, marks_a_word
 from hf_cosdisc.errors import InputError, as_list, check_rows, excerpt
 from hf_cosdisc.frequency.cleaning import clean
 from hf_cosdisc.levels.base import Level
@@ -38,22 +40,43 @@ class RowParser:
         return check_rows(lambda own: self._row(*own), cells, name)
 
     def _row(self, predicted: object, given: object, *labels: object) -> Row:
-        texts = given if isinstance(given, list | tuple | np.ndarray) else [given]
+        outputs, texts = _listed(predicted), _listed(given)
+        if len(outputs) != 1:
+            raise InputError(f"expected one output, got {len(outputs)}: {excerpt(predicted)}.")
+        if len(texts) > 1 and all(isinstance(text, Real) for text in texts):
+            raise InputError(
+                f"the references {excerpt(given)} may be token ids. Decode them, or if they are "
+                "answers, give them as text."
+            )
         references = [use for text in texts if (use := self._use(text, self.languages[1]))]
         if not references:
             raise InputError("a reference is empty, and the row has no other.")
         if labels and parse_label(labels[0]) not in (0, 1):
             raise InputError(f"the label {excerpt(labels[0])} is not yes or no (1 or 0).")
-        prediction = self._use(predicted, self.languages[0], is_generated=True)
+        prediction = self._use(outputs[0], self.languages[0])
         if prediction:
+            if all(marks_a_word(use.text) for use in (prediction, *references)):
+                raise InputError('both texts mark a <t>word</t>, which needs level="word".')
             self.level.check_length(prediction, max(references, key=lambda use: len(use.text)))
         return Row(prediction, references, int(parse_label(labels[0])) if labels else None)
 
-    def _use(self, text: object, language: str, is_generated: bool = False) -> Use | None:
-        checked = check_text(text)
+    def _use(self, text: object, language: str) -> Use | None:
+        checked = check_text(_number_as_text(text))
         cleaned = clean(checked)
         # A text that was clean already is not kept twice.
         own = checked if cleaned == checked else cleaned
-        if own and is_generated and not self.level.has_targets:
-            return Use(own, (), language)  # A model may emit anything, markers too.
+        if own and not self.level.has_targets:
+            return Use(own, (), language)  # Markers are text like any other.
         return self.level.parse_item(own, language).cleaned() if own else None
+
+
+def _listed(cell: object) -> list[object]:
+    cell = cell.tolist() if isinstance(cell, np.ndarray) else cell
+    return list(cell) if isinstance(cell, list | tuple) else [cell]
+
+
+def _number_as_text(value: object) -> object:
+    """A table's reader turns the answer "1969" into 1969, or beside an empty cell into 1969.0."""
+    if isinstance(value, Real) and not isinstance(value, bool) and abs(value) < math.inf:
+        return str(value).removesuffix(".0")
+    return value

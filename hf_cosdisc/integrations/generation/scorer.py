@@ -49,11 +49,14 @@ class Scorer:
         found = self._compared(rows, options.get("batch_size"), name)
         has_text = np.array([bool(row.prediction) for row in rows], bool)
         best = _best_pairs(found.score, rows)
+        # An empty prediction gets the lowest score: that of no match, or of opposite vectors.
+        lowest = -1 if self.model.batcher.is_pooled else 0
         result: dict[str, Any] = {}
         for measure, values in _measures(found).items():
             pairs = _best_pairs(values, rows) if measure == "undiscounted_scores" else best
             floor = baseline.get(measure, 0.0)
-            result[measure] = np.where(has_text, (values[pairs] - floor) / (1 - floor), 0).tolist()
+            scores = np.where(has_text, values[pairs], lowest)
+            result[measure] = ((scores - floor) / (1 - floor)).tolist()
         for mean, measure in ("mean", "scores"), ("undiscounted_mean", "undiscounted_scores"):
             result[mean] = float(np.mean(result[measure])) if rows else None
         signature = self.model.signature + (f"|rescaled:{BASELINE}" if baseline else "")
@@ -67,7 +70,7 @@ class Scorer:
     def _compared(self, rows: list[Row], batch_size: int | None, name: RowNames) -> Comparison:
         """A pair for each reference of each row."""
         owners = [number for number, row in enumerate(rows) for _ in row.references]
-        # An empty prediction borrows its reference, for the word's frequency, and then scores 0.
+        # An empty prediction borrows its reference, for the word's frequency.
         first: list[Use] = [row.prediction or own for row in rows for own in row.references]
         second = [reference for row in rows for reference in row.references]
         found, frequencies = compare_uses(
