@@ -13,7 +13,7 @@ from evaluation.cached import cached, sharing_layers
 from evaluation.reporting import chosen, difference, show, weighted_mean
 from hf_cosdisc import CosDisc, cluster_uses, rank_change
 from hf_cosdisc.artifact.summary import points
-from hf_cosdisc.data.uses import read_uses, uses_files
+from hf_cosdisc.data.uses import UsesFiles
 from hf_cosdisc.formula.change import MEASURES
 from hf_cosdisc.formula.statistics import frequency_bins, spearman
 from hf_cosdisc.words.periods import Sampling
@@ -114,7 +114,7 @@ def senses() -> None:
     models, gold = systems(ENGLISH), {}
     by_identifier = {
         (own.word, own.identifier): own.use.cleaned()
-        for own in read_uses(uses_files(ENGLISH.uses), "en")
+        for own in UsesFiles.of(ENGLISH.uses).read("en")[0]
     }
     uses = sampled(models["plain"])
     for word in uses:

@@ -12,6 +12,7 @@ from matplotlib.font_manager import get_font_names
 
 from hf_cosdisc.errors import check_choice
 from hf_cosdisc.io.files import replacing
+from hf_cosdisc.io.terminal import printable
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +53,8 @@ def rendered(figure: Figure, format_: str = "png") -> bytes:
         figure.savefig(data, format=format_, dpi=130)
     if format_ != "svg" and any("Glyph" in str(own.message) for own in caught):
         logger.warning("No font here has all of the figure's characters. Save it as .svg instead.")
-    return data.getvalue()
+    # XML cannot hold the control characters that a user's text may have.
+    return printable(data.getvalue().decode()).encode() if format_ == "svg" else data.getvalue()
 
 
 def save_figure(figure: Figure, path: str | Path) -> None:

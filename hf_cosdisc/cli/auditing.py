@@ -55,7 +55,6 @@ def audit(
     from hf_cosdisc.auditing import audit as auditing
     from hf_cosdisc.auditing.report import Report, check_report_name
     from hf_cosdisc.data.collections import find_collection
-    from hf_cosdisc.data.corpora import open_corpus
     from hf_cosdisc.data.loading import find_pairs
 
     for path in output or ():
@@ -72,7 +71,8 @@ def audit(
         "trust_remote_code": trust_remote_code,
     }
     report: Report
-    if pairs and (collection := find_collection(pairs, split, o.roles(columns))):
+    texts, named = o.corpus_and_roles(corpus, columns, column)
+    if pairs and (collection := find_collection(pairs, split, named)):
         from hf_cosdisc.integrations.retrieval.audit import audit_collection
         from hf_cosdisc.integrations.retrieval.reranker import Reranker
 
@@ -86,12 +86,11 @@ def audit(
     else:
         if query_prompt or document_prompt:
             raise InputError("For pairs or a corpus, give one --prompt.")
-        named = o.named(columns)
-        found = [find_pairs(pairs, split or "validation", language, named=named)] if pairs else []
+        found = [find_pairs(pairs, split or "validation", language, columns=named)] if pairs else []
         report = auditing.audit(
             o.model_for(model, level, method, language, *found),
             *found,
-            corpus=corpus and open_corpus(corpus, column),
+            corpus=texts,
             seed=seed,
             level=level,
             method=method,

@@ -128,7 +128,7 @@ def score(
     from hf_cosdisc.data.pair_file import open_pairs
     from hf_cosdisc.data.writing import DECIMAL_MARKS, FORMATS, write_rows
 
-    pairs = open_pairs(file, o.named(columns))
+    pairs = open_pairs(file, o.roles(columns))
     format_ = "json" if json else (output and output.suffix.lower()[1:]) or "csv"
     check_choice("output format", format_, FORMATS)
     check_choice("decimal mark", excel or "point", DECIMAL_MARKS)

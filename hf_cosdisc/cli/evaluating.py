@@ -25,6 +25,7 @@ def evaluate(
     reference_column: Annotated[
         list[str] | None, Option(help="A table's column of references. May be repeated.")
     ] = None,
+    columns: o.Columns = None,
     rescale: Annotated[
         bool, Option("--rescale-with-baseline", help="Make unrelated texts score about 0.")
     ] = False,
@@ -46,10 +47,14 @@ def evaluate(
     """Score systems' outputs against references, and test each against the first."""
     from hf_cosdisc.data.outputs import from_line_files, from_table
 
-    if references and not (system_column or reference_column):
+    named = o.roles(columns)
+    for role, names in ("system", system_column), ("reference", reference_column):
+        if names:
+            named.setdefault(role, []).extend(names)
+    if references and not named:
         outputs = from_line_files(files, references)
     elif len(files) == 1 and not references:
-        outputs = from_table(files[0], system_column or [], reference_column or [])
+        outputs = from_table(files[0], named)
     else:
         raise InputError("Give files of one text a line with --references FILE, or one table.")
     from hf_cosdisc.integrations.generation.options import in_our_names
@@ -74,7 +79,8 @@ def evaluate(
         outputs.systems, outputs.references, seed, in_our_names(options), outputs.places.__getitem__
     )
     if json:
-        print_json(found.to_dict())
+        print_json(found.to_dict() | {"left_out": outputs.left_out.to_dict()})
     else:
         print_table(found.rows())
-        print(f"\n{len(outputs.references):,} rows, seed {seed}. Signature: {found.signature}")
+        print("", *outputs.left_out.notes(), sep="\n")
+        print(f"{len(outputs.references):,} rows, seed {seed}. Signature: {found.signature}")

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from hf_cosdisc.cli import options as o
 from hf_cosdisc.cli.output import print_json, print_table
-from hf_cosdisc.errors import InputError
+from hf_cosdisc.errors import InputError, LeftOut
 from hf_cosdisc.io.files import check_writable
 
 logger = logging.getLogger(__name__)
@@ -71,7 +71,6 @@ def fit(
     from hf_cosdisc.artifact import summary
     from hf_cosdisc.artifact.resolving import Wanted
     from hf_cosdisc.artifact.usage import Usage
-    from hf_cosdisc.data.corpora import open_corpus
     from hf_cosdisc.data.loading import WIC, find_pairs
     from hf_cosdisc.data.senses import tagged_uses
     from hf_cosdisc.encoding.loading import Loading
@@ -92,14 +91,14 @@ def fit(
         if level not in (None, "word"):
             raise InputError(f"Level {level} has no default data. Give --train or --corpus.")
         train, evaluate = [WIC], evaluate or [WIC]
-    named = o.named(columns)
+    texts, named = o.corpus_and_roles(corpus, columns, column)
     code = side_languages(language)[0] or "en"
     training: list[Any] = [
-        (not (start or columns) and tagged_uses(own, code))
-        or find_pairs(own, None, language, named=named)
+        (not start and tagged_uses(own, code, named))
+        or find_pairs(own, None, language, columns=named)
         for own in train or ()
     ]
-    held_out = [find_pairs(own, "validation", language, named=named) for own in evaluate or ()]
+    held_out = [find_pairs(own, "validation", language, columns=named) for own in evaluate or ()]
     usage: dict[str, Any] = {
         "frequencies": frequencies,
         "language": language,
@@ -122,7 +121,7 @@ def fit(
             model,
             training or None,
             held_out or None,
-            corpus=corpus and open_corpus(corpus, column),
+            corpus=texts,
             level=level or "word",
             method=method,
             stop_words=stop_words,
@@ -162,27 +161,36 @@ def count(
     output: Annotated[Path, Option("--output", "-o", help="The .parquet file to write.")],
     language: o.Language = None,
     column: o.Column = None,
+    columns: o.Columns = None,
     split: Annotated[str, Option(help="The split of a Hub data set.")] = "train",
     min_count: Annotated[int, Option(min=1, help="Drop rarer words, for privacy.")] = 5,
     num_proc: Annotated[int | None, Option(min=1, help="By default, as the size suits.")] = None,
     json: o.Json = False,
 ) -> None:
-    """Count a corpus's words into a frequency table."""
+    """Count a corpus's words into a frequency table, or read --columns word=…,count=… as one."""
     from hf_cosdisc.data.corpora import open_corpus
+    from hf_cosdisc.frequency.corpus import CorpusFiles
     from hf_cosdisc.frequency.table import FrequencyTable
 
     if output.suffix.lower() != ".parquet":
         raise InputError(f"A table is saved as Parquet. Name it {output.with_suffix('.parquet')}.")
     check_writable(output, *sources)
-    corpus = open_corpus(sources, column, split)
-    table = FrequencyTable.from_corpus(corpus, language or "en", min_count, num_proc=num_proc)
-    table.save(output)
-    if json:
-        print_json({"output": str(output), "words": len(table), "total": int(table.total)})
+    named = o.roles(columns, column)
+    if named.keys() & {"word", "count"}:
+        if len(sources) > 1:
+            raise InputError("Give one file of counts.")
+        corpus, table = None, FrequencyTable.from_file(sources[0], language, columns=named)
     else:
-        print(
-            f"Counted {table.total:,.0f} words, and kept {len(table):,} different ones in {output}."
-        )
+        corpus = open_corpus(sources, named, split)
+        table = FrequencyTable.from_corpus(corpus, language or "en", min_count, num_proc=num_proc)
+    table.save(output)
+    left_out = corpus.left_out if isinstance(corpus, CorpusFiles) else LeftOut()
+    if json:
+        sizes = {"words": len(table), "total": int(table.total)}
+        print_json({"output": str(output), **sizes, "left_out": left_out.to_dict()})
+    else:
+        counted = f"Counted {table.total:,.0f} words, and kept {len(table):,} different ones"
+        print(f"{counted} in {output}.", *left_out.notes(), sep="\n")
 
 
 def push(

@@ -44,7 +44,7 @@ def senses(
     if figure:
         figure_format(figure)
         check_writable(figure, *corpora)
-    sources = {name: open_period(name, column) for name in corpora}
+    sources = {name: open_period(name, o.roles(None, column)) for name in corpora}
     loaded = CosDisc.from_pretrained(
         model,
         level="word",
@@ -107,7 +107,7 @@ def change(
     from hf_cosdisc.words.change import rank_change
 
     wanted = [*(word or ()), *(read_word_list(words) if words else ())] or None
-    before, after = open_periods(sources, column)
+    before, after = open_periods(sources, o.roles(None, column))
     loaded = CosDisc.from_pretrained(
         model,
         level="word",

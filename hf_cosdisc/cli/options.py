@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 import re
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
@@ -9,7 +9,6 @@ from hf_cosdisc.errors import InputError
 from hf_cosdisc.frequency.words import side_languages
 
 if TYPE_CHECKING:
-    from hf_cosdisc.data.columns import Named
     from hf_cosdisc.data.pair_file import PairFile
 
 Model = Annotated[
@@ -77,16 +76,26 @@ def model_for(
     return default_model(level, side_languages(language) if language else stated, method)
 
 
-def named(columns: list[str] | None) -> "Named":
-    """What --columns says of a file of pairs."""
-    from hf_cosdisc.data.columns import named_columns
+def roles(columns: list[str] | None, text_column: str | None = None) -> dict[str, list[str]]:
+    """The columns that --columns gives for each role, and --column for the text."""
+    named: dict[str, list[str]] = {"text": [text_column]} if text_column else {}
+    for option in columns or ():
+        for part in re.split(r",\s*(?=[\w-]+=)", option):
+            role, equals, name = part.partition("=")
+            if not equals:
+                raise InputError(f"--columns takes ROLE=COLUMN, such as label=gold, not {part!r}.")
+            named.setdefault(role.strip(), []).append(name)
+    return named
 
-    return named_columns(roles(columns))
 
+def corpus_and_roles(
+    corpus: list[str] | None, columns: list[str] | None, text_column: str | None
+) -> tuple[Any, dict[str, list[str]]]:
+    """The corpus, which takes the role text, and the other roles, which are for labelled data."""
+    from hf_cosdisc.data.corpora import open_corpus
 
-def roles(columns: list[str] | None) -> dict[str, str]:
-    """The column that --columns gives for each role."""
-    parts = [part for own in columns or () for part in re.split(r",\s*(?=\w+=)", own)]
-    if odd := [part for part in parts if "=" not in part]:
-        raise InputError(f"--columns takes ROLE=COLUMN, such as label=gold, not {odd[0]!r}.")
-    return dict(part.split("=", 1) for part in parts)
+    named = roles(columns, text_column)
+    if not corpus:
+        return None, named
+    text = named.pop("text", None)
+    return open_corpus(corpus, {"text": text} if text else None), named

@@ -51,7 +51,10 @@ def index(
     from hf_cosdisc.words.index import WordIndex
 
     check_writable(output, words, frequencies, *corpus or ())
-    listed, texts = words and read_word_list(words), corpus and open_corpus(corpus, column)
+    listed, texts = (
+        words and read_word_list(words),
+        corpus and open_corpus(corpus, o.roles(None, column)),
+    )
     loaded = CosDisc.from_pretrained(
         model,
         method=method,

@@ -3,83 +3,127 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from hf_cosdisc.data.labels import parse_label
+from hf_cosdisc.data.columns import pair_roles
+from hf_cosdisc.data.labels import is_label, parse_label
 from hf_cosdisc.encoding.targets import check_text
-from hf_cosdisc.errors import InputError, as_list, check_choice, check_rows, excerpt
-from hf_cosdisc.io.delimited import column_key
-from hf_cosdisc.io.files import existing_file, is_compressed
-from hf_cosdisc.io.rows import Row, json_lines, table_rows
+from hf_cosdisc.errors import InputError, LeftOut, as_list, check_rows, excerpt
+from hf_cosdisc.io.columns import Columns, Role, Roles, column_key, how_to_name
+from hf_cosdisc.io.files import ending, file_named, uncompressed
+from hf_cosdisc.io.tables import (
+    TABLE_ENDINGS,
+    Row,
+    is_blank,
+    list_in,
+    open_table,
+    parse_rows,
+    stream_rows,
+)
 
 logger = logging.getLogger(__name__)
 
 MAX_QUERIES, MAX_DOCUMENTS = 10_000, 1_000_000
-# Each role's column names, best first.
-ROLES = {"query": ("query", "question", "anchor"), "positive": ("positive", "answer")}
-Roles = Mapping[str, tuple[str, ...]]
-_LABEL = ("label", "relevant", "relevance", "score")
-_JUDGED = ("queryid", "corpusid", "score")
+_MAX_ABSENT_SHARE = 0.05
+_TABLE_ROLES = {
+    "query": Role("query", "question|anchor", required=True),
+    "positive": Role("positives?|pos", "answers?", required=True),
+    "negative": Role(r"(hard)?neg(ative)?s?(text|passage|doc|document)?s?\d*", several=True),
+    "label": Role("labels?", "(is)?relevant|relevance|scores?"),
+}
+_QRELS_ROLES = {
+    "query-id": Role("queryid", required=True),
+    "corpus-id": Role("corpusid", required=True),
+    "score": Role("score", required=True),
+}
+_TEXT_ROLES = {
+    "id": Role("id", required=True),
+    "text": Role("text", required=True),
+    "title": Role("title"),
+}
 
 
 @dataclass(frozen=True)
 class Collection:
-    """Every query has relevant documents. The corpus is in order of its ids, which breaks ties."""
+    """Texts by id, and for each query the grade of each relevant document.
+
+    The corpus is in order of its ids, which breaks ties. `is_broken` says that so many judged
+    queries or relevant documents are absent that the figures should decide nothing.
+    """
 
     queries: dict[str, str]
     corpus: dict[str, str]
-    relevant: dict[str, set[str]]
+    relevant: dict[str, dict[str, float]]
+    left_out: LeftOut
+    is_broken: bool
 
     @classmethod
     def of(cls, queries: Any, corpus: Any, relevant: Any) -> "Collection":
         """Check a user's three mappings. Ids are compared as text."""
-        for name, own in {"queries": queries, "corpus": corpus, "relevant_docs": relevant}.items():
-            if not isinstance(own, Mapping):
-                raise InputError(f"{name} must be a mapping from ids, not {excerpt(own)}.")
-        judged = {str(key): _relevant(own) for key, own in relevant.items()}
-        asked = {str(key): text for key, text in queries.items() if judged.get(str(key))}
-        _check_size(len(asked), MAX_QUERIES, "queries with judgements")
+        for name, given in ("queries", queries), ("corpus", corpus), ("relevant_docs", relevant):
+            if not isinstance(given, Mapping):
+                raise InputError(f"{name} must be a mapping from ids, not {excerpt(given)}.")
         _check_size(len(corpus), MAX_DOCUMENTS, "documents")
-        documents = {str(key): corpus[key] for key in sorted(corpus, key=str)}
-        judged = {key: judged[key] for key in asked}
-        lacking = sorted({own for ids in judged.values() for own in ids} - documents.keys())
-        if all(documents.keys().isdisjoint(ids) for ids in judged.values()):
-            example = f" Of the documents, {excerpt(lacking[0])} is not there." if lacking else ""
+        queries = {str(key): text for key, text in queries.items()}
+        corpus = {str(key): corpus[key] for key in sorted(corpus, key=str)}
+        judged = {str(key): grades for key in relevant if (grades := _grades(relevant[key]))}
+        relevant = {key: judged[key] for key in queries if key in judged}
+        _check_size(len(relevant), MAX_QUERIES, "queries with judgements")
+        wanted = {document for grades in relevant.values() for document in grades}
+        absent_queries, absent_documents = judged.keys() - queries.keys(), wanted - corpus.keys()
+        if absent_documents == wanted:
+            example = f" Of the documents, {excerpt(min(wanted))} is not there." if wanted else ""
             raise InputError(
                 "No query has a relevant document in the corpus. The ids of the judgements must be "
                 f"those of the queries and the corpus.{example}"
             )
-        if lacking:
-            message = (
-                "%d relevant documents, such as %r, are not in the corpus, and count as missed."
-            )
-            logger.warning(message, len(lacking), lacking[0])
-        return cls(_texts(asked, "query"), _texts(documents, "document"), judged)
+        reasons = {
+            "queries with no relevant document": queries.keys() - judged.keys(),
+            "judged queries that have no text": absent_queries,
+            "relevant documents that are not in the corpus, and count as missed": absent_documents,
+        }
+        absent_share = max(len(absent_queries) / len(judged), len(absent_documents) / len(wanted))
+        return cls(
+            _checked_texts({key: queries[key] for key in relevant}, "query"),
+            _checked_texts(corpus, "document"),
+            relevant,
+            LeftOut({reason: sorted(ids) for reason, ids in reasons.items() if ids}),
+            absent_share > _MAX_ABSENT_SHARE,
+        )
 
 
-def _relevant(documents: Any) -> set[str]:
-    """Ids, or as in BEIR, a grade for each id."""
-    if isinstance(documents, Mapping):
-        return {str(key) for key, grade in documents.items() if grade > 0}
-    ids: list[Hashable] = [documents] if isinstance(documents, int) else as_list(documents, "ids")
-    return set(map(str, ids))
+def _grades(documents: Any) -> dict[str, float]:
+    """The relevant ones of one id, of several, or as in BEIR, of a grade for each id."""
+    if not isinstance(documents, Mapping):
+        ids = [documents] if isinstance(documents, Real) else as_list(documents, "ids")
+        documents = dict.fromkeys(ids, 1)
+    grades = {str(key): _grade(grade) for key, grade in documents.items()}
+    return {key: grade for key, grade in grades.items() if grade > 0}
 
 
-def _texts(given: dict[str, Any], kind: str) -> dict[str, str]:
+def _grade(cell: object) -> float:
+    if math.isnan(grade := parse_label(cell)):
+        raise InputError(f"expected a grade of relevance, got {excerpt(cell)}.")
+    return grade
+
+
+def _checked_texts(given: dict[str, Any], kind: str) -> dict[str, str]:
     ids = list(given)
     texts = check_rows(_text, given.values(), lambda number: f"{kind} {excerpt(ids[number])}")
     return dict(zip(ids, texts, strict=True))
 
 
 def _text(item: Any) -> str:
-    """A text, or as in BEIR, a title and a text."""
+    """A text, a number, or as in BEIR, a title and a text."""
     if isinstance(item, Mapping) and "text" in item:
-        return f"{check_text(item.get('title') or '')} {check_text(item['text'] or '')}".strip()
-    return check_text(item)
+        parts = item.get("title"), item["text"]
+        return " ".join(_text(part) for part in parts if not is_blank(part)).strip()
+    return check_text(str(item) if isinstance(item, Real) and not is_blank(item) else item)
 
 
 def _check_size(count: int, limit: int, what: str) -> None:
@@ -88,114 +132,148 @@ def _check_size(count: int, limit: int, what: str) -> None:
 
 
 def find_collection(
-    source: str | Path, split: str | None, columns: Mapping[str, str] | None = None
+    source: str | Path, split: str | None, columns: Columns | None = None
 ) -> Collection | None:
-    """What a BEIR folder or a table of query and positive holds. None if it is neither.
-
-    `columns` are the user's names for roles. Those of other roles than these two mean pairs.
-    """
+    """What a BEIR folder or a table of queries and positives holds. None if it is neither."""
     path, columns = Path(source), columns or {}
-    if columns and columns.keys().isdisjoint(ROLES):
-        return None
-    for role in columns:
-        check_choice("role for a column of a search", role, ROLES)
     if path.is_dir():
         is_beir = (path / "qrels").is_dir() or any(path.glob("queries.jsonl*"))
-        return _beir(path, split) if is_beir else None
-    roles = {**ROLES, **{role: (column_key(name),) for role, name in columns.items()}}
-    rows = table_rows(path, partial(_has_roles, roles)) if path.is_file() else None
-    if columns and not rows:
-        wanted = " and ".join(excerpt(columns.get(role, role)) for role in ROLES)
-        raise InputError(f"{path} is no table with the columns {wanted}.")
-    return _of_positives(rows, roles) if rows else None
+        return _read_beir(path, split, columns) if is_beir else None
+    is_named = not columns.keys().isdisjoint(("query", "positive", "negative"))
+    if not is_named and (columns.keys() - {"label"} or not path.is_file()):
+        return None
+    roles = Roles(_TABLE_ROLES, columns)
+    table = open_table(path, roles)
+    missing = roles.missing(table.columns)
+    is_other = missing == roles.required or (missing and not pair_roles().missing(table.columns))
+    if is_other and not is_named:
+        return None
+    roles.assign(table.columns, path)
+    return _read_positives(path, list(table.rows()), roles)
 
 
-def _beir(folder: Path, split: str | None) -> Collection:
-    files = {own.name.partition(".")[0]: own for own in sorted((folder / "qrels").glob("[!.]*"))}
-    wanted = [split] if split else ["dev", "test", *files]
-    if (name := next((own for own in wanted if own in files), None)) is None:
+def _read_beir(folder: Path, split: str | None, columns: Columns) -> Collection:
+    tables = [path for path in sorted(folder.glob("qrels/[!.]*")) if ending(path) in TABLE_ENDINGS]
+    splits = list(dict.fromkeys(uncompressed(path).stem.lower() for path in tables))
+    wanted = [split.lower()] if split else ["dev", "test", *(splits if len(splits) == 1 else ())]
+    files = (file_named(folder / "qrels", [name], TABLE_ENDINGS) for name in wanted)
+    if not (path := next(filter(None, files), None)):
         raise InputError(
-            f"{folder} has no qrels/{wanted[0]}.tsv. It has: {', '.join(files) or 'none'}."
+            f"{folder} has no qrels/{wanted[0]}.tsv. It has: {', '.join(splits) or 'none'}. "
+            "Name one with --split."
         )
-    logger.info("The judgements are %s.", files[name])
-    rows = table_rows(files[name], lambda header: set(_JUDGED) <= set(map(column_key, header)))
-    if rows is None:
-        raise InputError(f"{files[name]} needs the header query-id, corpus-id, score.")
-    listed, relevant = list(rows), defaultdict(set)
-    for query, document, grade in check_rows(_judgement, listed, lambda n: listed[n].where):
-        if grade > 0:
-            relevant[query].add(document)
-    _check_size(len(relevant), MAX_QUERIES, "queries with judgements")
-    queries = {key: text for key, text in _by_id(folder, "queries") if key in relevant}
-    return Collection.of(queries, dict(_by_id(folder, "corpus")), relevant)
+    logger.info("The judgements are %s.", path)
+    qrels_columns = {role: name for role, name in columns.items() if role in _QRELS_ROLES}
+    corpus_columns = {role: name for role, name in columns.items() if role not in _QRELS_ROLES}
+    roles = Roles(_QRELS_ROLES, qrels_columns)
+    table = open_table(path, roles)
+    roles.assign(table.columns, path)
+    grades: dict[str, dict[str, float]] = defaultdict(dict)
+
+    def add_judgement(record: Mapping[str, Any]) -> None:
+        cells = roles.cells(record)
+        query, document = str(cells["query-id"]).strip(), str(cells["corpus-id"]).strip()
+        grade = _grade(cells["score"])
+        if grades[query].setdefault(document, grade) != grade:
+            raise InputError(f"{excerpt(document)} has another grade for this query above.")
+
+    parse_rows(add_judgement, list(table.rows()))
+    _check_size(len(grades), MAX_QUERIES, "queries with judgements")
+    queries = {key: text for key, text in _texts_by_id(folder, "queries", {}) if key in grades}
+    return Collection.of(queries, dict(_texts_by_id(folder, "corpus", corpus_columns)), grades)
 
 
-def _judgement(row: Row) -> tuple[str, str, float]:
-    cells = {key: str(cell).strip() for key, cell in row.by_key().items()}
-    try:
-        judgement = cells["queryid"], cells["corpusid"], float(cells["score"].replace(",", "."))
-    except (KeyError, ValueError):
-        judgement = None
-    if judgement is None or math.isnan(judgement[2]):
-        raise InputError("expected a query-id, a corpus-id and a number as the score.")
-    return judgement
+def _texts_by_id(folder: Path, name: str, columns: Columns) -> Iterator[tuple[str, str]]:
+    path = file_named(folder, [name], [".jsonl"]) or folder / f"{name}.jsonl"
+    roles = Roles(_TEXT_ROLES, {"id": "_id", **columns})
+    table = open_table(path, roles)
+    roles.assign(table.columns, path)
+    seen = set()
 
-
-def _by_id(folder: Path, name: str) -> Iterator[tuple[str, str]]:
-    packed = filter(is_compressed, folder.glob(f"{name}.jsonl.*"))
-    path, seen = existing_file(next(packed, folder / f"{name}.jsonl")), set()
-    for row in json_lines(path):
-        try:
-            cells = row.record()
-            if "_id" not in cells or "text" not in cells:
-                raise InputError("expected the fields _id and text.")
-            if (key := str(cells["_id"])) in seen:
-                raise InputError(f"the id {excerpt(key)} is there twice.")
-            text = _text(cells)
-        except InputError as error:
-            raise InputError(f"{row.where}: {error}") from None
+    def parse(record: Mapping[str, Any]) -> tuple[str, str]:
+        cells = roles.cells(record)
+        if (key := str(cells["id"])) in seen:
+            raise InputError(f"the id {excerpt(key)} is there twice.")
         seen.add(key)
         _check_size(len(seen), MAX_DOCUMENTS, f"rows in {path.name}")
-        yield key, text
+        return key, _text(cells)
+
+    return stream_rows(parse, table.rows())
 
 
-def _has_roles(roles: Roles, columns: Iterable[str]) -> bool:
-    keys = set(map(column_key, columns))
-    return all(keys.intersection(names) for names in roles.values())
-
-
-def _of_positives(rows: Iterable[Row], roles: Roles) -> Collection:
+def _read_positives(path: Path, rows: list[Row], roles: Roles) -> Collection:
     """The corpus is all the positives, and any negatives."""
+    records = parse_rows(dict, rows)
+    names = list(dict.fromkeys(name for record in records for name in record))
+    if records and "label" not in roles.named and not _has_relevance(path, records, names, roles):
+        roles = Roles(_TABLE_ROLES, roles.named | {"label": []})
     ids: dict[str, str] = {}
-    relevant: dict[str, set[str]] = defaultdict(set)
-    for row in rows:
-        try:
-            query, positives, negatives = _triplet(row.by_key(), roles)
-        except InputError as error:
-            raise InputError(f"{row.where}: {error}") from None
-        for text in positives + negatives:
-            ids.setdefault(text, str(len(ids)))
-        relevant[query] |= {ids[text] for text in positives}
-        _check_size(len(relevant), MAX_QUERIES, "queries")
-        _check_size(len(ids), MAX_DOCUMENTS, "documents")
-    queries = {str(number): text for number, text in enumerate(relevant)}
-    corpus = {key: text for text, key in ids.items()}
-    return Collection.of(queries, corpus, {key: relevant[text] for key, text in queries.items()})
+    relevant: dict[str, dict[str, float]] = defaultdict(dict)
+    for query, graded in parse_rows(partial(_graded_documents, roles), rows):
+        for text, grade in graded:
+            document = ids.setdefault(text, str(len(ids)))
+            relevant[query][document] = max(grade, relevant[query].get(document, 0))
+    collection = Collection.of(
+        dict(enumerate(relevant)),
+        {key: text for text, key in ids.items()},
+        dict(enumerate(relevant.values())),
+    )
+    for name in roles.unused(names):
+        collection.left_out.add("columns with no role", name)
+    return collection
 
 
-def _triplet(cells: dict[str, Any], roles: Roles) -> tuple[str, list[str], list[str]]:
-    def texts(names: Iterable[str]) -> list[str]:
-        found = (cells[name] for name in names if cells.get(name) is not None)
-        flat = (text for cell in found for text in (cell if isinstance(cell, list) else [cell]))
-        return [own for text in flat if (own := check_text(text).strip())]
+def _has_relevance(
+    path: Path, records: Sequence[Mapping[str, Any]], names: Sequence[str], roles: Roles
+) -> bool:
+    """Whether the column that is named like a label grades relevance, and is no topic or score.
 
-    queries, positives = (texts([n for n in own if n in cells][:1]) for own in roles.values())
-    if len(queries) != 1 or not positives:
-        raise InputError("the query or its positive is empty.")
-    negatives = texts(name for name in cells if name.startswith("negative"))
-    label = parse_label(next((cells[name] for name in _LABEL if name in cells), 1))
-    if math.isnan(label):
-        raise InputError("the label is missing.")
-    if label <= 0:
-        return queries[0], [], positives + negatives
-    return queries[0], positives, negatives
+    Raises InputError where some column may mark negatives, and would otherwise go unread.
+    """
+    assigned = roles.assign(names, path)
+    are_positives = "negative" in assigned or column_key(assigned["positive"][0]).startswith("pos")
+    for name in assigned.get("label", []) + roles.unused(names):
+        values = [value for record in records for value in _items(record.get(name))]
+        labels = {parse_label(value) for value in values if is_label(value)}
+        is_readable = sum(map(is_label, values)) > len(values) / 2
+        if name not in assigned.get("label", []):
+            is_doubtful = is_readable and labels == {0, 1} and len(values) > 2
+        elif not is_readable:
+            by_query = {(str(r.get(assigned["query"][0])), str(r.get(name))) for r in records}
+            is_doubtful = len(by_query) > len({query for query, _ in by_query})
+        elif all(math.isnan(label) or label.is_integer() for label in labels):
+            return True
+        else:
+            is_doubtful = not are_positives
+        if is_doubtful and "negative" not in assigned:
+            raise InputError(
+                f"{path}: the column {name!r} may mark some texts as not relevant. It can be read "
+                f"as a label if it is above 0 for the relevant ones. {how_to_name({'label': name})}"
+                " If all are relevant, give --columns label= with no name."
+            )
+    return False
+
+
+def _graded_documents(
+    roles: Roles, record: Mapping[str, Any]
+) -> tuple[str, list[tuple[str, float]]]:
+    """A row's query, and its documents with their grades."""
+    cells = roles.cells(record)
+    queries, documents = _texts(cells["query"]), _texts(cells["positive"])
+    if len(queries) != 1 or not documents:
+        raise InputError("expected one query, and at least one document for it.")
+    grades = [_grade(label) for label in _items(cells.get("label", 1)) or [None]]
+    if len(grades) not in (1, len(documents)):
+        raise InputError(f"there are {len(grades)} labels for {len(documents)} documents.")
+    graded = zip(documents, grades * len(documents), strict=False)
+    negatives = [(text, 0.0) for cell in cells.get("negative", ()) for text in _texts(cell)]
+    return queries[0], [*graded, *negatives]
+
+
+def _items(cell: object) -> list[Any]:
+    items: Iterable[Any] = [cell] if (listed := list_in(cell)) is None else listed
+    return [item for item in items if not is_blank(item)]
+
+
+def _texts(cell: object) -> list[str]:
+    return [_text(item).strip() for item in _items(cell)]

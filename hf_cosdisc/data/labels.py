@@ -10,10 +10,11 @@ import numpy as np
 
 from hf_cosdisc.errors import InputError, RowErrors, excerpt
 
-_FEWEST_TO_JUDGE, _FEWEST_RATINGS_TO_JUDGE, _MOST_RATING_SLIPS = 8, 20, 3
+# It takes this many labels, or ratings, to tell a typo, and ratings have at most this many.
+_MIN_LABELS, _MIN_RATINGS, _MAX_TYPOS = 8, 20, 3
 _WORDS = {
-    **dict.fromkeys(("t", "true", "yes", "y", "same"), 1.0),
-    **dict.fromkeys(("f", "false", "no", "n", "different"), 0.0),
+    **dict.fromkeys(("t", "true", "yes", "y", "same", "relevant"), 1.0),
+    **dict.fromkeys(("f", "false", "no", "n", "different", "irrelevant"), 0.0),
     **dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"), math.nan),
 }
 
@@ -33,36 +34,46 @@ def parse_label(value: Any) -> float:
     raise InputError(f"the label {excerpt(value)} is not T/F, true/false, yes/no, 1/0 or a number.")
 
 
+def is_label(value: Any) -> bool:
+    try:
+        parse_label(value)
+    except InputError:
+        return False
+    return True
+
+
 def settle_labels(labels: Sequence[float], places: Sequence[str]) -> tuple[np.ndarray, bool]:
     """A whole set's labels, and whether they are ratings.
 
-    -1 is "no" in a set of -1 and 1, a rating among ratings, and otherwise a hidden label.
+    -1 is "no" in a set of -1 and 1, a hidden label beside no 1, and otherwise a rating.
     Raises RowErrors, named by `places`, for the few labels that are unlike all the others.
     """
     values = np.array(labels, dtype=float)
     present = set(values[~np.isnan(values)].tolist())
-    if not present <= {-1, 0, 1}:
-        if problems := _strays(values):
-            raise RowErrors([(places[n], what) for n, what in problems.items()])
-        return values, True
-    values[values == -1] = 0 if present == {-1, 1} else np.nan
-    return values, False
+    if present < {-1, 0, 1}:
+        values[values == -1] = 0 if 1 in present else np.nan
+        return values, False
+    if problems := _typos(values):
+        raise RowErrors([(places[position], what) for position, what in problems.items()])
+    return values, True
 
 
-def _strays(values: np.ndarray) -> dict[int, str]:
+def _typos(values: np.ndarray) -> dict[int, str]:
     """What is wrong with each label that must be a slip of the hand, by position."""
     given = ~np.isnan(values)
-    if given.sum() < _FEWEST_TO_JUDGE:
+    if given.sum() < _MIN_LABELS:
         return {}
-    stray, usual = given & (abs(values) > 1), "yes or no"
-    # A label of several digits is a slip even where there are many; a 2 may be a third grade.
-    most = (0.2 if (abs(values[stray]) >= 10).all() else 0.05) * given.sum()
-    if stray.sum() > max(1, most) or not np.isin(values[given & ~stray], (-1, 0, 1)).all():
+    is_stray, usual = given & ((values > 1) | (values < -1)), "yes or no"
+    # Labels of several digits are slips even if they are many. A 2 that recurs is a third grade.
+    strays = abs(values[is_stray])
+    share = 0.2 if (strays >= 10).all() else 0 if (strays == 2).all() else 0.05
+    are_binary = np.isin(values[given & ~is_stray], (-1, 0, 1)).all()
+    if len(strays) > max(1, share * given.sum()) or not are_binary:
         low, high = _usual_range(np.sort(values[given]))
-        stray, usual = (values < low) | (values > high), f"from {low:g} to {high:g}"
+        is_stray, usual = (values < low) | (values > high), f"from {low:g} to {high:g}"
     return {
         int(n): f"the label is {values[n]:g}, and nearly all the others are {usual}. Correct it."
-        for n in np.flatnonzero(stray)
+        for n in np.flatnonzero(is_stray)
     }
 
 
@@ -72,9 +83,7 @@ def _usual_range(ratings: np.ndarray) -> tuple[float, float]:
     Penalties have a long tail below zero, so there it takes three times as much.
     """
     low, high = ratings[0], ratings[-1]
-    for slips in (
-        range(1, _MOST_RATING_SLIPS + 1) if len(ratings) >= _FEWEST_RATINGS_TO_JUDGE else ()
-    ):
+    for slips in range(1, _MAX_TYPOS + 1) if len(ratings) >= _MIN_RATINGS else ():
         if 0 < ratings[-1 - slips] - ratings[0] < ratings[-slips] - ratings[-1 - slips]:
             high = ratings[-1 - slips]
         if 0 < 3 * (ratings[-1] - ratings[slips]) < ratings[slips] - ratings[slips - 1]:

@@ -1,49 +1,70 @@
 """Systems' outputs and their references: files of one text a line, or one table."""
 
-import logging
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from hf_cosdisc.errors import InputError, check_rows, excerpt
-from hf_cosdisc.io import rows
-from hf_cosdisc.io.delimited import column_key
-from hf_cosdisc.io.files import ending, existing_file, lines
-
-logger = logging.getLogger(__name__)
+from hf_cosdisc.errors import InputError, LeftOut, excerpt
+from hf_cosdisc.io.columns import Columns, Role, Roles, column_key
+from hf_cosdisc.io.files import check_length, ending, lines
+from hf_cosdisc.io.tables import TABLE_ENDINGS, is_blank, list_in, open_table, parse_rows
 
 MAX_CHARACTERS = 200_000_000
-_REFERENCE = re.compile(r"(ref|reference|target|gold)s?(\d*|[a-d])")
-# A column whose name has one of these words, or is one of the others, holds no system's outputs.
-_NO_SYSTEM = re.compile(
-    r".*\b(id|ids|idx|uid|uuid|docid|qid|segid|source|src|lang|language)\b.*"
-    r"|(column|unnamed) *\d+|index|input( text)?|prompt|question|context|document|article|domain"
-    r"|split|notes?|comments?"
+_NUMBERED = r"s?(\d*|[a-d])"
+_OUTPUT = (
+    "(model|system)?(output|prediction|response)|pred|hyp|hypothes[ie]s|candidate|completion"
+    "|generation|generatedtext|translation"
 )
+_ROLES = {
+    "reference": Role(
+        f"(ref|reference){_NUMBERED}",
+        f"(target|gold|groundtruth){_NUMBERED}",
+        required=True,
+        several=True,
+    ),
+    "system": Role(rf"({_OUTPUT}){_NUMBERED}|sys(tem)?(\d+|[a-d])", required=True, several=True),
+}
+# What a tool puts around or between texts, and prose does not have on most of its lines.
+_FRAMES = {
+    "JSON": re.compile(r"""^(\{\s*["']|\[\s*["'{\[]).*[}\]],?$"""),
+    "markup": re.compile(r"^<(?!t>)[/?!|]?\w[^<>]*>|</(?!t>)\w+>$"),
+    "several fields": re.compile(r"\t|\|\|\|"),
+}
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """`places` says where each row is."""
+    """Each system's outputs and each row's references. `places` says where each row is."""
 
     systems: dict[str, Sequence[object]]
     references: Sequence[object]
     places: Sequence[str]
+    left_out: LeftOut = field(default_factory=LeftOut)
 
 
 def from_line_files(systems: Sequence[Path], references: Sequence[Path]) -> Outputs:
     if len(set(systems)) < len(systems):
         raise InputError("A system's file is given twice.")
-    texts = {path: _texts(path) for path in (*references, *systems)}
-    # Blank lines after the last reference are no rows.
-    last = max(_filled(texts[path]) for path in references)
-    texts = {path: own[: max(last, _filled(own))] for path, own in texts.items()}
-    first = references[0]
-    for path, own in texts.items():
-        if len(own) != len(texts[first]):
+    texts = {path: _read_lines(path) for path in (*references, *systems)}
+    for path in references:
+        if tabbed := [n for n, text in enumerate(texts[path], 1) if "\t" in text.strip()]:
             raise InputError(
-                f"{path} has {len(own):,} lines, and {first} has {len(texts[first]):,}. "
+                f"{path}, line {tabbed[0]} has a tab, which may part two references. Give each "
+                "reference its own file and --references, or replace the tab with a space."
+            )
+    # Blank lines after the last reference are no rows.
+    count = max(_last_filled(texts[path]) for path in references)
+    for path, column in texts.items():
+        _check_is_plain_text(path, column)
+        del column[max(count, _last_filled(column)) :]
+    first = references[0]
+    for path, column in texts.items():
+        if len(column) != len(texts[first]):
+            raise InputError(
+                f"{path} has {len(column):,} lines, and {first} has {len(texts[first]):,}. "
                 "Each file needs one line for each row, blank where it has no text."
             )
     return Outputs(
@@ -53,73 +74,114 @@ def from_line_files(systems: Sequence[Path], references: Sequence[Path]) -> Outp
     )
 
 
-def _texts(path: Path) -> list[str]:
+def _read_lines(path: Path) -> list[str]:
     """As in sacrebleu, only a line feed ends a text, unless the file has none."""
-    if ending(path) in rows.TABLE_ENDINGS:
+    if ending(path) in TABLE_ENDINGS:
         raise InputError(
             f"{path} is a table, not one text a line. Give it alone, with a reference column."
         )
-    whole = "".join(lines(path, MAX_CHARACTERS))
-    end = "\n" if "\n" in whole else "\r"
-    return whole.removesuffix(end).split(end) if whole else []
+    content = "".join(lines(check_length(path, MAX_CHARACTERS)))
+    line_end = "\n" if "\n" in content else "\r"
+    return content.removesuffix(line_end).split(line_end) if content else []
 
 
-def _filled(texts: Sequence[str]) -> int:
-    """How many texts there are up to the last that is not blank."""
+def _last_filled(texts: Sequence[str]) -> int:
+    """The number of the last line that is not blank."""
     return max((number for number, text in enumerate(texts, 1) if text.strip()), default=0)
 
 
-def from_table(path: Path, systems: Sequence[str], references: Sequence[str]) -> Outputs:
-    """`systems` and `references` name columns. Where they are empty, the header decides."""
-
-    def is_reference(column: str) -> bool:
-        if references:
-            return column_key(column) in map(column_key, references)
-        return bool(_REFERENCE.fullmatch(column_key(column)))
-
-    found = rows.table_rows(existing_file(path), lambda header: any(map(is_reference, header)))
-    table = list(found or ())
-    cells = check_rows(rows.Row.record, table, lambda number: table[number].where)
-    columns = list(dict.fromkeys(column for row in cells for column in row))
-    of_references = list(filter(is_reference, columns))
-    if not of_references:
+def _check_is_plain_text(path: Path, texts: Sequence[str]) -> None:
+    """Refuse a file whose lines share a frame that is no part of their texts."""
+    sample = [text.strip() for text in texts[:1000] if text.strip()]
+    counts = {name: sum(bool(f.search(text)) for text in sample) for name, f in _FRAMES.items()}
+    frames = [name for name, count in counts.items() if count > len(sample) / 2]
+    if frames or _are_numbered(sample):
         raise InputError(
-            f"{path} is no table with rows and a column called reference. Name that column with "
-            "--reference-column, or for files of one text a line, give --references FILE."
+            f"{path} is not plain text: its lines hold {(frames or ['a number in front'])[0]}, as "
+            f"in {excerpt(sample[0])}. Keep only the texts, or give them in a column of a table."
         )
-    by_key = {column_key(column): column for column in columns}
-    if missing := [name for name in (*systems, *references) if column_key(name) not in by_key]:
-        listed = excerpt(", ".join(columns), 300)
-        raise InputError(f"There is no column {missing[0]!r}. The columns are {listed}.")
-    chosen = [by_key[column_key(name)] for name in systems] or [
-        column
-        for column in columns
-        if not (is_reference(column) or _NO_SYSTEM.fullmatch(_words(column)))
-        and any(_has_letters(row.get(column)) for row in cells)
-    ]
-    for row, own in zip(table, cells, strict=True):
-        if absent := [column for column in chosen if column not in own]:
+
+
+def _are_numbered(texts: Sequence[str]) -> bool:
+    """Whether each text follows a counter, id or time stamp of one shape, such as "[12] "."""
+    stamps = [match[0] for text in texts if (match := re.match(r"(\S{0,40}\d\S{0,40}\s)+", text))]
+    shapes = Counter(re.sub(r"\d+", "0", stamp.split()[0]) for stamp in stamps)
+    if len(stamps) < 3 or (commonest := shapes.most_common(1)[0])[1] < 0.9 * len(texts):
+        return False
+    if re.fullmatch(r"[^\w\[(]?0([.,]0)*[%a-z]*", commonest[0]):  # A quantity, or a counter.
+        numbers = [int(re.findall(r"\d{1,18}", stamp)[0]) for stamp in stamps]
+        return numbers == list(range(numbers[0], numbers[0] + len(numbers)))
+    return len(set(stamps)) > len(texts) / 2
+
+
+def from_table(path: Path, columns: Columns | None = None) -> Outputs:
+    """A table with a column for each system. `columns` names the roles system and reference."""
+    roles = Roles(_ROLES, columns)
+    table = open_table(path, roles, MAX_CHARACTERS)
+    if roles.missing(table.columns):
+        roles.assign(table.columns, f"{path}, as it is given without --references,")
+    rows = list(table.rows())
+    records = parse_rows(dict, rows)
+    names = list(dict.fromkeys([*table.columns, *(name for record in records for name in record)]))
+    assigned = roles.assign(names, path)
+    for row, record in zip(rows, records, strict=True):
+        if absent := [name for name in assigned["system"] if name not in record]:
             raise InputError(f"{row.where}: there is no {absent[0]!r}. Give it, if only as blank.")
-    logger.info("Systems: %s. References: %s.", ", ".join(chosen), ", ".join(of_references))
-    return Outputs(
-        {column: [_text(row.get(column)) for row in cells] for column in chosen},
-        [[text for own in of_references for text in _listed(row.get(own))] for row in cells],
-        [row.where for row in table],
-    )
+    references = [
+        tuple(text for name in assigned["reference"] for text in _references(record.get(name)))
+        for record in records
+    ]
+    left_out = LeftOut()
+    for name in roles.unused(names):
+        _check_does_not_name_systems(path, name, records, references)
+        left_out.add("columns that are no reference, and not named as a system", name)
+    systems = {name: _outputs(name, [r[name] for r in records]) for name in assigned["system"]}
+    return Outputs(systems, references, [row.where for row in rows], left_out)
 
 
-def _words(column: str) -> str:
-    """The headers "Doc ID", "doc_id" and "docId" are all "doc id"."""
-    return " ".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", column))).casefold()
+def _as_text(cell: object) -> object:
+    """A number is an output too. Anything else that is no text is refused when it is scored."""
+    if is_blank(cell):
+        return ""
+    return str(cell) if isinstance(cell, int | float) else cell
 
 
-def _has_letters(cell: object) -> bool:
-    return isinstance(cell, str) and any(map(str.isalpha, cell))
+def _references(cell: object) -> list[object]:
+    items = list_in(cell)
+    is_citation = isinstance(cell, str) and not any(isinstance(item, str) for item in items or [""])
+    return list(map(_as_text, [cell] if items is None or is_citation else items))
 
 
-def _text(cell: object) -> object:
-    return "" if cell is None else cell
+def _outputs(column: str, cells: Sequence[object]) -> Sequence[object]:
+    """A column's texts, each taken out of its list where the column holds lists."""
+    holds_lists = all(is_blank(cell) or list_in(cell) is not None for cell in cells)
+    outputs = []
+    for cell in cells:
+        items = _references(cell) if holds_lists or isinstance(cell, list) else [_as_text(cell)]
+        if len(items) > 1:
+            raise InputError(
+                f"The column {column!r} has several outputs in one cell: {excerpt(cell)}. "
+                "Keep one, or give each its own column."
+            )
+        outputs.append(items[0] if items else "")
+    return outputs
 
 
-def _listed(cell: object) -> list[object]:
-    return list(map(_text, cell if isinstance(cell, list) else [cell]))
+def _check_does_not_name_systems(
+    path: Path, column: str, records: Sequence[Mapping[str, Any]], references: Sequence[object]
+) -> None:
+    """Refuse a table with a row for each system, whose systems would be scored as one."""
+    groups: dict[str, Counter[str]] = defaultdict(Counter)
+    for record, reference in zip(records, references, strict=True):
+        groups[str(record.get(column))][str(reference)] += 1
+    if len(groups) < 2:
+        return
+    first, *others = groups.values()
+    repeats_test_set = len(first) > max(1, first.total() / 2) and all(g == first for g in others)
+    names_systems = re.fullmatch("(system|sys|model)(name|id)?", column_key(column))
+    if repeats_test_set or (names_systems and any(group & first for group in others)):
+        raise InputError(
+            f"{path} repeats its references for each value of the column {column!r}, such as "
+            f"{excerpt(next(iter(groups)))}. Give one row for each reference, with a column for "
+            "each system, and name those with --columns system=NAME,system=NAME."
+        )

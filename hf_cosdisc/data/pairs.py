@@ -1,24 +1,24 @@
 """A labelled set of pairs, ready for fitting or measuring."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from hf_cosdisc.data.columns import NAME_THEM
 from hf_cosdisc.data.labels import settle_labels
-from hf_cosdisc.data.loading import dataset_rows, find_pairs, parsed_pairs
+from hf_cosdisc.data.loading import find_pairs, parse_pairs
 from hf_cosdisc.data.pair_file import PairFile
 from hf_cosdisc.encoding.targets import Use
-from hf_cosdisc.errors import InputError, RowErrors
+from hf_cosdisc.errors import InputError, LeftOut, RowErrors
 from hf_cosdisc.formula.parameters import language_key
 from hf_cosdisc.formula.statistics import spearman
 from hf_cosdisc.frequency.words import Languages
+from hf_cosdisc.io.columns import column_listing, how_to_name
+from hf_cosdisc.io.tables import Table
 from hf_cosdisc.runtime.forks import cached_property
 
 if TYPE_CHECKING:
@@ -43,19 +43,24 @@ class LabelledPairs:
     name: str
     licence: str
     places: list[str]
+    left_out: LeftOut = field(default_factory=LeftOut)
 
     @classmethod
     def joined(cls, sets: Sequence["LabelledPairs"]) -> "LabelledPairs":
         """Several sets as one, with labels from 0 to 1."""
+        left_out = LeftOut()
+        for pairs in sets:
+            left_out.merge(pairs.left_out)
         return cls(
-            [use for own in sets for use in own.first],
-            [use for own in sets for use in own.second],
-            np.concatenate([own.shares for own in sets]),
-            any(own.graded for own in sets),
-            [group for own in sets for group in own.groups],
-            " + ".join(own.name for own in sets),
-            "; ".join(dict.fromkeys(own.licence for own in sets if own.licence)),
-            [place for own in sets for place in own.places],
+            [use for pairs in sets for use in pairs.first],
+            [use for pairs in sets for use in pairs.second],
+            np.concatenate([pairs.shares for pairs in sets]),
+            any(pairs.graded for pairs in sets),
+            [group for pairs in sets for group in pairs.groups],
+            " + ".join(pairs.name for pairs in sets),
+            "; ".join(dict.fromkeys(pairs.licence for pairs in sets if pairs.licence)),
+            [place for pairs in sets for place in pairs.places],
+            left_out,
         )
 
     def __len__(self) -> int:
@@ -98,9 +103,9 @@ def labelled_pairs(
 
     Raises InputError unless every pair has a label and the labels differ.
     """
-    found = find_pairs(source, split, language) if isinstance(source, str | Path) else _held(source)
-    rows = list(found.rows())
-    pairs = parsed_pairs(found, rows, targets, language, default_language)
+    file = find_pairs(source, split, language) if isinstance(source, str | Path) else _held(source)
+    rows = list(file.rows())
+    pairs = parse_pairs(file, rows, targets, language, default_language)
     if not pairs:
         raise InputError("There are no pairs to fit or measure.")
     labels, graded = settle_labels([pair.label for pair in pairs], [row.where for row in rows])
@@ -109,7 +114,8 @@ def labelled_pairs(
         raise InputError(
             "The pairs have no labels (all are missing or -1, as in a hidden test split). "
             "They can be scored, but fitting and auditing need a label column, or for WiC and "
-            f"MCL-WiC, the gold file beside the data. {found.listing} {NAME_THEM}"
+            f"MCL-WiC, the gold file beside the data. {column_listing(file.table.columns)} "
+            + how_to_name({"label": "NAME"})
         )
     if len(missing):
         raise RowErrors([(rows[n].where, "the label is missing or -1.") for n in missing])
@@ -124,9 +130,10 @@ def labelled_pairs(
         labels,
         graded,
         [(pair.lemma if targets else pair.first.text).casefold() for pair in pairs],
-        re.sub(r"[^\w./:+ -]", "_", found.name or "pairs"),
-        found.licence,
+        re.sub(r"[^\w./:+ -]", "_", file.name or "pairs"),
+        file.licence,
         [row.where for row in rows],
+        file.left_out,
     )
 
 
@@ -136,11 +143,10 @@ def _held(source: Any) -> PairFile:
         return source
     if isinstance(source, Mapping):
         raise InputError(f"The pairs have several splits. Pick one: {', '.join(map(str, source))}.")
-    source = list(source) if isinstance(source, Iterator) else source
-    rows = partial(dataset_rows, source.to_dict("records") if hasattr(source, "iloc") else source)
     if not hasattr(source, "features"):
-        return PairFile(rows)
-    return PairFile(rows, source.info.license or "", source.info.dataset_name or "")
+        return PairFile(Table.in_memory(source))
+    info = source.info
+    return PairFile(Table.in_memory(source), info.dataset_name or "", info.license or "")
 
 
 def check_direction(scores: np.ndarray, labels: np.ndarray, name: str) -> None:

@@ -1,18 +1,15 @@
 """Data sets in the forms that their makers publish."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from hf_cosdisc.data.columns import by_role, has_offsets, row_languages, side, word_of
-from hf_cosdisc.encoding.offsets import is_misplaced, nearest_form
 from hf_cosdisc.errors import InputError
-from hf_cosdisc.io.delimited import Delimited
-from hf_cosdisc.io.files import is_compressed, lines
-from hf_cosdisc.io.rows import Row, json_array, named
+from hf_cosdisc.io.files import is_compressed, lines, uncompressed
+from hf_cosdisc.io.tables import Delimited, Row, json_rows, named_row
 
 _XL_WIC_LANGUAGES = "bg|da|de|en|et|fa|fr|hr|it|ja|ko|nl|zh"
 
@@ -70,24 +67,24 @@ def scws(path: Path) -> Iterator[Row]:
 
     names = ["id", "word1", "pos1", "word2", "pos2", "sentence1", "sentence2", "label"]
     for number, cells in Delimited(path, "\t").rows():
-        yield _converted(named(path, number, cells[: len(names)], names), with_markers)
+        yield _converted(named_row(path, number, cells[: len(names)], names), with_markers)
 
 
 def sts(path: Path) -> Iterator[Row]:
-    rows = Delimited(path, ",").with_quoting().rows()
-    return (named(path, n, cells, ["sentence1", "sentence2", "label"]) for n, cells in rows)
+    rows = Delimited(path, ",").readings()[0].rows()
+    return (named_row(path, n, cells, ["sentence1", "sentence2", "label"]) for n, cells in rows)
 
 
 def mcl_wic(path: Path) -> Iterator[Row]:
     """MCL-WiC gives the languages in each id, and the labels in a file beside the data."""
-    gold = _gold_file(path, _uncompressed(path).with_suffix(".gold").name)
+    gold = _gold_file(path, uncompressed(path).with_suffix(".gold").name)
     try:
-        tags = {r.cells["id"]: r.cells["tag"] for r in json_array(gold)} if gold.exists() else None
+        tags = {r.cells["id"]: r.cells["tag"] for r in json_rows(gold)} if gold.exists() else None
     except (KeyError, TypeError):
         raise InputError(f"{gold} needs an id and a tag in each item.") from None
 
-    def joined(cells: Any) -> dict[str, Any]:
-        if not isinstance(cells, dict) or not isinstance(cells.get("id"), str):
+    def joined(cells: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(cells.get("id"), str):
             raise InputError("expected an object with an id.")
         if codes := re.search(r"\.([a-z]{2})-([a-z]{2})\.", cells["id"]):
             cells |= {"language1": codes[1], "language2": codes[2]}
@@ -95,7 +92,7 @@ def mcl_wic(path: Path) -> Iterator[Row]:
             raise InputError(f"{gold.name} has no label for {cells['id']!r}.")
         return cells if tags is None else cells | {"label": tags[cells["id"]]}
 
-    return (_converted(row, joined) for row in json_array(path))
+    return (_converted(row, joined) for row in json_rows(path))
 
 
 @dataclass(frozen=True)
@@ -119,35 +116,9 @@ FORMATS = (
 )
 
 
-def is_superglue(columns: list[str]) -> bool:
+def is_superglue(columns: Iterable[str]) -> bool:
     """Whether these are the columns of SuperGLUE's WiC, which comes in many containers."""
     return {"idx", "word", "sentence1", "sentence2", "start1", "start2"} <= set(columns)
-
-
-def mended(row: Row) -> Row | None:
-    """`row` itself, or a copy with offsets that miss moved to the word, or None if it is absent."""
-    try:
-        cells = by_role(row.checked())
-        languages = row_languages(cells, None, "en")
-        uses = {n: side(cells, n, code) for n, code in zip("12", languages, strict=True)}
-    except InputError:
-        return row
-    for n, use in uses.items():
-        word = word_of(cells, n, languages)
-        if not (word and has_offsets(cells, n) and is_misplaced(use, word)):
-            continue
-        if not (nearest := nearest_form(use.text, word, use.spans[0][0], use.language)):
-            return None
-        start, end = nearest
-        place: dict[str, object] = {f"start{n}": start, f"end{n}": end}
-        if f"ranges{n}" in cells:
-            place = {f"ranges{n}": f"{start}-{end}"}
-        row = replace(row, cells=row.cells | place)
-    return row
-
-
-def _uncompressed(path: Path) -> Path:
-    return path.with_suffix("") if is_compressed(path) else path
 
 
 def _gold_file(data: Path, name: str) -> Path:
@@ -157,18 +128,18 @@ def _gold_file(data: Path, name: str) -> Path:
 
 
 def _headerless(path: Path, names: list[str]) -> Iterator[Row]:
-    return (named(path, number, cells, names) for number, cells in Delimited(path, "\t").rows())
+    return (named_row(path, number, cells, names) for number, cells in Delimited(path, "\t").rows())
 
 
 def _converted(row: Row, convert: Callable[[Any], dict[str, Any]]) -> Row:
     try:
-        return replace(row, cells=convert(row.checked()))
+        return replace(row, cells=convert(dict(row.record())))
     except InputError as error:
         return replace(row, problem=str(error))
 
 
 def _with_gold(rows: Iterator[Row], path: Path) -> Iterator[Row]:
-    gold = _gold_file(path, re.sub(r"data(?!.*data)", "gold", _uncompressed(path).name))
+    gold = _gold_file(path, re.sub(r"data(?!.*data)", "gold", uncompressed(path).name))
     if "data" not in path.name or not gold.exists():
         yield from rows
         return

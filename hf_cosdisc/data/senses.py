@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 
 from hf_cosdisc.data import semcor
-from hf_cosdisc.data.loading import dataset_rows
+from hf_cosdisc.data.columns import pair_roles
 from hf_cosdisc.data.pairs import LabelledPairs
-from hf_cosdisc.data.uses import has_one_text, lemma_of, parse_use_row
+from hf_cosdisc.data.uses import USE_ROLES, lemma_of, parse_use_cells
 from hf_cosdisc.encoding.targets import Use
-from hf_cosdisc.errors import InputError, check_rows
-from hf_cosdisc.io.delimited import column_key
-from hf_cosdisc.io.rows import Row, table_rows
+from hf_cosdisc.errors import InputError
+from hf_cosdisc.io.columns import Columns, Role, Roles
+from hf_cosdisc.io.tables import Table, is_blank, open_table, parse_rows
 
+_ROLES = USE_ROLES | {"word": Role("lemma", "word"), "sense": Role("sense", required=True)}
 MAX_TAGS = 2_000_000
 # A word gives this many pairs, or more where that is needed to reach this many in all.
 _PAIRS_A_WORD, _ENOUGH_PAIRS = 4, 5000
@@ -62,13 +63,14 @@ class TaggedUses:
         choose, first, second, words = random.Random(seed), [], [], []
         most = max(_PAIRS_A_WORD, _ENOUGH_PAIRS // len(by_word))
         for word, senses in by_word.items():
-            repeated = [own for own in senses.values() if len({use.text for use in own}) > 1]
+            repeated = [uses for uses in senses.values() if len({use.text for use in uses}) > 1]
             count = min(most // 2, sum(map(len, repeated)) // 2) * (len(senses) > 1)
             for _ in range(count):
-                own = choose.choice(repeated)
-                use = choose.choice(own)
-                alike = choose.choice([other for other in own if other.text != use.text])
-                unlike = choose.choice(choose.choice([s for s in senses.values() if s is not own]))
+                same_sense = choose.choice(repeated)
+                use = choose.choice(same_sense)
+                alike = choose.choice([other for other in same_sense if other.text != use.text])
+                other_senses = [uses for uses in senses.values() if uses is not same_sense]
+                unlike = choose.choice(choose.choice(other_senses))
                 first += [use, use]
                 second += [alike, unlike]
                 words += [word, word]
@@ -77,39 +79,37 @@ class TaggedUses:
         return LabelledPairs(first, second, labels, False, words, self.name, self.licence, places)
 
 
-def tagged_uses(source: Any, language: str) -> TaggedUses | None:
+def tagged_uses(source: Any, language: str, columns: Columns | None = None) -> TaggedUses | None:
     """What `source` holds if it is sense-tagged text, and None if it is anything else."""
     if isinstance(source, TaggedUses):
         return source
-    if not isinstance(source, str | Path):
-        rows = source.to_dict("records") if hasattr(source, "iloc") else source
-        is_listed = isinstance(rows, Sequence) or hasattr(rows, "features")
-        first = next(iter(rows), None) if is_listed else None
-        is_tagged = isinstance(first, Mapping) and _has_senses(tuple(first))
-        return _of_rows(dataset_rows(rows), "tagged uses", language) if is_tagged else None
-    path = Path(source)
-    if (files := semcor.tag_files(path)) is not None:
-        tags = _limited(tag for content in files for tag in semcor.tags_in(content))
-        return TaggedUses.of(list(tags), "SemCor", semcor.LICENCE)
-    found = table_rows(path, _has_senses) if path.is_file() else None
-    return _of_rows(found, path.name, language) if found else None
+    if columns and columns.keys().isdisjoint({"sense", "text"}):
+        return None
+    roles, name = Roles(_ROLES, columns), "tagged uses"
+    if isinstance(source, str | Path):
+        path = Path(source)
+        if (files := semcor.tag_files(path)) is not None:
+            tags = _limited(tag for content in files for tag in semcor.tags_in(content))
+            return TaggedUses.of(list(tags), "SemCor", semcor.LICENCE)
+        if not path.is_file():
+            return None
+        table, name = open_table(path, roles), re.sub(r"[^\w./:+ -]", "_", path.name)
+    elif isinstance(source, Sequence) or hasattr(source, "features") or hasattr(source, "iloc"):
+        table = Table.in_memory(source)
+    else:
+        return None
+    if not columns and (roles.missing(table.columns) or not pair_roles().missing(table.columns)):
+        return None
+    roles.assign(table.columns, name)
 
-
-def _has_senses(columns: tuple[str, ...]) -> bool:
-    return "sense" in map(column_key, columns) and has_one_text(columns)
-
-
-def _of_rows(rows: Iterable[Row], name: str, language: str) -> TaggedUses:
-    def parsed(row: Row) -> tuple[Use, str, str]:
-        cells = row.by_key()
-        given = parse_use_row(row.record(), language)
-        if cells.get("sense") is None or not str(cells["sense"]).strip():
+    def parse(record: Mapping[str, Any]) -> tuple[Use, str, str]:
+        cells = roles.cells(record)
+        given = parse_use_cells(cells, language)
+        if is_blank(cells["sense"]):
             raise InputError("the sense is missing.")
         return given.use.cleaned(), lemma_of(given.word).casefold(), str(cells["sense"]).strip()
 
-    listed = list(_limited(rows))
-    found = check_rows(parsed, listed, lambda number: listed[number].where)
-    return TaggedUses.of(found, re.sub(r"[^\w./:+ -]", "_", name))
+    return TaggedUses.of(parse_rows(parse, list(_limited(table.rows()))), name)
 
 
 def _limited(items: Iterable[Any]) -> Iterator[Any]:

@@ -1,28 +1,42 @@
 """Tables with one use of a word in each row, such as the `uses` files of DWUG and CoMeDi."""
 
+import logging
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from hf_cosdisc.data.columns import has_sentences, side
-from hf_cosdisc.encoding.offsets import check_offsets, nearest_form, report_mended
-from hf_cosdisc.encoding.targets import Use, check_text
-from hf_cosdisc.errors import InputError, RowErrors, excerpt
-from hf_cosdisc.io.delimited import column_key
-from hf_cosdisc.io.files import ending
-from hf_cosdisc.io.rows import TABLE_ENDINGS, Row, table_rows
+from hf_cosdisc.data.columns import pair_roles, parse_offset, parse_ranges
+from hf_cosdisc.encoding.offsets import (
+    WORD_IS_ABSENT,
+    check_offsets,
+    covers_whole_words,
+    move_to_word,
+)
+from hf_cosdisc.encoding.targets import Use, check_text, parse_use
+from hf_cosdisc.errors import InputError, LeftOut, RowErrors
+from hf_cosdisc.io.columns import Columns, Role, Roles
+from hf_cosdisc.io.files import ending, file_named
+from hf_cosdisc.io.tables import TABLE_ENDINGS, Row, Table, is_blank, open_table
+
+logger = logging.getLogger(__name__)
 
 MAX_USES = 1_000_000
 # The published files have a few rows whose offsets miss. One with more has been edited.
-_MOST_MISPLACED = 0.25
+_MAX_MISPLACED_SHARE = 0.25
 _PART_OF_SPEECH = re.compile(r"_(nn|vb|jj|rb)$")
-_TEXT, _WORD = ("context", "sentence", "text"), ("lemma", "word")
-_PERIOD = ("grouping", "period")
-_OFFSETS = ("indexestargettoken", "indicestargettoken")
+USE_ROLES = {
+    "word": Role("lemma", "word", required=True),
+    "text": Role("context|sentence|text", required=True),
+    "period": Role("grouping|period"),
+    "identifier": Role("identifier"),
+    "offsets": Role("(indexes|indices)targettoken"),
+    "start": Role("start"),
+    "end": Role("end"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,100 +54,131 @@ def lemma_of(word: str) -> str:
     return _PART_OF_SPEECH.sub("", word)
 
 
-def parse_use_row(row: Mapping[str, Any], language: str) -> GivenUse:
-    """By offsets, by markers, or else by finding the word."""
-    cells = _cells(row)
-    text, word = _first(cells, _TEXT), str(_first(cells, _WORD) or "").strip()
-    if text is None:
-        raise InputError(f"expected a text in the column context, among {excerpt(list(row), 200)}.")
-    own = {"sentence1": text} | ({"word": lemma_of(word)} if word else {})
-    own |= {f"{name}1": cells[name] for name in ("start", "end") if name in cells}
-    if offsets := _first(cells, _OFFSETS):
-        own["start1"], _, own["end1"] = str(offsets).partition(":")
-    use = side(own, "1", language)
-    if word and "start1" in own:
-        check_offsets(use, lemma_of(word))
-    period, identifier = _first(cells, _PERIOD), cells.get("identifier")
-    return GivenUse(word or use.target, use, _as_text(period), _as_text(identifier))
+def parse_use_cells(cells: Mapping[str, Any], language: str) -> GivenUse:
+    """A row's cells, by role, as a use: by its offsets, its markers, or else its word."""
+    text, word = check_text(cells["text"]), lemma_of(_stripped(cells.get("word")))
+    if not is_blank(cells.get("offsets")):
+        spans = parse_ranges(cells["offsets"])
+    elif not (is_blank(cells.get("start")) and is_blank(cells.get("end"))):
+        spans = [(parse_offset(cells.get("start")), parse_offset(cells.get("end")))]
+    else:
+        return _given_use(cells, parse_use((text, word) if word else text, language))
+    use = parse_use((text, spans), language)
+    # No dictionary has the spellings of old texts, so offsets around whole words are trusted.
+    if word and not covers_whole_words(use):
+        check_offsets(use, word)
+    return _given_use(cells, use)
 
 
-def _as_text(cell: object) -> str:
-    return "" if cell is None else str(cell).strip()
+def _given_use(cells: Mapping[str, Any], use: Use) -> GivenUse:
+    word, period, identifier = (_stripped(cells.get(r)) for r in ("word", "period", "identifier"))
+    return GivenUse(word or use.target, use, period, identifier)
 
 
-def _cells(row: Mapping[str, Any]) -> dict[str, Any]:
-    return {column_key(key): cell for key, cell in row.items() if cell is not None and cell != ""}
+def _stripped(cell: object) -> str:
+    return "" if is_blank(cell) else str(cell).strip()
 
 
-def _first(cells: Mapping[str, Any], names: Iterable[str]) -> Any:
-    return next((cells[name] for name in names if name in cells), None)
+@dataclass(frozen=True)
+class UsesFiles:
+    """Files of uses, with the roles of their columns."""
 
+    paths: list[Path]
+    roles: Roles
 
-def uses_files(source: object) -> list[Path]:
-    """The files of uses that `source` names: a file, a folder with some inside, or several."""
-    if isinstance(source, list | tuple) and source and isinstance(source[0], Path):
-        found = [uses_files(own) for own in source]
-        return [file for own in found for file in own] if all(found) else []
-    if not isinstance(source, str | Path) or not os.path.exists(source):  # noqa: PTH110
-        return []
-    path = Path(source)
-    files = sorted(path.rglob("uses.*")) if path.is_dir() else [path]
-    return [own for own in files if ending(own) in TABLE_ENDINGS and table_rows(own, _has_uses)]
+    @classmethod
+    def of(cls, source: object, columns: Columns | None = None) -> "UsesFiles | None":
+        """The files that `source` names: a table, a folder with files called uses, or a list.
 
+        None if it is anything else, such as a corpus.
+        """
+        if isinstance(source, cls):
+            return source
+        roles = Roles(USE_ROLES, columns)
+        if isinstance(source, list | tuple) and source and isinstance(source[0], Path):
+            parts = [part for path in source if (part := cls.of(path, columns))]
+            paths = [path for part in parts for path in part.paths]
+            return cls(paths, roles) if len(parts) == len(source) else None
+        if not isinstance(source, str | Path) or not os.path.exists(source):  # noqa: PTH110
+            return None
+        if Path(source).is_dir():
+            folders = sorted({path.parent for path in Path(source).rglob("[uU]ses.*")})
+            files = (file_named(folder, ["uses"], TABLE_ENDINGS) for folder in folders)
+            visible = [f for f in files if f and not _is_hidden(f.relative_to(source))]
+            return cls(visible, roles) if visible else None
+        if ending(Path(source)) not in TABLE_ENDINGS:
+            return None
+        names = open_table(Path(source), roles).columns
+        is_meant = Path(source).name.lower().startswith("uses.") or set(roles.named) - {"text"}
+        has_uses = not roles.missing(names) and pair_roles().missing(names)
+        return cls([Path(source)], roles) if is_meant or has_uses else None
 
-def has_periods(source: object) -> bool:
-    """Whether `source` is files of uses from more than one period."""
-    rows = (row for file in uses_files(source) for row in table_rows(file, _has_uses) or ())
-    cells = (_cells(row.cells) for row in islice(rows, MAX_USES) if isinstance(row.cells, dict))
-    return len({_as_text(_first(own, _PERIOD)) for own in cells}) > 1
+    @property
+    def has_periods(self) -> bool:
+        """Whether the rows are from more than one period."""
+        periods: set[str] = set()
+        for path in self.paths:
+            table = self._table(path)
+            for column in self.roles.assign(table.columns).get("period", ()):
+                records = (row.cells for row in islice(table.rows(), MAX_USES) if not row.problem)
+                periods |= {_stripped(r.get(column)) for r in records if isinstance(r, dict)}
+        return len(periods) > 1
 
+    def read(self, language: str) -> tuple[list[GivenUse], LeftOut]:
+        """Every use, and the rows left out: those whose offsets miss, and that lack their word."""
+        uses: list[GivenUse] = []
+        left_out = LeftOut()
+        for path in self.paths:
+            table, room = self._table(path), MAX_USES - len(uses)
+            readings = [table, table.with_literal_quotes] if table.with_literal_quotes else [table]
+            parsed = (self._parse(reading, language, room) for reading in readings)
+            good, bad = min(parsed, key=lambda result: len(result[1]))
+            if not good and not bad:
+                raise InputError(f"{path} has no uses. Restore its rows, or move it away.")
+            uses += good + self._mend(bad, len(good) + len(bad), language, left_out)
+        return uses, left_out
 
-def has_one_text(columns: tuple[str, ...]) -> bool:
-    return not (set(_TEXT).isdisjoint(map(column_key, columns)) or has_sentences(columns))
+    def _table(self, path: Path) -> Table:
+        table = open_table(path, self.roles)
+        self.roles.assign(table.columns, path)
+        return table
 
-
-def _has_uses(columns: tuple[str, ...]) -> bool:
-    return has_one_text(columns) and not set(_WORD).isdisjoint(map(column_key, columns))
-
-
-def read_uses(files: Sequence[Path], language: str) -> list[GivenUse]:
-    uses: list[GivenUse] = []
-    for path in files:
-        rows = list(islice(table_rows(path, _has_uses) or (), MAX_USES + 1 - len(uses)))
-        if len(uses) + len(rows) > MAX_USES:
+    def _parse(
+        self, table: Table, language: str, max_rows: int
+    ) -> tuple[list[GivenUse], list[tuple[Row, str]]]:
+        """The uses, and the bad rows with what is wrong with each."""
+        rows = list(islice(table.rows(), max_rows + 1))
+        if len(rows) > max_rows:
             raise InputError(f"Files of uses may have {MAX_USES:,} rows. Give a part of them.")
-        uses += _parsed(rows, language)
-    return uses
+        uses, bad_rows = [], []
+        for row in rows:
+            try:
+                uses.append(parse_use_cells(self.roles.cells(row.record()), language))
+            except InputError as error:
+                bad_rows.append((row, str(error)))
+        return uses, bad_rows
+
+    def _mend(
+        self, bad_rows: list[tuple[Row, str]], total: int, language: str, left_out: LeftOut
+    ) -> list[GivenUse]:
+        """Move DWUG's offsets to their word where a few miss it. Any other fault is raised."""
+        errors = RowErrors([(row.where, problem) for row, problem in bad_rows])
+        if len(bad_rows) > _MAX_MISPLACED_SHARE * total:
+            raise errors
+        uses = []
+        for row, _ in bad_rows:
+            try:
+                cells = self.roles.cells(row.record())
+                start, text = parse_ranges(cells.get("offsets"))[0][0], check_text(cells["text"])
+            except InputError:
+                raise errors from None
+            if moved := move_to_word(text, lemma_of(_stripped(cells["word"])), start, language):
+                logger.info("%s: the offsets miss the word, and are moved to it.", row.where)
+                uses.append(_given_use(cells, moved))
+            else:
+                left_out.add(WORD_IS_ABSENT, row.where)
+        return uses
 
 
-def _parsed(rows: list[Row], language: str) -> Iterator[GivenUse]:
-    problems, mended = [], []
-    for row in rows:
-        try:
-            yield parse_use_row(row.record(), language)
-        except InputError as error:
-            problems.append((row.where, str(error)))
-            if (
-                isinstance(row.cells, dict)
-                and not row.problem
-                and _first(_cells(row.cells), _OFFSETS)
-            ):
-                mended.append((row.where, _moved_to_word(row.cells, language)))
-    if len(mended) < len(problems) or len(problems) > _MOST_MISPLACED * len(rows):
-        raise RowErrors(problems)
-    for where, own in mended:
-        report_mended(where, own is not None)
-        if own:
-            yield own
-
-
-def _moved_to_word(row: Mapping[str, Any], language: str) -> GivenUse | None:
-    """The row's use at the form of its word that is nearest to its offsets, if there is one."""
-    cells = _cells(row)
-    text, word = check_text(_first(cells, _TEXT) or ""), str(_first(cells, _WORD))
-    stated = re.match(r"\s*(\d{1,9})", str(_first(cells, _OFFSETS)))
-    nearest = stated and nearest_form(text, lemma_of(word), int(stated[1]), language)
-    if not nearest:
-        return None
-    start, end = nearest
-    return parse_use_row(cells | dict.fromkeys(_OFFSETS, f"{start}:{end}"), language)
+def _is_hidden(path: Path) -> bool:
+    return any(part.startswith(".") for part in path.parts)

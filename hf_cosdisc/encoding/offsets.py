@@ -1,17 +1,18 @@
 """Checking that offsets cover the word that they are said to."""
 
-import logging
 import unicodedata
 from dataclasses import replace
 from difflib import SequenceMatcher
 
+import regex
+
 from hf_cosdisc.encoding.inflection import find_word, has_dictionary, is_form, spaced_words
-from hf_cosdisc.encoding.targets import Span, Use
+from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError, excerpt
 from hf_cosdisc.frequency.detection import other_language
 
-logger = logging.getLogger(__name__)
-
+WORD_IS_ABSENT = "the offsets miss, and the word is not in the text"
+_LETTER = regex.compile(r"[\p{L}\p{M}\p{N}]")
 # In these, prefixes hide a word's start, and the dictionaries lack many forms.
 _PREFIXING = ("ar", "fa", "he", "id", "ms", "sw", "fil")
 
@@ -39,15 +40,20 @@ def is_misplaced(use: Use, word: str) -> bool:
     return actual is None or _misses(replace(use, language=actual), word)
 
 
-def nearest_form(text: str, word: str, start: int, language: str) -> Span | None:
-    """The form of `word` that is nearest to `start`, if the text has one."""
-    places = find_word(text, word, language)
-    return min(places, key=lambda place: abs(place[0] - start), default=None)
+def covers_whole_words(use: Use) -> bool:
+    """Whether each span holds a word, and has no letter just before or after it."""
+    return all(
+        _LETTER.search(use.text[start:end])
+        and not _LETTER.search(use.text[max(0, start - 1) : start] + use.text[end : end + 1])
+        for start, end in use.spans
+    )
 
 
-def report_mended(where: str, is_kept: bool) -> None:
-    outcome = "The word itself is read." if is_kept else "The row is left out."
-    logger.warning("%s: the published offsets miss the word. %s", where, outcome)
+def move_to_word(text: str, word: str, start: int, language: str) -> Use | None:
+    """The use of `word` that is nearest to the offset `start`, if the text has one."""
+    spans = find_word(text, word, language)
+    nearest = min(spans, key=lambda span: abs(span[0] - start), default=None)
+    return Use(text, (nearest,), language) if nearest else None
 
 
 def _misses(use: Use, word: str) -> bool:

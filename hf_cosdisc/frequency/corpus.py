@@ -5,15 +5,22 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from hf_cosdisc.errors import InputError, excerpt
-from hf_cosdisc.io import rows
-from hf_cosdisc.io.delimited import column_key
-from hf_cosdisc.io.files import check_is_text, ending, existing_file, is_compressed, lines
+from hf_cosdisc.errors import InputError, LeftOut, excerpt
+from hf_cosdisc.io.columns import Columns, Role, Roles
+from hf_cosdisc.io.files import (
+    check_is_text,
+    ending,
+    existing_file,
+    is_compressed,
+    lines,
+    uncompressed,
+)
+from hf_cosdisc.io.tables import TABLE_ENDINGS, is_blank, is_json, open_table, stream_rows
 
 if TYPE_CHECKING:
     from datasets import Dataset, IterableDataset
@@ -25,7 +32,17 @@ Corpus: TypeAlias = (
 
 logger = logging.getLogger(__name__)
 
-TEXT_COLUMNS = ("text", "sentence", "content")
+_ROLES = {"text": Role("text", "sentence|content|context", required=True)}
+_ABOUT_A_FOLDER = re.compile(r"readme|licen[cs]e|copying|notice|changelog|citation", re.IGNORECASE)
+
+
+def text_column(columns: Columns | None) -> str | None:
+    """The column that the user has named for a corpus's one role, text."""
+    return next(iter(Roles(_ROLES, columns).named.get("text", ())), None)
+
+
+def _roles(column: str | None) -> Roles:
+    return Roles(_ROLES, {"text": column} if column else None)
 
 
 @dataclass(frozen=True)
@@ -34,21 +51,24 @@ class CorpusFiles:
 
     paths: list[Path]
     column: str | None = None
+    left_out: LeftOut = field(default_factory=LeftOut)
 
     @classmethod
     def of(cls, corpus: Any, column: str | None = None) -> "CorpusFiles | None":
         """The files, if the corpus is one or more `Path`s, or a string that is plainly a path."""
         if isinstance(corpus, cls):
             return corpus
-        named = [corpus] if isinstance(corpus, os.PathLike) or _is_path(corpus) else corpus
-        if not (isinstance(named, list | tuple) and named):
+        if isinstance(corpus, os.PathLike) or _is_path(corpus):
+            corpus = [Path(corpus)]
+        if not (isinstance(corpus, list | tuple) and corpus and isinstance(corpus[0], os.PathLike)):
             return None
-        if named is corpus and not isinstance(named[0], os.PathLike):
-            return None
-        files = cls([file for name in named for file in _files(Path(name))], column)
-        if column and not any(map(_is_table, files.paths)):
+        left_out = LeftOut()
+        paths = [file for name in corpus for file in _files(Path(name), left_out)]
+        if column and not any(map(_is_table, paths)):
             raise InputError(f"The corpus is plain text, and has no column {column!r}.")
-        return files
+        for note in left_out.notes():
+            logger.warning(note)
+        return cls(paths, column, left_out)
 
     @property
     def are_plain(self) -> bool:
@@ -56,30 +76,16 @@ class CorpusFiles:
         return not any(_is_table(path) or is_compressed(path) for path in self.paths)
 
     def __iter__(self) -> Iterator[str]:
+        roles = _roles(self.column)
         for path in self.paths:
             if not _is_table(path):
                 yield from map(str.strip, lines(path))
                 continue
-            for row in self._rows(path):
-                try:
-                    yield _text_of(row.checked(), self.column)
-                except InputError as error:
-                    raise InputError(f"{row.where}: {error}") from None
-
-    def _rows(self, path: Path) -> Iterator[rows.Row]:
-        if ending(path) == ".parquet":
-            return rows.parquet(path)
-        if ending(path) not in (".csv", ".tsv"):
-            return rows.json_rows(path)
-        names = [self.column] if self.column else TEXT_COLUMNS
-        keys = set(map(column_key, names))
-        table = rows.find_header(path, lambda header: not keys.isdisjoint(map(column_key, header)))
-        if table is None or rows.has_row_above(table):
-            raise InputError(
-                f"{path} has no column {names[0]!r} at its top. "
-                "Name the column to read, or delete what is above the header."
-            )
-        return rows.with_header(table)
+            table = open_table(path, roles)
+            # The first line of a CSV file with one column could as well be a text.
+            if len(table.columns) > 1 or self.column or ending(path) in (".csv", ".tsv"):
+                roles.assign(table.columns, path)
+            yield from stream_rows(partial(_text_of, roles), table.rows())
 
 
 def rereadable(corpus: Any) -> Any:
@@ -95,18 +101,17 @@ def is_dataset(corpus: Any) -> bool:
 def texts(corpus: Any, column: str | None = None) -> Iterator[str]:
     """Each text of a corpus, streamed. Blank ones are left out."""
     items: Iterable[Any] = [corpus] if isinstance(corpus, str) else corpus
+    roles = _roles(column)
     if files := CorpusFiles.of(corpus, column):
         items = files
     elif is_dataset(corpus):
         batches = corpus.with_format(None).iter(batch_size=1000)
-        items = (
-            text for batch in batches for text in batch[_text_column(tuple(batch), column)] if text
-        )
+        items = (text for batch in batches for text in _text_cell(roles, batch) if text)
     elif isinstance(corpus, Mapping) or hasattr(corpus, "columns"):
         raise InputError("The corpus has several splits or columns. Pick the one with the texts.")
     for number, item in enumerate(items):
         try:
-            text = _text_of(item, column)
+            text = _text_of(roles, item)
         except InputError as error:
             raise InputError(f"Row {number} of the corpus: {error}") from None
         if number == 0 and items is corpus and _names_a_file(text):
@@ -118,24 +123,19 @@ def texts(corpus: Any, column: str | None = None) -> Iterator[str]:
             yield text
 
 
-def _text_of(item: Any, column: str | None) -> str:
-    """A text, or a row's text. An empty cell is blank."""
+def _text_of(roles: Roles, item: Any) -> str:
+    """A text, or a row's text. An empty cell is blank, and a number in a cell is text."""
     if isinstance(item, Mapping):
-        item = item[_text_column(tuple(item), column)] or ""
+        cell = _text_cell(roles, item)
+        item = "" if is_blank(cell) else str(cell) if isinstance(cell, int | float) else cell
     if not isinstance(item, str):
         raise InputError(f"expected text, got {excerpt(item)}.")
     return item
 
 
-@lru_cache(maxsize=64)
-def _text_column(names: tuple[str, ...], column: str | None) -> str:
-    wanted = [column] if column else TEXT_COLUMNS
-    found = [name for key in wanted for name in names if column_key(name) == column_key(key)]
-    if not found and (column or len(names) != 1):
-        raise InputError(
-            f"there is no column {wanted[0]!r}. Name the column to read: {', '.join(names)}."
-        )
-    return found[0] if found else names[0]
+def _text_cell(roles: Roles, row: Mapping[str, Any]) -> Any:
+    has_one_column = len(row) == 1 and not roles.named
+    return next(iter(row.values())) if has_one_column else roles.cells(row)["text"]
 
 
 def _is_path(corpus: Any) -> bool:
@@ -150,19 +150,31 @@ def _names_a_file(text: str) -> bool:
 
 
 def _is_table(path: Path) -> bool:
-    return ending(path) in rows.TABLE_ENDINGS or rows.is_json(path)
+    return ending(path) in TABLE_ENDINGS or is_json(path)
 
 
-def _files(path: Path) -> list[Path]:
-    """A file, or a folder's .txt files, or else its tables, or else its Markdown."""
+def _files(path: Path, left_out: LeftOut) -> list[Path]:
+    """A file, or a folder's text, Markdown or table files, which must all be of one kind."""
     if not path.is_dir():
         return [check_is_text(existing_file(path))]
-    inside = (file.relative_to(path) for file in sorted(path.rglob("*")) if file.is_file())
-    visible = [file for file in inside if not any(part.startswith(".") for part in file.parts)]
-    for endings in (".txt",), rows.TABLE_ENDINGS, (".md",):
-        if chosen := [path / file for file in visible if ending(file) in endings]:
-            if skipped := [str(file) for file in visible if ending(file) not in endings]:
-                message = "%s: skipped %s. To read such files too, name them one by one."
-                logger.warning(message, path, ", ".join(skipped))
-            return chosen
-    raise FileNotFoundError(f"There are no .txt, .md or table files in {path}.")
+    files: dict[Path, Path] = {}
+    for file in sorted(path.rglob("*")):
+        name = file.relative_to(path)
+        if not file.is_file() or any(part.startswith(".") for part in name.parts):
+            continue
+        is_text = ending(file) in (".txt", ".md", *TABLE_ENDINGS)
+        if not is_text or _ABOUT_A_FOLDER.fullmatch(uncompressed(file).stem):
+            left_out.add("files that are no part of a corpus, unless they are named", name)
+            continue
+        first = next(iter(files.values()), file)
+        rival = (
+            files.setdefault(uncompressed(file), file) if ending(first) == ending(file) else first
+        )
+        if rival != file:
+            raise InputError(
+                f"{path} has both {rival.relative_to(path)} and {name}, and either could be the "
+                "corpus. Name the files to read, or move the others away."
+            )
+    if not files:
+        raise FileNotFoundError(f"There are no .txt, .md or table files in {path}.")
+    return list(files.values())

@@ -2,21 +2,21 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice, pairwise
 from pathlib import Path
 from statistics import median
 
-from hf_cosdisc.errors import InputError, RowErrors, check_choice, excerpt
+from hf_cosdisc.errors import InputError, RowErrors, excerpt
 from hf_cosdisc.frequency import parquet
-from hf_cosdisc.io.delimited import Delimited, cells_of, column_key
-from hf_cosdisc.io.files import check_size, lines
+from hf_cosdisc.io.columns import Columns, Role, Roles, column_key, how_to_name
+from hf_cosdisc.io.files import check_length, lines
+from hf_cosdisc.io.tables import Delimited, find_header, split_line
 
-# Each role's names, best first.
-NAMES = {
-    "word": ("word", "words", "token", "term", "form", "type", "ngram", "lemma"),
-    "count": ("count", "counts", "frequency", "freq", "freqcount", "occurrences", "n"),
+COUNT_ROLES = {
+    "word": Role("words?", "token|term|form|type|ngram|lemma", required=True),
+    "count": Role("counts?", "frequency|freq|freqcount|occurrences|n", required=True),
 }
 _TOTAL_NAMES = {"total", "sum", "grandtotal"}
 _NUMBER = re.compile(r"\+?(\d+\.?\d*|\d*[.,]\d+)([eE][-+]?\d+)?")
@@ -25,30 +25,27 @@ _DELIMITERS = "\t;|, "
 _NOT_COUNTS = "Give how often each word occurs, or a share of the corpus."
 
 
-@dataclass(frozen=True)
-class _Layout:
-    """How many lines come before the first entry, and where its cells are."""
-
-    skip: int
-    delimiter: str
-    word: int
-    count: int
-    width: int
-
-
-def read_counts(path: Path, columns: Mapping[str, str]) -> list[tuple[str, float]]:
+def read_counts(path: Path, columns: Columns | None) -> list[tuple[str, float]]:
     """The (word, count) entries. All bad lines are raised together."""
-    head = list(islice(lines(check_size(path, parquet.MAX_BYTES)), 200))
-    layout = _with_header(head, columns) or _without_header(head)
-    if columns and not layout.skip:
-        raise InputError(f"{path} has no header with the columns {', '.join(columns.values())}.")
+    roles = Roles(COUNT_ROLES, columns)
+    layout, header = find_header(check_length(path, parquet.MAX_BYTES), roles, _DELIMITERS)
+    if columns or not roles.missing(header):
+        assigned = roles.assign(header, path)
+        word_at, count_at = (header.index(assigned[role][0]) for role in ("word", "count"))
+        layout, width = replace(layout, skip=layout.skip + 1), len(header)
+    else:
+        layout, word_at, count_at, width = _layout_without_header(path)
     entries, problems = [], []
     # For each mark, a count in which it may group thousands, and whether any shows that it cannot.
     grouped: dict[str, tuple[int, str]] = {}
     fractional = set()
-    for seen, (number, word, count) in enumerate(_cells(path, layout)):
+    for seen, (number, cells) in enumerate(layout.readings()[0].rows()):
         if seen == parquet.MAX_WORDS:
             raise InputError(f"{path} is over the limit of {parquet.MAX_WORDS:,} words.")
+        if len(cells) < width or any(map(str.strip, cells[width:])):
+            word, count = "", layout.delimiter.join(cells)
+        else:
+            word, count = cells[word_at], cells[count_at].strip()
         value = float(count.replace(",", ".")) if _NUMBER.fullmatch(count) else math.inf
         if not word.strip() or value == math.inf:
             problems.append((f"{path}, line {number}", _what_is_wrong(word, count, not seen)))
@@ -59,24 +56,25 @@ def read_counts(path: Path, columns: Mapping[str, str]) -> list[tuple[str, float
                 grouped.setdefault(mark, (number, count))
             else:
                 fractional.add(mark)
-    for number, count in (found for mark, found in grouped.items() if mark not in fractional):
+    for number, count in (grouped[mark] for mark in grouped if mark not in fractional):
         what = f"{count} may have a thousands separator. Write counts as plain digits."
         problems.append((f"{path}, line {number}", what))
     if problems:
         raise RowErrors(problems)
     values = [value for _, value in entries]
-    _check_are_counts(path, values, layout.count < layout.word)
+    _check_are_counts(path, values, count_at < word_at)
     # A spreadsheet's last row may add up the others.
     is_total = len(values) > 2 and column_key(entries[-1][0]) in _TOTAL_NAMES
     return entries[:-1] if is_total and math.isclose(sum(values), 2 * values[-1]) else entries
 
 
 def _what_is_wrong(word: str, count: str, is_first: bool) -> str:
-    found = f"{word} {count}".strip()
-    what = f"expected a word and a count of 0 or more in plain digits, got {excerpt(found)}."
-    if measure := re.search("zipf|rank", found if is_first else "", re.IGNORECASE):
+    line = f"{word} {count}".strip()
+    what = f"expected a word and a count of 0 or more in plain digits, got {excerpt(line)}."
+    if measure := re.search("zipf|rank", line if is_first else "", re.IGNORECASE):
         return f"{what} These look like {measure[0]} values. {_NOT_COUNTS}"
-    remedy = " Put a header above the entries that names every column, two of them word and count."
+    remedy = " Other layouts need a header that names every column, two of them word and count. "
+    remedy += how_to_name({"word": "NAME", "count": "NAME"})
     return what + remedy * is_first
 
 
@@ -104,50 +102,19 @@ def _check_are_counts(path: Path, values: Sequence[float], number_first: bool) -
         raise InputError(f"{path} has the numbers of a list of ranks. {_NOT_COUNTS}")
 
 
-def _cells(path: Path, layout: _Layout) -> Iterator[tuple[int, str, str]]:
-    """Each line's number, word and count. A line of another shape has no word."""
-    rows: Iterator[tuple[int, list[str]]]
-    if layout.delimiter == " ":
-        numbered = islice(enumerate(lines(path, parquet.MAX_BYTES), 1), layout.skip, None)
-        rows = ((number, line.split()) for number, line in numbered if line.strip())
-    else:
-        table = Delimited(path, layout.delimiter, layout.skip, limit=parquet.MAX_BYTES)
-        rows = table.with_quoting().rows()
-    for number, cells in rows:
-        if len(cells) < layout.width or any(map(str.strip, cells[layout.width :])):
-            yield number, "", layout.delimiter.join(cells)
-        else:
-            yield number, cells[layout.word], cells[layout.count].strip()
+def _layout_without_header(path: Path) -> tuple[Delimited, int, int, int]:
+    """The delimiter, the places of the word and the count, and the width that most lines have.
 
+    A line is a word and a count, a count and a word, or a number, a word and a count.
+    """
+    head = list(islice(lines(path), 200))
 
-def _with_header(head: list[str], columns: Mapping[str, str]) -> _Layout | None:
-    for role in columns:
-        check_choice("role for a column", role, NAMES)
-    names = [[column_key(columns[role])] if role in columns else NAMES[role] for role in NAMES]
-    for number, line in enumerate(head[:20], 1):
-        below = [own for own in head[number:] if own.strip(_DELIMITERS + "\r\n")][:1]
-        for delimiter in _DELIMITERS:
-            keys = [column_key(cell) for cell in _split(line, delimiter)]
-            word, count = ([keys.index(name) for name in own if name in keys] for own in names)
-            # A title such as "Word count" has no entries of its own shape under it.
-            is_title = delimiter == " " and below and len(below[0].split()) != len(keys)
-            if word and count and not is_title:
-                return _Layout(number, delimiter, word[0], count[0], len(keys))
-    return None
-
-
-def _without_header(head: list[str]) -> _Layout:
-    """The layout that most lines have: word and count, count and word, or number, word, count."""
-
-    def matches(layout: _Layout, line: str) -> bool:
-        cells = [cell for cell in _split(line, layout.delimiter) if cell]
-        numbers = [cell for n, cell in enumerate(cells) if n != layout.word]
-        return len(cells) == layout.width and all(_NUMBER.fullmatch(n.strip()) for n in numbers)
+    def lines_that_fit(layout: tuple[Delimited, int, int, int]) -> int:
+        delimited, word_at, _, width = layout
+        rows = (list(filter(None, split_line(line, delimited.delimiter))) for line in head)
+        numbers = (row[:word_at] + row[word_at + 1 :] for row in rows if len(row) == width)
+        return sum(all(map(_NUMBER.fullmatch, cells)) for cells in numbers)
 
     shapes = [(0, 1, 2), (1, 0, 2), (1, 2, 3)]
-    layouts = [_Layout(0, delimiter, *shape) for delimiter in _DELIMITERS for shape in shapes]
-    return max(layouts, key=lambda layout: sum(matches(layout, line) for line in head))
-
-
-def _split(line: str, delimiter: str) -> list[str]:
-    return line.split() if delimiter == " " else cells_of(line, delimiter)
+    layouts = [(Delimited(path, mark), *shape) for mark in _DELIMITERS for shape in shapes]
+    return max(layouts, key=lines_that_fit)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from hf_cosdisc.errors import InputError, first_line
+from hf_cosdisc.io.columns import Roles
 from hf_cosdisc.io.files import check_size
 
 MAX_WORDS = 20_000_000
@@ -29,7 +30,9 @@ def write_parquet(path: Path, counts: Mapping[str, float], origin: Mapping[str, 
     pq.write_table(table, path, compression="zstd", write_page_checksum=True)
 
 
-def read_parquet(path: Path, origin: type[T]) -> tuple[Iterable[tuple[str, float]], T | None]:
+def read_parquet(
+    path: Path, origin: type[T], roles: Roles
+) -> tuple[Iterable[tuple[str, float]], T | None]:
     """The (word, count) entries, and the record that a saved table has."""
     import pyarrow as pa
     import pyarrow.compute as pc
@@ -43,16 +46,16 @@ def read_parquet(path: Path, origin: type[T]) -> tuple[Iterable[tuple[str, float
         size = sum(about.row_group(n).total_byte_size for n in range(about.num_row_groups))
         if about.num_rows > MAX_WORDS or size > MAX_BYTES:
             raise too_large
-        if not {"word", "count"} <= set(about.schema.names):
-            raise ValueError("it needs the columns word and count")
+        assigned = roles.assign(about.schema.names, path)
+        names = assigned["word"] + assigned["count"]
         # A word that is stored once may fill many rows, so it is measured before it is repeated.
         with pq.ParquetFile(
-            path, read_dictionary=["word"], page_checksum_verification=True
+            path, read_dictionary=names[:1], page_checksum_verification=True
         ) as file:
-            table = file.read(["word", "count"])
+            table = file.read(names).rename_columns(["word", "count"])
         packed = [part for part in table["word"].chunks if isinstance(part, pa.DictionaryArray)]
         lengths = (pc.binary_length(part.dictionary).take(part.indices) for part in packed)
-        if sum(own.sum().as_py() or 0 for own in lengths) > MAX_BYTES:
+        if sum(chunk.sum().as_py() or 0 for chunk in lengths) > MAX_BYTES:
             raise too_large
         counts = table["count"].cast(pa.float64()).to_numpy()
         if table["word"].null_count or not ((counts >= 0) & (counts < math.inf)).all():

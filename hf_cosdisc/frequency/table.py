@@ -13,10 +13,11 @@ from pathlib import Path
 
 from hf_cosdisc.errors import InputError, RowErrors, check_positive, excerpt
 from hf_cosdisc.frequency import parquet
-from hf_cosdisc.frequency.corpus import Corpus
-from hf_cosdisc.frequency.count_file import read_counts
+from hf_cosdisc.frequency.corpus import Corpus, text_column
+from hf_cosdisc.frequency.count_file import COUNT_ROLES, read_counts
 from hf_cosdisc.frequency.counting import count_words
 from hf_cosdisc.frequency.words import language_code, spelling, word_shaped, words
+from hf_cosdisc.io.columns import Columns, Roles
 from hf_cosdisc.io.files import existing_file, replacing
 
 WORDFREQ_CREDITS = (
@@ -95,11 +96,11 @@ class FrequencyTable:
         language: str | None = None,
         total: float | None = None,
         *,
-        columns: Mapping[str, str] | None = None,
+        columns: Columns | None = None,
     ) -> "FrequencyTable":
         """A saved table, or text with a word and a count on each line (English by default).
 
-        `columns` names a text file's columns, as in {"word": "Wort", "count": "Anzahl"}.
+        `columns` names the file's columns, as in {"word": "Wort", "count": "Anzahl"}.
         `total` is the corpus size, if words are left out.
 
         Example:
@@ -119,16 +120,19 @@ class FrequencyTable:
         min_count: int = 5,
         column: str | None = None,
         num_proc: int | None = None,
+        *,
+        columns: Columns | None = None,
     ) -> "FrequencyTable":
         """Count texts, a `datasets` dataset, or `Path`s of text files, tables or folders.
 
         Words seen fewer than `min_count` times are dropped, and so are addresses, keys and the
         like, so that a shared table does not give away a private corpus's strings. `column` is a
-        table's text column, and `num_proc` the number of processes.
+        table's text column, as is `columns={"text": …}`. `num_proc` is the number of processes.
 
         Example:
             >>> FrequencyTable.from_corpus(["The dog saw the cat."], min_count=1)
         """
+        column = column or text_column(columns)
         check_positive("min_count", min_count)
         check_positive("num_proc", num_proc)
         language = language_code(language)
@@ -241,13 +245,13 @@ def read_table(
     path: str | Path,
     assumed: str,
     total: float | None = None,
-    columns: Mapping[str, str] | None = None,
+    columns: Columns | None = None,
 ) -> FrequencyTable:
     """A file's table in the language that it states, or else in the code `assumed`."""
     path = existing_file(path)
     if not parquet.is_parquet(path):
-        return FrequencyTable._merged(read_counts(path, columns or {}), assumed, total)
-    counts, origin = parquet.read_parquet(path, Origin)
+        return FrequencyTable._merged(read_counts(path, columns), assumed, total)
+    counts, origin = parquet.read_parquet(path, Origin, Roles(COUNT_ROLES, columns))
     if origin is None:
         return FrequencyTable._merged(counts, assumed, total)
     return FrequencyTable(dict(counts), origin)

@@ -4,11 +4,10 @@ import re
 from pathlib import Path
 
 from hf_cosdisc.errors import InputError, RowErrors, excerpt
-from hf_cosdisc.frequency.count_file import NAMES
-from hf_cosdisc.io.delimited import column_key
-from hf_cosdisc.io.files import check_size, existing_file, lines
+from hf_cosdisc.frequency.count_file import COUNT_ROLES
+from hf_cosdisc.io.files import check_length, lines
 
-MAX_BYTES = 100_000_000
+MAX_CHARACTERS = 100_000_000
 
 
 def read_word_list(path: str | Path) -> list[str]:
@@ -17,7 +16,7 @@ def read_word_list(path: str | Path) -> list[str]:
     A first line that looks like a header or a title is an error, since it could be an entry.
     """
     entries, problems = [], []
-    for number, line in enumerate(lines(check_size(existing_file(path), MAX_BYTES), MAX_BYTES), 1):
+    for number, line in enumerate(lines(check_length(Path(path), MAX_CHARACTERS)), 1):
         entry = line.strip()
         if quoted := re.fullmatch(r'"((?:[^"]|"")+)"[,;]*', entry):
             entry = quoted[1].replace('""', '"').strip()
@@ -40,5 +39,5 @@ def read_word_list(path: str | Path) -> list[str]:
 
 def _looks_like_heading(entries: list[str]) -> bool:
     first, *others = entries
-    is_title = " " in first and not first.islower() and not any(" " in own for own in others)
-    return is_title or column_key(first) in NAMES["word"]
+    is_title = " " in first and not first.islower() and not any(" " in entry for entry in others)
+    return is_title or bool(COUNT_ROLES["word"].matches([first]))

@@ -7,12 +7,13 @@ from typing import Any
 from hf_cosdisc.artifact.languages import check_model_knows, warn_of_wrong_table
 from hf_cosdisc.data.columns import Pair, parse_pair
 from hf_cosdisc.data.pair_file import PairFile
+from hf_cosdisc.encoding.offsets import WORD_IS_ABSENT
 from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError, RowErrors
 from hf_cosdisc.frequency.lexicon import Frequencies
 from hf_cosdisc.frequency.words import Languages
-from hf_cosdisc.io.delimited import column_key
-from hf_cosdisc.io.rows import Row
+from hf_cosdisc.io.columns import column_key
+from hf_cosdisc.io.tables import Row
 from hf_cosdisc.levels.comparison import result_columns
 from hf_cosdisc.model import CosDisc, compare_uses
 from hf_cosdisc.runtime.parts import parts
@@ -26,7 +27,8 @@ _CHARACTERS_AT_ONCE = 500_000
 class ScoredFile:
     """Checks every row when it is made; iterating then gives each row with its results.
 
-    A column of the user's that has a result's name is kept as `input_<name>`.
+    A column of the user's that has a result's name is kept as `input_<name>`. A published row
+    that lacks its word is kept too, with no results and with the reason under `left_out`.
     """
 
     def __init__(self, model: CosDisc, file: PairFile, language: Languages = None) -> None:
@@ -36,26 +38,34 @@ class ScoredFile:
         reserved, taken = (set(map(column_key, names)) for names in (results, [*own, *results]))
         self._renamed = {name: _unused(name, taken) for name in own if column_key(name) in reserved}
         self.columns = [*(self._renamed.get(name, name) for name in own), *results]
+        self.columns += ["left_out"] if file.skipped else []
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         reasons = set()
         with progress("Scoring", total=self._count, unit="pair") as bar:
-            for rows in _parts(self._file.rows()):
+            for part in _parts(self._file.rows(with_skipped=True)):
+                rows = [row for row in part if row.where not in self._file.skipped]
                 found = compare_uses(self._model, *_sides(list(map(self._pair, rows))))[0]
                 for n, reason in found.verdicts.withheld.items() if found.verdicts else ():
                     if reason not in reasons:
                         logger.warning("%s has no verdict. %s", rows[n].where, reason)
                     reasons.add(reason)
                 results = result_columns(found)
-                for n, row in enumerate(rows):
-                    own = {self._renamed.get(name, name): cell for name, cell in row.cells.items()}
-                    yield own | {name: values[n] for name, values in results.items()}
+                positions = {row.where: n for n, row in enumerate(rows)}
+                for row in part:
+                    cells = {self._renamed.get(name, name): row.cells[name] for name in row.cells}
+                    if (position := positions.get(row.where)) is None:
+                        yield cells | dict.fromkeys(results) | {"left_out": WORD_IS_ABSENT}
+                    else:
+                        yield cells | {name: values[position] for name, values in results.items()}
                 bar.update(len(rows))
 
     def _pair(self, row: Row) -> Pair:
         model = self._model
         targets, default = model.batcher.has_targets, model.fit.lexicon.language
-        pair = parse_pair(self._file.cells(row), targets, self._language, default, labelled=False)
+        pair = parse_pair(
+            self._file.cells(row.record()), targets, self._language, default, labelled=False
+        )
         return Pair(pair.first.cleaned(), pair.second.cleaned())
 
     def _check(self) -> tuple[int, list[str]]:

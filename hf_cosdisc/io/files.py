@@ -9,8 +9,9 @@ import os
 import secrets
 import shutil
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import IO
 
@@ -44,7 +45,12 @@ def is_compressed(path: Path) -> bool:
 
 def ending(path: Path) -> str:
     """A file's ending in lower case, without that of its compression: ".csv" for "A.CSV.gz"."""
-    return (path.with_suffix("") if is_compressed(path) else path).suffix.lower()
+    return uncompressed(path).suffix.lower()
+
+
+def uncompressed(path: Path) -> Path:
+    """A file's path without the ending of its compression."""
+    return path.with_suffix("") if is_compressed(path) else path
 
 
 def check_is_text(path: Path) -> Path:
@@ -69,17 +75,14 @@ def open_text(path: str | Path) -> Iterator[IO[str]]:
             raise InputError(f"{path} is damaged or truncated: {first_line(error)}") from error
 
 
-def lines(path: str | Path, limit: float = math.inf) -> Iterator[str]:
-    """The lines of a text file, with their endings. `limit` is for its characters, unpacked."""
-    size = 0
+def lines(path: str | Path) -> Iterator[str]:
+    """The lines of a text file, with their endings."""
     with open_text(path) as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
             if len(line) > MAX_LINE:
                 raise InputError(
                     f"{path}, line {number}: over the limit of {MAX_LINE:,} characters a line."
                 )
-            if (size := size + len(line)) > limit:
-                raise InputError(f"{path} is past the limit for such a file, {limit:,} characters.")
             if number == 1 and "\0" in line:
                 raise not_utf8(path)
             yield line
@@ -95,6 +98,28 @@ def check_size(path: Path, limit: int) -> Path:
     if (size := path.stat().st_size) > limit:
         raise InputError(f"{path} has {size:,} bytes; the limit for such a file is {limit:,}.")
     return path
+
+
+def check_length(path: Path, limit: float) -> Path:
+    """Refuse a text file of over `limit` characters, unpacked, before anything parses it."""
+    if limit < math.inf and (is_compressed(path) or existing_file(path).stat().st_size > limit):
+        with open_text(path) as file:
+            lengths = accumulate(map(len, iter(lambda: file.read(1 << 22), "")))
+            if any(length > limit for length in lengths):
+                raise InputError(f"{path} is past the limit for such a file, {limit:,} characters.")
+    return path
+
+
+def file_named(folder: Path, stems: Sequence[str], endings: Sequence[str]) -> Path | None:
+    """The folder's one file with exactly such a name, compressed or not. Two are an error."""
+    names = {stem + suffix for stem in stems for suffix in endings}
+    files = sorted(file for file in folder.glob("*") if uncompressed(file).name.lower() in names)
+    if len(files) > 1:
+        raise InputError(
+            f"{folder} has both {files[0].name} and {files[1].name}, and either could be meant. "
+            "Move one away."
+        )
+    return files[0] if files else None
 
 
 def check_writable(path: str | Path, *inputs: str | Path | None) -> None:

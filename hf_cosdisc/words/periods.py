@@ -6,11 +6,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
 from typing import TypeAlias
 
 from hf_cosdisc.data.sampling import Reservoir, passages, uses_of_forms
-from hf_cosdisc.data.uses import GivenUse, has_periods, lemma_of, read_uses, uses_files
+from hf_cosdisc.data.uses import GivenUse, UsesFiles, lemma_of
 from hf_cosdisc.encoding.targets import Use, Uses, has_markers
 from hf_cosdisc.errors import InputError, check_rows, excerpt
 from hf_cosdisc.frequency.corpus import Corpus, CorpusFiles, texts
@@ -36,12 +35,12 @@ class Sampling:
     def periods(self, before: Period, after: "Period | None") -> tuple[ByWord, ByWord]:
         if after is not None:
             return self.of(before), self.of(after)
-        if not (files := uses_files(before)):
+        if not (files := UsesFiles.of(before)):
             CorpusFiles.of(before)  # A mistyped path is reported as such.
             raise InputError(
                 "Give both periods, or files of uses with the columns lemma, context and grouping."
             )
-        by_period = self._by_period(files)
+        by_period = self._by_period([files])
         if len(by_period) != 2:
             found = excerpt(", ".join(by_period), 100)
             raise InputError(f"The column grouping must name two periods. It has {found}.")
@@ -53,9 +52,9 @@ class Sampling:
     ) -> tuple[list[Use], list[str] | None]:
         """Its uses, and if there are several periods, each one's. A source is a period under its
         name, except that files of uses may name their own."""
-        files = [uses_files(own) for own in sources.values()]
-        if all(files) and any(map(has_periods, sources.values())):
-            by_period = self._by_period(list(chain(*files)))
+        files = [file for own in sources.values() if (file := UsesFiles.of(own))]
+        if len(files) == len(sources) and any(uses.has_periods for uses in files):
+            by_period = self._by_period(files)
         else:
             by_period = {name: self.of(own) for name, own in sources.items()}
         uses = [use for own in by_period.values() for use in own.get(word, ())]
@@ -67,9 +66,9 @@ class Sampling:
         periods = [name for name, own in by_period.items() for _ in own.get(word, ())]
         return uses, periods if len(by_period) > 1 else None
 
-    def _by_period(self, files: Sequence[Path]) -> dict[str, ByWord]:
+    def _by_period(self, files: Sequence[UsesFiles]) -> dict[str, ByWord]:
         """In order of the numbers that their names start with, or else as they first appear."""
-        given = read_uses(files, self.level.lexicon.language)
+        given = [use for own in files for use in own.read(self.level.lexicon.language)[0]]
         names = list(dict.fromkeys(own.period for own in given))
         numbers = {name: int(found[0]) for name in names if (found := re.match(r"\d{1,9}", name))}
         if len(numbers) == len(names):
@@ -85,11 +84,11 @@ class Sampling:
             parsed = {str(word): self._parsed(str(word), own) for word, own in period.items()}
             given = [GivenUse(word, use, "", "") for word, own in parsed.items() for use in own]
             return {word: [] for word in parsed} | self._of_given(given)
-        if files := uses_files(period):
-            given = read_uses(files, language)
+        if files := UsesFiles.of(period):
+            given = files.read(language)[0]
             if len({own.period for own in given}) > 1:
                 raise InputError(
-                    f"{files[0]} has several periods in its column grouping. Give it alone."
+                    f"{files.paths[0]} has several periods in its column grouping. Give it alone."
                 )
             return self._of_given(given)
         if self.words is None:
@@ -119,7 +118,7 @@ class Sampling:
 
 def counted_table(before: Period, after: "Period | None", language: str) -> FrequencyTable | None:
     """One table from both periods, if they are corpora."""
-    if after is None or any(is_mapping(own) or uses_files(own) for own in (before, after)):
+    if after is None or any(is_mapping(own) or UsesFiles.of(own) for own in (before, after)):
         return None
     return FrequencyTable.from_corpus(chain(texts(before), texts(after)), language, min_count=1)
 

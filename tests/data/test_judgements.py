@@ -30,8 +30,9 @@ def test_zero_is_a_label_among_yes_and_no_and_an_identifier_names_one_use(write)
     write("uses.tsv", USES)
     file = write("labels.tsv", "identifier1\tidentifier2\tlabel\na\tb\t1\nb\tc\t0\n")
     assert targets(load_pairs(file)) == [("bank", "banks", 1), ("banks", "bank", 0)]
-    with pytest.raises(InputError, match="has no ratings"):
+    with pytest.raises(InputError, match=r"no column for label.*vote"):
         load_pairs(write("judgments.tsv", "identifier1\tidentifier2\tvote\na\tb\t1\n"))
+    (file.parent / "judgments.tsv").unlink()
     write("uses.tsv", USES + "dog\ta\tA dog.\t2:5\n")
     with pytest.raises(InputError, match="needs the column lemma"):
         load_pairs(file)

@@ -126,7 +126,7 @@ def test_no_rows_and_hidden_labels(write):
         ("word,sentence1,sentence2\n-,Good morning,Good morning\n", "'-' is not in the text"),
         (CLEAN.replace("label", "Word"), "twice"),
         ("word,sentence1,sentence2,start1,end1\nbank, A bank,bank,2,6\n", "line 2.*give 'ban'"),
-        (CLEAN.replace("sentence1", "first"), "sentence1 and sentence2"),
+        (CLEAN.replace("sentence1", "first"), "no column for sentence1.*first"),
         (CLEAN.encode("cp1252"), "UTF-8"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         (json.dumps(SUPERGLUE) + '\n{"word": \n[1]\n', "(?s)line 2.*line 3"),
@@ -252,12 +252,12 @@ def test_offsets_that_miss_their_word(tmp_path, form, word, text, span, language
         load_pairs(tmp_path / f"pairs.{form}")
 
 
-def test_a_published_file_may_have_a_few_rows_that_miss(write, caplog):
+def test_a_published_file_may_have_a_few_rows_that_miss(write):
     good, shifted = "bank\tN\t1-1\tA bank .\tThe bank .\n", "bank\tN\t1-1\tAn old bank .\tA bank\n"
     absent = "bank\tN\t1-1\tAn old dog .\tA bank\n"
     pairs = load_pairs(write("dev.data.txt", good * 200 + shifted + absent))
     assert targets(pairs) == [("bank", "bank", "bank", None)] * 201
-    assert "line 201" in caplog.text and "line 202" in caplog.text and "left out" in caplog.text
+    assert "Left out 1" in pairs.info.description and "line 202" in pairs.info.description
     with pytest.raises(ValueError, match="line 10: sentence1: the offsets give 'old'"):
         load_pairs(write("dev.data.txt", good * 9 + shifted))
 

@@ -177,7 +177,7 @@ def test_what_is_no_part_of_a_corpus(write, tmp_path):
     write(".checkpoints/a.txt", "secret")
     write("a.txt", "dog")
     assert FrequencyTable.from_corpus(tmp_path, min_count=1).counts == {"dog": 1}
-    with pytest.raises(ValueError, match="no column 'text'"):
+    with pytest.raises(ValueError, match="no column for text"):
         FrequencyTable.from_corpus(write("chat.csv", "id,body,type\n1,Hello,text\n2,Hi,text\n"))
     with pytest.raises(ValueError, match="among the corpus's 0 words"):
         FrequencyTable.from_corpus("")
@@ -200,7 +200,7 @@ def test_chinese_is_counted_as_it_is_looked_up():
     [
         (["a", None], "Row 1"),
         (["too small"], "5 times"),
-        ([{"a": "x", "b": "y"}], "a, b"),
+        ([{"a": "x", "b": "y"}], "'a', 'b'"),
     ],
 )
 def test_bad_corpora(corpus, message):
@@ -256,10 +256,10 @@ def test_count_files_compressed_named_and_in_workbooks(write):
 
 
 def test_every_file_of_a_folder_is_read_or_named(write, tmp_path, caplog):
-    for name, text in ("a.txt", "dog"), ("B.TXT", "cat"), ("c.md", "bird"):
+    for name, text in ("a.txt", "dog"), ("B.TXT", "cat"), ("c.pdf", "bird"):
         write(name, text)
     assert FrequencyTable.from_corpus(tmp_path, min_count=1).counts == {"dog": 1, "cat": 1}
-    assert "skipped c.md" in caplog.text
+    assert "'c.pdf'" in caplog.text
     names = [str(tmp_path / "a.txt"), str(tmp_path / "B.TXT")]
     for corpus in names, iter(names):
         with pytest.raises(ValueError, match="give Paths"):

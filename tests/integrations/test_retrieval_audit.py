@@ -67,7 +67,7 @@ def test_one_pass_in_parts_gives_the_same(base, found, read, monkeypatch):  # no
 
 def test_the_page_keeps_a_query_as_text(base, tmp_path):
     queries = {key: f"<script> {text}" for key, text in list(QUERIES.items())[:20]}
-    report = audit_retrieval(base, queries, CORPUS, RELEVANT)
+    report = audit_retrieval(base, queries, CORPUS, {key: RELEVANT[key] for key in queries})
     report.save(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "<script>" not in page and "&lt;script&gt;" in page
@@ -107,7 +107,7 @@ def test_the_command_takes_other_names_for_the_columns(cosdisc, base, write):
     assert "query and positive" in cosdisc("audit", table, "-m", base).stderr
     command = "audit", table, "-m", base, "--json", "--columns"
     assert json.loads(cosdisc(*command, "query=asked,positive=doc").stdout)["documents"] == 40
-    assert "'asked' and 'text'" in cosdisc(*command, "query=asked,positive=text").stderr
+    assert "no column 'text' for positive" in cosdisc(*command, "query=asked,positive=text").stderr
 
 
 def test_bad_collections(base, monkeypatch):

@@ -101,16 +101,18 @@ def test_line_files_and_a_table_agree_with_python(evaluate, write, saved, tmp_pa
         "Ref 2": second,
     }
     pandas.DataFrame(columns).to_csv(tmp_path / "all.csv", sep=";")
-    np.testing.assert_allclose(evaluate(tmp_path / "all.csv"), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        evaluate(tmp_path / "all.csv", "--system-column", "a", "--system-column", "b"),
+        expected,
+        atol=1e-5,
+    )
 
 
-def test_which_columns_are_systems(write):
-    header = "docId,source_text,src_lang,Reference,hybrid,long context,with prompt"
-    found = from_table(write("a.csv", f"{header}\n{header.lower().replace('e', 'x')}\n"), [], [])
-    assert list(found.systems) == ["hybrid", "long context", "with prompt"]
+def test_a_row_without_a_systems_output(write):
     with pytest.raises(InputError, match="line 1: there is no 'b'"):
         from_table(
-            write("a.jsonl", '{"ref": "x", "a": "x"}\n{"ref": "x", "a": "x", "b": "x"}'), [], []
+            write("a.jsonl", '{"ref": "x", "a": "x"}\n{"ref": "x", "a": "x", "b": "x"}'),
+            {"system": ["a", "b"]},
         )
 
 

@@ -53,7 +53,8 @@ def audit_retrieval(
     Args:
         encoder: A SentenceTransformer, a model's name, or a Reranker.
         queries, corpus, relevant_docs: As for `InformationRetrievalEvaluator`: texts by id, and
-            for each query the ids of its relevant documents. Queries with none are left out.
+            for each query the ids of its relevant documents. Queries with none are left out,
+            and counted in the report.
         candidates: How many of the model's best are reranked.
         seed: Seeds the intervals.
         The others: As for `Reranker`.
@@ -132,6 +133,8 @@ def audit_collection(
         reachable=float((hits[report.ALONE].sum(1) / counts).mean()),
         frequencies=frequencies,
         costs=costs,
+        left_out=collection.left_out,
+        is_broken=collection.is_broken,
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from hf_cosdisc.artifact.summary import Rows, coverage_note, gain, points
 from hf_cosdisc.auditing.report import Report
+from hf_cosdisc.errors import LeftOut
 from hf_cosdisc.formula.significance import mean_intervals
 from hf_cosdisc.formula.statistics import Array, frequency_bins
 from hf_cosdisc.frequency.lexicon import Frequencies
@@ -46,6 +47,8 @@ class RetrievalReport(Report):
     reachable: float
     frequencies: Frequencies
     costs: Costs
+    left_out: LeftOut
+    is_broken: bool
 
     def findings(self) -> dict[str, Any]:
         systems = {name: self._system(name) for name in self.measures}
@@ -53,6 +56,7 @@ class RetrievalReport(Report):
             "verdict": self._recommendation(systems),
             "queries": len(self.queries),
             "documents": self.documents,
+            "left_out": self.left_out.to_dict(),
             "candidates": self.candidates,
             "candidate_recall": self.reachable,
             "coverage": self.frequencies.coverage,
@@ -95,6 +99,7 @@ class RetrievalReport(Report):
             f"The best {self.candidates} are reranked. They hold {self.reachable:.1%} of a query's "
             "relevant documents, and reranking finds no others."
         )
+        yield from self.left_out.notes()
         yield coverage_note(self.frequencies.coverage, "the queries' words")
 
     def plates(self) -> Iterator["Plate"]:
@@ -125,6 +130,11 @@ class RetrievalReport(Report):
         best = max(clear or gains, key=lambda name: gains[name]["difference"])
         before, after = (points(systems[name][_NDCG]) for name in (ALONE, best))
         change = f"nDCG@10 from {before} to {after} ({_gain(gains[best])})"
+        if self.is_broken:
+            return (
+                "No recommendation: many of the judged queries or their relevant documents are "
+                f"absent. Mend the collection first. {' '.join(self.left_out.notes())}"
+            )
         if len(self.queries) < _ENOUGH_QUERIES:
             return (
                 f"Judge at least {_ENOUGH_QUERIES} queries before you decide: on these "
