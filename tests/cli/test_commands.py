@@ -140,7 +140,7 @@ def test_count_fit_and_audit(cosdisc, base, pairs, write, tmp_path):
         ("fit -m {base} --corpus {pairs} --column sentence1 -o fit", "too small"),
         ("audit -m {base}", "needs labelled pairs"),
         ("count missing.txt -o t.parquet", "No such file"),
-        ("count {pairs} -o t.parquet", "no column 'text'"),
+        ("count {pairs} -o t.parquet", "no column for text"),
         ("push {saved} me/fit", "local model"),
         ("similar missing king", "No such file"),
     ],
