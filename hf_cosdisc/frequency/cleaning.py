@@ -9,7 +9,7 @@ INVISIBLE = (
     "\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\xad\u061c\u200b\u200e\u200f"
     "\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff"
 )
-_INVISIBLE = re.compile(f"[{INVISIBLE}]")
+_INVISIBLE = re.compile(rf"\x1b\[[\d;]*m|[{INVISIBLE}]")  # A terminal's colour codes go whole.
 
 
 def clean(text: str) -> str:

@@ -383,3 +383,8 @@ def test_escape_codes_do_not_break_an_svg():
     figure.suptitle("\x1b[1mbold")
     texts = {text.strip() for text in ElementTree.fromstring(rendered(figure, "svg")).itertext()}
     assert {"red", "bold"} <= texts
+
+
+def test_colour_codes_in_a_cell_are_no_part_of_its_text(write):
+    path = write("a.csv", "word,text,sense\nbank,\x1b[32mA bank.\x1b[0m,1\n")
+    assert tagged_uses(path, "en").uses[0].marked == "A <t>bank</t>."
