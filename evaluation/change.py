@@ -16,7 +16,7 @@ from hf_cosdisc.artifact.summary import points
 from hf_cosdisc.data.uses import UsesFiles
 from hf_cosdisc.formula.change import MEASURES
 from hf_cosdisc.formula.statistics import frequency_bins, spearman
-from hf_cosdisc.words.periods import Sampling
+from hf_cosdisc.words.periods import Sampling, plain_use
 from hf_cosdisc.words.senses import clustered
 
 USES = 50
@@ -83,7 +83,7 @@ def ranking() -> None:
 
 def sampled(model: CosDisc) -> dict[str, list]:
     """Each word's uses from both periods, as `rank_change` draws them."""
-    first, second = Sampling(model.batcher, None, USES, 0).periods(ENGLISH.uses, None)
+    first, second = Sampling(model.batcher, None, USES, 0).two_periods(ENGLISH.uses, None).values()
     return {word: first[word] + second[word] for word in first}
 
 
@@ -113,7 +113,7 @@ def senses() -> None:
     """Plain cosine's threshold is chosen on these same words, which favours it."""
     models, gold = systems(ENGLISH), {}
     by_identifier = {
-        (own.word, own.identifier): own.use.cleaned()
+        (own.word, own.identifier): plain_use(own.use)
         for own in UsesFiles.of(ENGLISH.uses).read("en")[0]
     }
     uses = sampled(models["plain"])

@@ -6,7 +6,7 @@ from nltk.stem.snowball import SnowballStemmer
 
 from evaluation import public_data as data
 from evaluation.reporting import show
-from hf_cosdisc.encoding.inflection import find_word, spaced_words
+from hf_cosdisc.encoding.finding import find_word, spaced_words
 from hf_cosdisc.frequency.words import language_name
 
 OUTCOMES = ("found", "several places", "not found", "another place")

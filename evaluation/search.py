@@ -12,7 +12,8 @@ from evaluation.reporting import chosen, difference, show, weighted_mean
 from evaluation.timing import medians, seconds_and_megabytes
 from hf_cosdisc import CosDisc, SearchForms, WordIndex
 from hf_cosdisc.artifact.summary import points
-from hf_cosdisc.data.sampling import passages, word_uses
+from hf_cosdisc.data.sampling import search_corpus
+from hf_cosdisc.encoding.finding import WordFinder
 from hf_cosdisc.formula.statistics import spearman
 
 VOCABULARY = 20_000
@@ -84,7 +85,8 @@ def quality() -> None:
         rows += summary(data.short(name), indexes)
         if name == data.BERT:
             sections(indexes["plain"], indexes["adapted"])
-            seen = word_uses(passages(data.wikipedia()), "en", 4, 0, set(words))
+            finder = WordFinder(words, "en", inflected=False)
+            seen, _ = search_corpus(data.wikipedia(), finder, 4, 0)
             options = {"corpus": data.wikipedia(), "max_contexts": 4}
             often = [word for word in words[:1200] if len(seen.get(word, ())) == 4]
             in_context = {

@@ -6,7 +6,7 @@ from functools import cache
 from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.artifact.languages import doubt_about
 from hf_cosdisc.encoding.backbone import Backbone
-from hf_cosdisc.encoding.inflection import is_form
+from hf_cosdisc.encoding.finding import is_form
 from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.formula.verdict import Verdicts
 

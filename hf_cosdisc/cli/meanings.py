@@ -1,6 +1,7 @@
 """`cosdisc senses` and `cosdisc change`."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,7 +9,20 @@ from typer import Argument, Option
 
 from hf_cosdisc.cli import options as o
 from hf_cosdisc.cli.output import print_json, print_table
+from hf_cosdisc.errors import InputError
 from hf_cosdisc.io.files import check_writable
+
+Columns = Annotated[
+    list[str] | None,
+    Option(help="Which columns to read, as in word=target,text=example,period=year."),
+]
+Forms = Annotated[
+    list[str] | None,
+    Option(
+        help="A word's forms to count in a corpus, as in leave=leaves,left. May be repeated. "
+        "By default, those that are not also other words."
+    ),
+]
 
 
 def senses(
@@ -20,7 +34,9 @@ def senses(
     figure: Annotated[Path | None, Option(help="Draw the senses: .png, .svg or .pdf.")] = None,
     uses: Annotated[int, Option(min=1, help="The most uses to sample from each period.")] = 200,
     threshold: Annotated[float | None, Option(help="By default, the fit's own.")] = None,
+    forms: Forms = None,
     column: o.Column = None,
+    columns: Columns = None,
     model: o.Model = None,
     method: o.Method = None,
     language: o.Language = None,
@@ -39,12 +55,13 @@ def senses(
     from hf_cosdisc.data.corpora import open_period
     from hf_cosdisc.model import CosDisc
     from hf_cosdisc.words.periods import Sampling
-    from hf_cosdisc.words.senses import find_senses
+    from hf_cosdisc.words.senses import senses_by_period
 
     if figure:
         figure_format(figure)
         check_writable(figure, *corpora)
-    sources = {name: open_period(name, o.roles(None, column)) for name in corpora}
+    listed_forms = _forms(forms)
+    sources = {name: open_period(name, o.roles(columns, column)) for name in corpora}
     loaded = CosDisc.from_pretrained(
         model,
         level="word",
@@ -58,15 +75,18 @@ def senses(
         dtype=dtype,
         trust_remote_code=trust_remote_code,
     )
-    found, periods = Sampling(loaded.batcher, [word], uses, seed).of_word(word, sources)
-    result = find_senses(loaded, found, periods, threshold=threshold)
+    sampling = Sampling(loaded.batcher, [word], uses, seed, listed_forms)
+    found, periods = sampling.of_word(word, sources)
+    order = list(dict.fromkeys(periods or ()))
+    result = senses_by_period(loaded, found, periods, order, threshold=threshold)
+    result = replace(result, left_out=sampling.left_out)
     if figure:
         result.save(figure)
     if json:
         print_json(result.to_dict() | {"uses": [use.marked for use in found], "periods": periods})
     else:
         print_table(result.rows())
-        print(f"\nSignature: {result.signature}")
+        print("", *result.left_out.notes(), f"Signature: {result.signature}", sep="\n")
 
 
 def change(
@@ -86,7 +106,9 @@ def change(
         Option(help="How change is measured."),
     ] = "pairwise",
     uses: Annotated[int, Option(help="The most uses to sample from each period.")] = 50,
+    forms: Forms = None,
     column: o.Column = None,
+    columns: Columns = None,
     model: o.Model = None,
     method: o.Method = None,
     language: o.Language = None,
@@ -107,7 +129,8 @@ def change(
     from hf_cosdisc.words.change import rank_change
 
     wanted = [*(word or ()), *(read_word_list(words) if words else ())] or None
-    before, after = open_periods(sources, o.roles(None, column))
+    listed_forms = _forms(forms)
+    before, after = open_periods(sources, o.roles(columns, column))
     loaded = CosDisc.from_pretrained(
         model,
         level="word",
@@ -121,7 +144,9 @@ def change(
         dtype=dtype,
         trust_remote_code=trust_remote_code,
     )
-    found = rank_change(loaded, before, after, wanted, measure=measure, uses=uses, seed=seed)
+    found = rank_change(
+        loaded, before, after, wanted, measure=measure, uses=uses, seed=seed, forms=listed_forms
+    )
     if json:
         print_json(found.to_dict())
         return
@@ -129,4 +154,17 @@ def change(
     print(f"\nMeasure: {measure}. p is corrected for the number of words, {len(found.changes)}.")
     if not math.isnan(correlation := found.frequency_correlation):
         print(f"The periods' similarity has Spearman {correlation:.2f} with frequency.")
-    print(f"Signature: {found.signature}")
+    print(*found.left_out.notes(), f"Signature: {found.signature}", sep="\n")
+
+
+def _forms(options: list[str] | None) -> dict[str, list[str]]:
+    """The forms that --forms lists for each word."""
+    forms: dict[str, list[str]] = {}
+    for option in options or ():
+        word, equals, listed = option.partition("=")
+        if not equals:
+            raise InputError(
+                f"--forms takes WORD=FORM,FORM, as in leave=leaves,left, not {option!r}."
+            )
+        forms.setdefault(word.strip(), []).extend(map(str.strip, listed.split(",")))
+    return forms

@@ -28,6 +28,7 @@ def index(
     size: Annotated[int, Option(min=1, help="Without --words: this many frequent words.")] = 20_000,
     corpus: o.Corpus = None,
     column: o.Column = None,
+    columns: Annotated[list[str] | None, Option(help="The same, as text=COLUMN.")] = None,
     max_contexts: Annotated[int, Option(min=1, help="The most uses to average a word.")] = 16,
     space: Annotated[
         Literal["adapted", "fit", "plain"] | None, Option(help="By default, the best.")
@@ -51,10 +52,8 @@ def index(
     from hf_cosdisc.words.index import WordIndex
 
     check_writable(output, words, frequencies, *corpus or ())
-    listed, texts = (
-        words and read_word_list(words),
-        corpus and open_corpus(corpus, o.roles(None, column)),
-    )
+    listed = words and read_word_list(words)
+    texts = corpus and open_corpus(corpus, o.roles(columns, column))
     loaded = CosDisc.from_pretrained(
         model,
         method=method,
@@ -78,9 +77,16 @@ def index(
     )
     built.save(output)
     if json:
-        print_json({"output": str(output), "words": len(built), "signature": built.signature})
+        print_json(
+            {
+                "output": str(output),
+                "words": len(built),
+                "left_out": built.left_out.to_dict(),
+                "signature": built.signature,
+            }
+        )
     else:
-        print(f"Indexed {len(built):,} words in {output}.")
+        print(f"Indexed {len(built):,} words in {output}.", *built.left_out.notes(), sep="\n")
 
 
 def similar(

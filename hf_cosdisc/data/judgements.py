@@ -10,7 +10,8 @@ from typing import Any
 
 from hf_cosdisc.data.columns import format_ranges
 from hf_cosdisc.data.labels import parse_label
-from hf_cosdisc.data.uses import GivenUse, UsesFiles, lemma_of
+from hf_cosdisc.data.uses import GivenUse, UsesFiles
+from hf_cosdisc.encoding.finding import without_tag
 from hf_cosdisc.encoding.offsets import is_misplaced
 from hf_cosdisc.errors import InputError, LeftOut, excerpt
 from hf_cosdisc.io.columns import Columns, Role, Roles
@@ -90,7 +91,7 @@ def _judgement(roles: Roles, record: Mapping[str, Any]) -> tuple[str, list[str],
 
 
 def _pair_cells(first: GivenUse, second: GivenUse) -> dict[str, object]:
-    word = lemma_of(first.word)
+    word = without_tag(first.word)
     cells: dict[str, object] = {"word": word}
     for side, given in ("1", first), ("2", second):
         cells[f"sentence{side}"], cells[f"identifier{side}"] = given.use.text, given.identifier

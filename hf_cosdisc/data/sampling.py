@@ -4,16 +4,16 @@ import hashlib
 import heapq
 import random
 import re
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import lru_cache
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
 import regex
 
-from hf_cosdisc.encoding.inflection import Forms
+from hf_cosdisc.encoding.finding import WordFinder, plain_text
 from hf_cosdisc.encoding.targets import CLOSE, OPEN, Use, check_text
+from hf_cosdisc.errors import LeftOut
 from hf_cosdisc.frequency.cleaning import clean
 from hf_cosdisc.frequency.corpus import CorpusFiles, is_dataset, texts
 from hf_cosdisc.frequency.words import spelling, word_spans
@@ -24,9 +24,9 @@ _PASSAGE_CHARACTERS = 400
 _PASSAGE = re.compile(r"\S.{100,399}[.!?。](?=\s|$)|\S.{0,399}(?=\s|$)|\S{1,400}", re.DOTALL)
 
 
-def passages(corpus: Any) -> Iterator[str]:
+def passages(corpus: Any, column: str | None = None) -> Iterator[str]:
     """The corpus's texts, with long ones cut into a few sentences at a time."""
-    for text in texts(corpus):
+    for text in texts(corpus, column):
         text = clean(text.replace(OPEN, "").replace(CLOSE, ""))
         yield from _PASSAGE.findall(text) if len(text) > _PASSAGE_CHARACTERS else [text]
 
@@ -47,48 +47,67 @@ def sample_passages(corpus: Any, size: int, seed: int) -> list[str]:
     return [check_text(passage) for passage in kept.items()]
 
 
-def word_uses(
-    texts: Iterable[str], language: str, cap: int, seed: int, only: Collection[str] | None = None
-) -> dict[str, list[Use]]:
-    """Up to `cap` uses of each word, each from another text. Words are spelled as in a table."""
-
-    def named(written: str) -> list[str]:
-        word = spelling(written, language)
-        return [word] if (word in only if only is not None else _LETTERS.fullmatch(word)) else []
-
-    return _sampled_uses(texts, language, cap, seed, only or (), named)
+def word_uses(texts: Iterable[str], language: str, cap: int, seed: int) -> dict[str, list[Use]]:
+    """Every word of `texts`, as a table spells it, with a use from each of up to `cap` texts."""
+    kept: dict[str, Reservoir] = defaultdict(lambda: Reservoir(cap, seed))
+    for text in texts:
+        for start, end in word_spans(text, language):
+            if _LETTERS.fullmatch(word := spelling(text[start:end], language)):
+                kept[word].offer(text, Use(text, ((start, end),), language))
+    return {word: kept[word].items() for word in sorted(kept)}
 
 
-def uses_of_forms(
-    texts: Iterable[str], language: str, cap: int, seed: int, words: Collection[str]
-) -> dict[str, list[Use]]:
-    """As `word_uses`, of `words` as they are given, in any of their inflected forms."""
-    return _sampled_uses(
-        texts, language, cap, seed, words, lru_cache(200_000)(Forms(words, language))
-    )
+def plain_passages(corpus: Any, column: str | None = None) -> Iterator[str]:
+    """A corpus's passages, without the typography that differs between editions."""
+    return (plain_text(passage)[0] for passage in passages(corpus, column))
 
 
-def _sampled_uses(
-    texts: Iterable[str],
-    language: str,
+def search_corpus(
+    corpus: Any,
+    finder: WordFinder,
     cap: int,
     seed: int,
-    phrases: Collection[str],
-    named: Callable[[str], list[str]],
-) -> dict[str, list[Use]]:
-    """`named` gives the words that a stretch of text is a use of."""
+    column: str | None = None,
+    name: str = "the corpus",
+) -> tuple[dict[str, list[Use]], LeftOut]:
+    """A uniform sample of up to `cap` uses of each word, and the files and forms left out."""
     kept: dict[str, Reservoir] = defaultdict(lambda: Reservoir(cap, seed))
-    longest = max((len(list(word_spans(word, language))) for word in phrases), default=1)
-    for text in texts:
-        spans = list(word_spans(text, language))
-        for n, (start, _) in enumerate(spans):
-            for _, end in spans[n : n + longest]:
-                for word in named(text[start:end]):
-                    kept[word].offer(text, (text, start, end))
-    return {
-        word: [Use(text, ((start, end),), language) for text, start, end in kept[word].items()]
-        for word in sorted(kept)
-    }
+    doubtful: Counter[tuple[str, str, str]] = Counter()
+    copies = CopyKeys()
+    files = CorpusFiles.of(corpus, column)
+    for text in plain_passages(files or corpus, column):
+        places = finder.find(text)
+        key = copies.key(text) if places else ""
+        for word, spans in places.items():
+            for number, span in enumerate(spans):
+                if doubt := finder.doubt(text, span, word):
+                    doubtful[word, *doubt] += 1
+                else:
+                    use = Use(text, (span,), finder.language)
+                    kept[word].offer(f"{key}\n{number}" if number else key, use)
+    left_out = LeftOut()
+    left_out.merge(files.left_out if files else {})
+    for (word, reason, written), count in doubtful.most_common():
+        left_out.add(reason, f"{written} for {word} ({count:,} in {name})")
+    return {word: sample.items() for word, sample in kept.items()}, left_out
+
+
+class CopyKeys:
+    """Gives each copy of a text a key of its own, so that a Reservoir samples all of them.
+
+    The keys do not depend on the texts' order, until there are too many to remember.
+    """
+
+    def __init__(self) -> None:
+        self._copies: Counter[int] = Counter()
+        self._round = 0
+
+    def key(self, text: str) -> str:
+        if len(self._copies) == MAX_SCANNED:
+            self._copies, self._round = Counter(), self._round + 1
+        earlier = self._copies[hash(text)]
+        self._copies[hash(text)] += 1
+        return f"{text}\0{self._round}:{earlier}" if earlier or self._round else text
 
 
 class Reservoir:

@@ -14,7 +14,8 @@ import numpy as np
 from hf_cosdisc.data import semcor
 from hf_cosdisc.data.columns import pair_roles
 from hf_cosdisc.data.pairs import LabelledPairs
-from hf_cosdisc.data.uses import USE_ROLES, lemma_of, parse_use_cells
+from hf_cosdisc.data.uses import USE_ROLES, parse_use_cells
+from hf_cosdisc.encoding.finding import without_tag
 from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.io.columns import Columns, Role, Roles
@@ -107,7 +108,7 @@ def tagged_uses(source: Any, language: str, columns: Columns | None = None) -> T
         given = parse_use_cells(cells, language)
         if is_blank(cells["sense"]):
             raise InputError("the sense is missing.")
-        return given.use.cleaned(), lemma_of(given.word).casefold(), str(cells["sense"]).strip()
+        return given.use.cleaned(), without_tag(given.word).casefold(), str(cells["sense"]).strip()
 
     return TaggedUses.of(parse_rows(parse, list(_limited(table.rows()))), name)
 

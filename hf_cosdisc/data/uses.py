@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hf_cosdisc.data.columns import pair_roles, parse_offset, parse_ranges
+from hf_cosdisc.encoding.finding import without_tag
 from hf_cosdisc.encoding.offsets import (
     WORD_IS_ABSENT,
     check_offsets,
@@ -27,7 +27,6 @@ logger = logging.getLogger(__name__)
 MAX_USES = 1_000_000
 # The published files have a few rows whose offsets miss. One with more has been edited.
 _MAX_MISPLACED_SHARE = 0.25
-_PART_OF_SPEECH = re.compile(r"_(nn|vb|jj|rb)$")
 USE_ROLES = {
     "word": Role("lemma", "word", required=True),
     "text": Role("context|sentence|text", required=True),
@@ -49,14 +48,9 @@ class GivenUse:
     identifier: str
 
 
-def lemma_of(word: str) -> str:
-    """A word without DWUG's tag for its part of speech."""
-    return _PART_OF_SPEECH.sub("", word)
-
-
 def parse_use_cells(cells: Mapping[str, Any], language: str) -> GivenUse:
     """A row's cells, by role, as a use: by its offsets, its markers, or else its word."""
-    text, word = check_text(cells["text"]), lemma_of(_stripped(cells.get("word")))
+    text, word = check_text(cells["text"]), without_tag(_stripped(cells.get("word")))
     if not is_blank(cells.get("offsets")):
         spans = parse_ranges(cells["offsets"])
     elif not (is_blank(cells.get("start")) and is_blank(cells.get("end"))):
@@ -172,7 +166,7 @@ class UsesFiles:
                 start, text = parse_ranges(cells.get("offsets"))[0][0], check_text(cells["text"])
             except InputError:
                 raise errors from None
-            if moved := move_to_word(text, lemma_of(_stripped(cells["word"])), start, language):
+            if moved := move_to_word(text, without_tag(_stripped(cells["word"])), start, language):
                 logger.info("%s: the offsets miss the word, and are moved to it.", row.where)
                 uses.append(_given_use(cells, moved))
             else:

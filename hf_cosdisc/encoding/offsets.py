@@ -6,7 +6,8 @@ from difflib import SequenceMatcher
 
 import regex
 
-from hf_cosdisc.encoding.inflection import find_word, has_dictionary, is_form, spaced_words
+from hf_cosdisc.encoding.finding import find_word, is_form, spaced_words
+from hf_cosdisc.encoding.inflection import has_dictionary
 from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError, excerpt
 from hf_cosdisc.frequency.detection import other_language

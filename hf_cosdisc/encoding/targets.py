@@ -7,7 +7,7 @@ from itertools import accumulate, permutations
 from numbers import Integral
 from typing import Any
 
-from hf_cosdisc.encoding.inflection import find_word, is_form
+from hf_cosdisc.encoding.finding import find_word, is_form
 from hf_cosdisc.errors import InputError, excerpt
 from hf_cosdisc.frequency.cleaning import clean, clean_span
 

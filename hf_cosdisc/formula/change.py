@@ -1,5 +1,6 @@
 """How far apart two samples of a word's uses are, and how sure that is."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
@@ -10,7 +11,9 @@ from scipy.spatial.distance import jensenshannon
 from hf_cosdisc.formula.statistics import Array
 
 MeasureName = Literal["pairwise", "prototype", "contrast", "senses"]
-_DRAWS, _ENOUGH_AS_LARGE = 500, 50
+_DRAWS, _MOST_DRAWS, _ENOUGH_AS_LARGE = 500, 5000, 50
+# The share of the shuffles that a tail is fitted to, and a margin for the error of that fit.
+_TAIL, _TAIL_MARGIN = 0.05, 1.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,13 +93,22 @@ def interval(
 def p_value(
     measure: Measure, uses: UseScores, is_before: Array, random: np.random.Generator, most: int
 ) -> float:
-    """How often shuffling the periods gives as much change, in up to `most` draws.
+    """How often shuffling the periods gives as much change, down to about 1 / `most`.
 
     It stops once that has happened often enough to tell that the word is far from significant.
+    Where it never happens in 5,000 shuffles, an exponential tail is fitted to the largest of them.
     """
-    least, as_large, draws = observed(measure, uses, is_before) - 1e-9, 0, 0
-    while draws < most and as_large < _ENOUGH_AS_LARGE:
+    least, shuffled = observed(measure, uses, is_before) - 1e-9, np.empty(0)
+    while len(shuffled) < min(most, _MOST_DRAWS) and (shuffled >= least).sum() < _ENOUGH_AS_LARGE:
         before = random.permuted(np.tile(1.0 * is_before, (_DRAWS, 1)), axis=1)
-        as_large += int((measure(uses, before, 1 - before) >= least).sum())
-        draws += _DRAWS
-    return (as_large + 1) / (draws + 1)
+        shuffled = np.append(shuffled, measure(uses, before, 1 - before))
+    as_large = int((shuffled >= least).sum())
+    counted = (as_large + 1) / (len(shuffled) + 1)
+    if as_large or most <= len(shuffled):
+        return counted
+    tail = np.sort(shuffled)[-round(_TAIL * len(shuffled)) :]
+    scale = max(_TAIL_MARGIN * (tail.mean() - tail[0]), 1e-12)
+    fitted = _TAIL * math.exp((tail[0] - least) / scale)
+    # The periods as they are, and swapped, are two of all the ways to deal the uses out.
+    rarest = max(1 / (most + 1), 2 / math.comb(len(is_before), int(is_before.sum())))
+    return min(counted, max(fitted, rarest))

@@ -22,7 +22,9 @@ _NAMES = {
 SEGMENTED = ("zh", "ja", "ko")
 _DOTLESS_I = ("tr", "az", "kk")
 _PRINTED = "[!-~]"
-_ADDRESS = r"(?<!\S)(?=\S*?(?:\w@\w|://|www\.))\S+"
+# An address ends at a space, or at text that goes on without one: Thai to Khmer, and CJK.
+_IN_ADDRESS = r"[^\s\u0e00-\u109f\u1780-\u17ff\u2e80-\ud7ff\uf900-\uffef\U00020000-\U0003ffff]"
+_ADDRESS = rf"(?<!{_IN_ADDRESS})(?={_IN_ADDRESS}*?(?:(?<=\w)@\w|://|www\.)){_IN_ADDRESS}+"
 # Long runs with digits or capitals in several places, which would be counted in word-like parts.
 _MIXED = r"(?:[^\d\s]*+\d++){3}|(?:[^A-Z\s]*+[A-Z]++[a-z]){4}"
 _KEY = rf"(?<!{_PRINTED})(?={_PRINTED}{{16}})(?={_MIXED}){_PRINTED}+"

@@ -1,8 +1,8 @@
 """Ranking words by how much their meaning differs between two periods."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,22 +10,25 @@ import numpy as np
 from hf_cosdisc.artifact.languages import check_languages
 from hf_cosdisc.artifact.summary import estimate
 from hf_cosdisc.encoding.targets import Use, check_text
-from hf_cosdisc.errors import InputError, as_list, check_choice, check_rows, check_seed
+from hf_cosdisc.errors import InputError, LeftOut, as_list, check_choice, check_rows, check_seed
 from hf_cosdisc.formula import change
 from hf_cosdisc.formula.change import MEASURES, MeasureName, UseScores
 from hf_cosdisc.formula.significance import holm
 from hf_cosdisc.formula.statistics import spearman
 from hf_cosdisc.frequency.corpus import rereadable
+from hf_cosdisc.io.columns import Columns
 from hf_cosdisc.io.terminal import for_stdout, text_table
 from hf_cosdisc.model import CosDisc
 from hf_cosdisc.runtime.parts import parts
 from hf_cosdisc.runtime.progress import progress
 from hf_cosdisc.words.excerpts import around_target
-from hf_cosdisc.words.periods import Period, Sampling, counted_table
+from hf_cosdisc.words.periods import Period, Sampling
 from hf_cosdisc.words.senses import check_is_for_words, clustered, threshold_for
 
 FEWEST_USES, MAX_USES, MAX_WORDS = 5, 1000, 5000
 _TELLING, _USES_AT_ONCE = 3, 2000
+# Past this share of a period's uses, those that are left no longer stand for it.
+_MOST_UNREADABLE = 0.25
 
 
 @dataclass(frozen=True)
@@ -53,13 +56,16 @@ class ChangeRanking:
 
     A change has `word`, `change` with its 95% `interval`, `p_value` (corrected for the number of
     words), `uncorrected_p_value`, `uses`, `frequency`, and the most telling uses `before` and
-    `after`. Printed, the ranking is a table.
+    `after`. `periods` names the two, earlier first, and `left_out` has the forms, uses and rows
+    that were not counted, by reason. Printed, the ranking is a table.
     """
 
     changes: list[WordChange]
     reasons: dict[str, str]
     measure: MeasureName
     signature: str
+    periods: tuple[str, str] = ("before", "after")
+    left_out: LeftOut = field(default_factory=LeftOut)
 
     @property
     def ranking(self) -> list[tuple[str, float]]:
@@ -83,14 +89,16 @@ class ChangeRanking:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, in JSON's types."""
-        found = self.frequency_correlation
-        return asdict(self) | {"frequency_correlation": None if math.isnan(found) else found}
+        correlation = self.frequency_correlation
+        return asdict(self) | {
+            "left_out": self.left_out.to_dict(),
+            "frequency_correlation": None if math.isnan(correlation) else correlation,
+        }
 
     def rows(self) -> list[list[str]]:
         """A header, and rows of text."""
-        rows = [
-            ["word", "change [95% interval]", "p", "uses", "the most telling use of each period"]
-        ]
+        uses = f"uses ({' + '.join(self.periods)})"
+        rows = [["word", "change [95% interval]", "p", uses, "the most telling use of each period"]]
         for own in self.changes:
             amount = estimate(own.change, own.interval, ".3f")
             p_value = "<0.001" if own.p_value < 0.001 else f"{own.p_value:.3f}"
@@ -101,7 +109,7 @@ class ChangeRanking:
 
     @for_stdout
     def __repr__(self) -> str:
-        return text_table(self.rows())
+        return "\n".join([text_table(self.rows()), *self.left_out.notes()])
 
 
 def rank_change(
@@ -113,6 +121,8 @@ def rank_change(
     measure: MeasureName = "pairwise",
     uses: int = 50,
     seed: int = 0,
+    forms: Mapping[str, Sequence[str]] | None = None,
+    columns: Columns | None = None,
 ) -> ChangeRanking:
     """Rank words by how much their uses differ between two periods.
 
@@ -125,6 +135,10 @@ def rank_change(
         measure: "pairwise", "prototype", "contrast", or "senses", which needs a threshold.
         uses: The most uses of a word to sample from each period. A word needs five, or this many.
         seed: Seeds the samples, the intervals and the p-values.
+        forms: For a word, the forms to count in a corpus besides itself, as in
+            {"leave": ["leaves", "left"]}. By default, those that are not also other words.
+        columns: The columns of files of uses, as in {"word": "target", "text": "example",
+            "period": "year"}, or a corpus's "text".
 
     Example:
         >>> print(rank_change(model, Path("1990s.txt"), Path("2020s.txt"), ["mouse"]))
@@ -139,29 +153,43 @@ def rank_change(
     )
     wanted = None if words is None else _checked(as_list(words, "words"))
     before, after = rereadable(before), rereadable(after)
-    first, second = Sampling(model.batcher, wanted, uses, seed).periods(before, after)
-    wanted = _checked([*first, *second]) if wanted is None else wanted
-    sides = ([use for word in wanted for use in own.get(word, ())] for own in (first, second))
+    sampling = Sampling(model.batcher, wanted, uses, seed, forms, columns)
+    (earlier, first), (later, second) = sampling.two_periods(before, after).items()
+    wanted = _checked([*first, *second] if sampling.words is None else list(sampling.words))
+    sides = ([use for word in wanted for use in side.get(word, ())] for side in (first, second))
     check_languages(model.backbone, model.fit, *sides)
-    lexicon = model.fit.lexicon
-    if lexicon.given is None and (table := counted_table(before, after, lexicon.language)):
-        model = CosDisc(model.backbone, model.fit.with_frequencies(table))
 
     samples, reasons, fewest = {}, {}, min(uses, FEWEST_USES)
     for word in wanted:
-        found = first.get(word, []), second.get(word, [])
-        early, late = map(model.batcher.readable, found)
-        if min(len(early), len(late)) >= fewest:
-            samples[word] = early, late
-        elif min(map(len, found)) >= fewest:
-            reasons[word] = "the model cannot read its characters"
-        else:
-            counts = f"{len(found[0])} before and {len(found[1])} after"
+        early, late = first.get(word, []), second.get(word, [])
+        if min(len(early), len(late)) < fewest:
+            counts = f"{len(early)} before and {len(late)} after"
             reasons[word] = f"it needs {fewest} uses in each period, and has {counts}"
-    changes = sorted(
-        _changes(model, samples, measure, threshold, seed), key=lambda own: -own.change
-    )
-    return ChangeRanking(changes, reasons, measure, model.signature)
+        elif readable := _readable(model, early, late, fewest, sampling.left_out):
+            samples[word] = readable
+        else:
+            reasons[word] = "the model cannot read its characters"
+    if samples and model.fit.lexicon.given is None and (table := sampling.counted_table()):
+        model = CosDisc(model.backbone, model.fit.with_frequencies(table))
+    changes = _changes(model, samples, measure, threshold, seed)
+    changes.sort(key=lambda ranked: -ranked.change)
+    periods = earlier, later
+    return ChangeRanking(changes, reasons, measure, model.signature, periods, sampling.left_out)
+
+
+def _readable(
+    model: CosDisc, early: list[Use], late: list[Use], fewest: int, left_out: LeftOut
+) -> tuple[list[Use], list[Use]] | None:
+    """The uses that the model can read, or None if too many of a period's would be lost."""
+    kept = model.batcher.readable(early), model.batcher.readable(late)
+    for given, readable in zip((early, late), kept, strict=True):
+        if len(readable) < max(fewest, (1 - _MOST_UNREADABLE) * len(given)):
+            return None
+    readable_uses = {*kept[0], *kept[1]}
+    for use in early + late:
+        if use not in readable_uses:
+            left_out.add("uses that the model cannot read", around_target(use.marked))
+    return kept
 
 
 def _checked(words: list[str]) -> list[str]:
@@ -178,7 +206,7 @@ def _changes(
     threshold: float | None,
     seed: int,
 ) -> list[WordChange]:
-    # Enough shuffles that a word can reach 0.01 after the correction.
+    # Fine enough that a word can reach 0.01 after the correction.
     shuffles, found = max(2000, 150 * len(samples)), []
     for word, vectors in _vectors(model, samples):
         labels = (

@@ -1,6 +1,5 @@
 """`WordIndex`: nearest words and analogies."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -11,21 +10,29 @@ import torch
 from torch import Tensor
 
 from hf_cosdisc.artifact.resolving import base_model_of, once_shipped
-from hf_cosdisc.data.sampling import passages, word_uses
+from hf_cosdisc.data.sampling import search_corpus
+from hf_cosdisc.encoding.finding import WordFinder
 from hf_cosdisc.encoding.targets import Use, UseLike, check_text, has_markers, parse_use
-from hf_cosdisc.errors import InputError, as_list, check_choice, check_positive, check_rows, excerpt
+from hf_cosdisc.errors import (
+    InputError,
+    LeftOut,
+    as_list,
+    check_choice,
+    check_positive,
+    check_rows,
+    excerpt,
+)
 from hf_cosdisc.formula.similarity import Vectors, matrices
 from hf_cosdisc.frequency.cleaning import clean
-from hf_cosdisc.frequency.corpus import Corpus
+from hf_cosdisc.frequency.corpus import Corpus, text_column
 from hf_cosdisc.frequency.word_list import read_word_list
 from hf_cosdisc.frequency.words import spelling
+from hf_cosdisc.io.columns import Columns
 from hf_cosdisc.model import CosDisc
 from hf_cosdisc.runtime.forks import cached_property
 from hf_cosdisc.words import exact
 from hf_cosdisc.words.index_file import About, Contents, read_index, write_index
-from hf_cosdisc.words.space import Space, SpaceName, alone, frequent_words
-
-logger = logging.getLogger(__name__)
+from hf_cosdisc.words.space import Space, SpaceName, alone
 
 Neighbours = list[tuple[str, float]]
 Rule = Literal["3cosadd", "3cosmul"]
@@ -33,6 +40,8 @@ Rule = Literal["3cosadd", "3cosmul"]
 
 class WordIndex:
     """One vector for each word, searched exactly. A score is the dot product of two vectors.
+
+    After `build`, `left_out` has the entries and forms that were not used, by reason.
 
     Example:
         >>> index = WordIndex.build(model, ["king", "queen", "man", "woman", "stream"])
@@ -44,6 +53,7 @@ class WordIndex:
         self._contents, self._about, self._model = contents, contents.about, model
         self.words, self.signature = contents.words, contents.about.signature
         self._numbers = {word: number for number, word in enumerate(self.words)}
+        self.left_out = LeftOut()
         if model is not None:
             self._check(model)
 
@@ -58,6 +68,7 @@ class WordIndex:
         max_contexts: int = 16,
         space: SpaceName | None = None,
         seed: int = 0,
+        columns: Columns | None = None,
     ) -> "WordIndex":
         """Index `words`, or the `size` most frequent words of the model's table.
 
@@ -65,6 +76,7 @@ class WordIndex:
         where the corpus lacks it, the word stands alone. `space` is "adapted" (the fit's vectors,
         corrected for words out of context), "fit" (as `encode` gives them) or "plain". By
         default it is "plain" with a corpus or a tuned sentence model, and else "adapted".
+        `columns={"text": …}` names the corpus's column, if it is a table.
         """
         model = model if isinstance(model, CosDisc) else CosDisc.from_pretrained(model)
         if not model.batcher.has_targets:
@@ -74,18 +86,20 @@ class WordIndex:
         check_positive("size", size)
         check_positive("max_contexts", max_contexts)
         language = model.frequencies.language
-        frequent = [use.text for use in frequent_words(model, size)] if words is None else []
-        listed = _checked(frequent if words is None else words)
-        groups = [[alone(word, language)] for word in listed]
+        left_out = LeftOut()
+        entries = _checked(model.frequencies.most_frequent(size) if words is None else words)
+        listed = _readable(model, entries, left_out)
         model.fit.lexicon.look_up([(word, language) for word in listed]).check_coverage()
+        uses: dict[str, list[Use]] = {}
         if corpus is not None:
-            keys = [spelling(word, language) for word in listed]
-            uses = word_uses(passages(corpus), language, max_contexts, seed, set(keys))
-            groups = [uses.get(key, group) for key, group in zip(keys, groups, strict=True)]
-            if missing := sum(key not in uses for key in keys):
-                logger.warning(
-                    "%d of %d words are not in the corpus, and stand alone.", missing, len(keys)
-                )
+            finder = WordFinder(listed, language, inflected=False)
+            uses, not_searched = search_corpus(
+                corpus, finder, max_contexts, seed, text_column(columns)
+            )
+            left_out.merge(not_searched)
+            for word in listed:
+                if word not in uses:
+                    left_out.add("contexts of words not in the corpus, which stand alone", word)
         own = Space.of(model, space, model.batcher.prompt, {})
         own = own.adapted(rescale=corpus is None) if space == "adapted" else own
         about = About(
@@ -99,7 +113,10 @@ class WordIndex:
             space=space,
             prompt=own.prompt,
         )
-        return cls(Contents(about, listed, own.embed(groups), dict(own.tensors), model.fit), model)
+        vectors = own.embed([uses.get(word) or [alone(word, language)] for word in listed])
+        index = cls(Contents(about, listed, vectors, dict(own.tensors), model.fit), model)
+        index.left_out = left_out
+        return index
 
     def save(self, path: str | Path) -> None:
         """Write one file: `path` if that has an ending, else `path`/index.safetensors."""
@@ -256,6 +273,21 @@ class WordIndex:
                 f"This index was built with another model or fit, so it cannot answer this one's "
                 f"queries. Its signature is {self.signature}, and the model's {model.signature}"
             )
+
+
+def _readable(model: CosDisc, words: list[str], left_out: LeftOut) -> list[str]:
+    """The entries that the model can read. If most are not, it is the wrong model for them."""
+    entries = [alone(word, model.frequencies.language) for word in words]
+    readable = dict.fromkeys(use.text for use in model.batcher.readable(entries))
+    unreadable = [word for word in words if word not in readable]
+    if len(unreadable) > len(readable):
+        raise InputError(
+            f"The model cannot read {len(unreadable):,} of the {len(words):,} entries, such as "
+            f"{excerpt(unreadable[0])}. Choose a model for their language."
+        )
+    for word in unreadable:
+        left_out.add("entries that the model cannot read", word)
+    return list(readable)
 
 
 def _default_space(model: CosDisc, from_corpus: bool) -> SpaceName:

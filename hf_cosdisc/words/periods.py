@@ -1,126 +1,181 @@
-"""Words' uses in two periods, from corpora, from mappings, or from files of uses."""
+"""Words' uses in each period, from corpora, from mappings, or from files of uses."""
 
-import logging
-import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import TypeAlias
 
-from hf_cosdisc.data.sampling import Reservoir, passages, uses_of_forms
-from hf_cosdisc.data.uses import GivenUse, UsesFiles, lemma_of
-from hf_cosdisc.encoding.targets import Use, Uses, has_markers
-from hf_cosdisc.errors import InputError, check_rows, excerpt
-from hf_cosdisc.frequency.corpus import Corpus, CorpusFiles, texts
+from hf_cosdisc.data.sampling import CopyKeys, Reservoir, plain_passages, search_corpus
+from hf_cosdisc.data.uses import GivenUse, UsesFiles
+from hf_cosdisc.encoding.finding import WordFinder, plain_text, without_tag
+from hf_cosdisc.encoding.inflection import folded, is_noun_by_case
+from hf_cosdisc.encoding.targets import Use, Uses, check_text, has_markers
+from hf_cosdisc.errors import InputError, LeftOut, as_list, check_rows, excerpt
+from hf_cosdisc.frequency.corpus import Corpus, CorpusFiles, text_column
 from hf_cosdisc.frequency.table import FrequencyTable
+from hf_cosdisc.io.columns import Columns
 from hf_cosdisc.levels.base import Level
-
-logger = logging.getLogger(__name__)
+from hf_cosdisc.words.chronology import in_time_order
 
 # A corpus, each word's uses, or files of uses.
 Period: TypeAlias = "Corpus | Mapping[str, Uses]"
 ByWord = dict[str, list[Use]]
 
+# In less text, any word with enough uses to study looks like a frequent one.
+FEWEST_WORDS_TO_COUNT = 2_000_000
 
-@dataclass(frozen=True)
+
+@dataclass
 class Sampling:
-    """Up to `size` uses of each of `words`, or where uses are given, of every word for None."""
+    """Up to `size` uses of each of `words`, or where uses are given, of every word for None.
+
+    `forms` has the forms that the user lists for a word. `left_out` grows as periods are read.
+    """
 
     level: Level
     words: Sequence[str] | None
     size: int
     seed: int
+    forms: Mapping[str, Sequence[str]] | None = None
+    columns: Columns | None = None
+    left_out: LeftOut = field(default_factory=LeftOut, init=False)
+    _names: dict[tuple[str, bool], str] = field(default_factory=dict, init=False)
+    _corpora: list[Corpus] = field(default_factory=list, init=False)
 
-    def periods(self, before: Period, after: "Period | None") -> tuple[ByWord, ByWord]:
+    def __post_init__(self) -> None:
+        self.language = self.level.lexicon.language
+        if self.words is not None:
+            self.words = list(dict.fromkeys(map(self._name, self.words)))
+        self.forms = {
+            self._name(word): check_rows(check_text, as_list(forms, "forms"), "form {}".format)
+            for word, forms in (self.forms or {}).items()
+        }
+        if unknown := self.forms.keys() - set(self.words or ()):
+            raise InputError(f"Forms are listed for {min(unknown)!r}, which is not a word to find.")
+
+    def two_periods(self, before: Period, after: "Period | None") -> dict[str, ByWord]:
+        """The earlier period and then the later one, under their names."""
         if after is not None:
-            return self.of(before), self.of(after)
-        if not (files := UsesFiles.of(before)):
+            return {"before": self._of(before, "before"), "after": self._of(after, "after")}
+        if not (files := UsesFiles.of(before, self.columns)):
             CorpusFiles.of(before)  # A mistyped path is reported as such.
             raise InputError(
-                "Give both periods, or files of uses with the columns lemma, context and grouping."
+                "Give both periods, or files of uses with the columns lemma, context and grouping. "
+                "To name other columns: --columns word=target,text=example,period=year"
             )
-        by_period = self._by_period([files])
+        by_period = self._by_period(self._read(files))
         if len(by_period) != 2:
-            found = excerpt(", ".join(by_period), 100)
-            raise InputError(f"The column grouping must name two periods. It has {found}.")
-        first, second = by_period.values()
-        return first, second
+            names = excerpt(", ".join(by_period), 100)
+            raise InputError(
+                f"The column grouping must name two periods. It has {names}. "
+                "To name another column: --columns period=COLUMN"
+            )
+        return by_period
 
     def of_word(
         self, word: str, sources: Mapping[str, Period]
     ) -> tuple[list[Use], list[str] | None]:
         """Its uses, and if there are several periods, each one's. A source is a period under its
         name, except that files of uses may name their own."""
-        files = [file for own in sources.values() if (file := UsesFiles.of(own))]
-        if len(files) == len(sources) and any(uses.has_periods for uses in files):
-            by_period = self._by_period(files)
+        files = [file for path in sources.values() if (file := UsesFiles.of(path, self.columns))]
+        if len(files) == len(sources) and any(file.has_periods for file in files):
+            by_period = self._by_period(chain(*map(self._read, files)))
         else:
-            by_period = {name: self.of(own) for name, own in sources.items()}
-        uses = [use for own in by_period.values() for use in own.get(word, ())]
-        if not uses:
-            raise InputError(f"{word!r} is not in the corpus, in any form. Check the language.")
-        for name, own in by_period.items():
-            if not own.get(word):
-                logger.warning("%r is not in %s, which is left out.", word, excerpt(name, 200))
-        periods = [name for name, own in by_period.items() for _ in own.get(word, ())]
-        return uses, periods if len(by_period) > 1 else None
+            by_period = {name: self._of(source, name) for name, source in sources.items()}
+        uses = {name: by_word.get(word, []) for name, by_word in by_period.items()}
+        if not any(uses.values()):
+            advice = " ".join(self.left_out.notes()) or "Check the language."
+            raise InputError(f"{word!r} is not in the corpus. {advice}")
+        for name in uses:
+            if not uses[name]:
+                self.left_out.add("periods without the word", name)
+        periods = [name for name in uses for _ in uses[name]]
+        return list(chain(*uses.values())), periods if len(uses) > 1 else None
 
-    def _by_period(self, files: Sequence[UsesFiles]) -> dict[str, ByWord]:
-        """In order of the numbers that their names start with, or else as they first appear."""
-        given = [use for own in files for use in own.read(self.level.lexicon.language)[0]]
-        names = list(dict.fromkeys(own.period for own in given))
-        numbers = {name: int(found[0]) for name in names if (found := re.match(r"\d{1,9}", name))}
-        if len(numbers) == len(names):
-            names.sort(key=lambda name: (numbers[name], name))
-        logger.info("The periods, in order: %s.", excerpt(", ".join(names), 200))
-        return {
-            name: self._of_given([own for own in given if own.period == name]) for name in names
-        }
+    def counted_table(self) -> FrequencyTable | None:
+        """One table from the two periods just read, if both are corpora and they are large."""
+        if len(self._corpora) < 2:
+            return None
+        texts = chain(
+            *(plain_passages(corpus, text_column(self.columns)) for corpus in self._corpora)
+        )
+        table = FrequencyTable.from_corpus(texts, self.language, min_count=1)
+        return table if table.total >= FEWEST_WORDS_TO_COUNT else None
 
-    def of(self, period: Period) -> ByWord:
-        language = self.level.lexicon.language
+    def _read(self, files: UsesFiles) -> list[GivenUse]:
+        given, left_out = files.read(self.language)
+        self.left_out.merge(left_out)
+        return given
+
+    def _by_period(self, given: Iterable[GivenUse]) -> dict[str, ByWord]:
+        by_period = defaultdict(list)
+        for row in given:
+            by_period[row.period].append(row)
+        return {name: self._of_given(by_period[name]) for name in in_time_order(by_period)}
+
+    def _of(self, period: Period, name: str) -> ByWord:
         if isinstance(period, Mapping) and is_mapping(period):
-            parsed = {str(word): self._parsed(str(word), own) for word, own in period.items()}
-            given = [GivenUse(word, use, "", "") for word, own in parsed.items() for use in own]
-            return {word: [] for word in parsed} | self._of_given(given)
-        if files := UsesFiles.of(period):
-            given = files.read(language)[0]
-            if len({own.period for own in given}) > 1:
+            given = [
+                GivenUse(str(word), use, "", "")
+                for word, uses in period.items()
+                for use in self._parsed(str(word), uses)
+            ]
+            return {self._name(str(word)): [] for word in period} | self._of_given(given)
+        if files := UsesFiles.of(period, self.columns):
+            given = self._read(files)
+            if len({row.period for row in given}) > 1:
                 raise InputError(
                     f"{files.paths[0]} has several periods in its column grouping. Give it alone."
                 )
             return self._of_given(given)
         if self.words is None:
             raise InputError("With a corpus, name the words to look for.")
-        return uses_of_forms(passages(period), language, self.size, self.seed, self.words)
+        column = text_column(self.columns)
+        corpus = CorpusFiles.of(period, column) or period
+        self._corpora.append(corpus)
+        lemmas = {word: without_tag(word) for word in self.words}
+        forms = {lemmas[word]: listed for word, listed in (self.forms or {}).items()}
+        finder = WordFinder(set(lemmas.values()), self.language, forms)
+        uses, left_out = search_corpus(corpus, finder, self.size, self.seed, column, name)
+        self.left_out.merge(left_out)
+        return {word: uses.get(lemma, []) for word, lemma in lemmas.items()}
 
     def _parsed(self, word: str, uses: Uses) -> list[Use]:
         """A text with no marker is searched for the word."""
 
         def parsed(item: object) -> Use:
             is_bare = isinstance(item, str) and not has_markers(item)
-            own = (item, lemma_of(word)) if is_bare else item
-            return self.level.parse_item(own, self.level.lexicon.language)
+            return self.level.parse_item(
+                (item, without_tag(word)) if is_bare else item, self.language
+            )
 
         return check_rows(parsed, self.level.listed(uses), lambda n: f"use {n} of {excerpt(word)}")
 
-    def _of_given(self, given: Sequence[GivenUse]) -> ByWord:
+    def _of_given(self, given: Iterable[GivenUse]) -> ByWord:
         kept: dict[str, Reservoir] = defaultdict(lambda: Reservoir(self.size, self.seed))
-        wanted = None if self.words is None else set(self.words)
-        for own in given:
-            names = {own.word} if wanted is None else {own.word, lemma_of(own.word)} & wanted
-            for name in names:
-                use = own.use.cleaned()
-                kept[name].offer(use.marked, use)
-        return {word: own.items() for word, own in kept.items()}
+        copies: dict[str, CopyKeys] = defaultdict(CopyKeys)
+        # The uses of "plane_nn" and those of "plane" answer to either name.
+        wanted = defaultdict(list)
+        for word in self.words or ():
+            wanted[self._name(without_tag(word))].append(word)
+        for row in given:
+            word, lemma = self._name(row.word), self._name(without_tag(row.word))
+            names = [name for name in wanted[lemma] if name == word or lemma in (name, word)]
+            for name in [word] if self.words is None else names:
+                use = plain_use(row.use)
+                kept[name].offer(copies[name].key(use.marked), use)
+        return {word: sample.items() for word, sample in kept.items()}
+
+    def _name(self, word: str) -> str:
+        """The word as it was first spelled: "Bank" and "bank" are one word."""
+        key = folded(word, self.language), is_noun_by_case(without_tag(word), self.language)
+        return self._names.setdefault(key, word)
 
 
-def counted_table(before: Period, after: "Period | None", language: str) -> FrequencyTable | None:
-    """One table from both periods, if they are corpora."""
-    if after is None or any(is_mapping(own) or UsesFiles.of(own) for own in (before, after)):
-        return None
-    return FrequencyTable.from_corpus(chain(texts(before), texts(after)), language, min_count=1)
+def plain_use(use: Use) -> Use:
+    """A given use, with its text as a corpus's would be read."""
+    return Use(*plain_text(use.text, use.spans), use.language).cleaned()
 
 
 def is_mapping(period: object) -> bool:

@@ -15,11 +15,15 @@ _SHOWN, _MOST_PERIODS, _MARKERS = 6, 40, "o^sDv"
 
 
 def sense_figure(
-    vectors: np.ndarray, labels: np.ndarray, periods: Sequence[str], examples: Sequence[str]
+    vectors: np.ndarray,
+    labels: np.ndarray,
+    periods: Sequence[str],
+    order: Sequence[str],
+    examples: Sequence[str],
 ) -> Figure:
     """The largest senses have a colour and an example each. The others are grey."""
     when = np.array(periods or ["all uses"] * len(labels))
-    names = list(dict.fromkeys(when.tolist()))
+    names = order or when[:1].tolist()
     if not 0 < len(names) <= _MOST_PERIODS:
         raise InputError(f"A picture needs some uses, in up to {_MOST_PERIODS} periods.")
     groups = labels.clip(max=_SHOWN)

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +12,10 @@ import numpy as np
 from hf_cosdisc.artifact.languages import check_languages
 from hf_cosdisc.artifact.verdicts import how_to_calibrate
 from hf_cosdisc.encoding.targets import Use, Uses
-from hf_cosdisc.errors import InputError, as_list
+from hf_cosdisc.errors import InputError, LeftOut, as_list
 from hf_cosdisc.io.terminal import for_stdout, text_table
 from hf_cosdisc.model import CosDisc
+from hf_cosdisc.words.chronology import in_time_order
 from hf_cosdisc.words.excerpts import around_target
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class Senses:
     """`labels` has each use's number in `senses`, the largest first. Printed, it is a table.
 
     A sense has its number of `uses`, its `share` of all, its `shares` by period, and `examples`.
+    `left_out` has what a search of corpora or files did not count, by reason.
     """
 
     labels: np.ndarray
@@ -46,15 +48,25 @@ class Senses:
     periods: list[str]
     vectors: np.ndarray
     signature: str
+    left_out: LeftOut = field(default_factory=LeftOut)
+
+    @property
+    def _period_names(self) -> list[str]:
+        return list(self.senses[0].shares) if self.senses else []
 
     def to_dict(self) -> dict[str, Any]:
         """The senses and each use's number, in JSON's types."""
         senses, labels = list(map(asdict, self.senses)), self.labels.tolist()
-        return {"senses": senses, "labels": labels, "signature": self.signature}
+        return {
+            "senses": senses,
+            "labels": labels,
+            "left_out": self.left_out.to_dict(),
+            "signature": self.signature,
+        }
 
     def rows(self) -> list[list[str]]:
         """A header, and rows of text."""
-        rows = [["sense", "uses", "share", *dict.fromkeys(self.periods), "typical uses"]]
+        rows = [["sense", "uses", "share", *self._period_names, "typical uses"]]
         for number, own in enumerate(self.senses):
             shares = (f"{share:.0%}" for share in (own.share, *own.shares.values()))
             cells = [str(number), str(own.uses), *shares]
@@ -65,14 +77,14 @@ class Senses:
 
     @for_stdout
     def __repr__(self) -> str:
-        return text_table(self.rows())
+        return "\n".join([text_table(self.rows()), *self.left_out.notes()])
 
     def figure(self) -> "Figure":
         """A map of the uses, and the senses' shares, by period if there are any."""
         from hf_cosdisc.words.sense_figure import sense_figure
 
         examples = [own.examples[0] for own in self.senses]
-        return sense_figure(self.vectors, self.labels, self.periods, examples)
+        return sense_figure(self.vectors, self.labels, self.periods, self._period_names, examples)
 
     def save(self, path: str | Path) -> None:
         """Write the figure as .png, .svg or .pdf."""
@@ -111,12 +123,25 @@ def find_senses(
     """As `cluster_uses`, with each sense's share and typical examples, and a picture.
 
     Args:
-        periods: Each use's period or corpus, to give the shares in each.
+        periods: Each use's period or corpus, to give the shares in each, in order of time.
         The others: As for `cluster_uses`.
 
     Example:
         >>> print(find_senses(model, ["The river <t>bank</t>.", "A <t>bank</t> lent it."]))
     """
+    when = None if periods is None else list(map(str, as_list(periods, "periods")))
+    return senses_by_period(model, uses, when, in_time_order(when or ()), language, threshold)
+
+
+def senses_by_period(
+    model: CosDisc,
+    uses: Uses,
+    periods: list[str] | None,
+    order: Sequence[str],
+    language: str | None = None,
+    threshold: float | None = None,
+) -> Senses:
+    """As `find_senses`, with the distinct periods shown in the given `order`."""
     check_is_for_words(model)
     listed = model.batcher.listed(uses)
     if len(listed) > MAX_USES:
@@ -124,7 +149,7 @@ def find_senses(
             f"There are {len(listed):,} uses; the limit is {MAX_USES:,}. Give a sample."
         )
     parsed = model.batcher.parse(listed, language)
-    when = [] if periods is None else list(map(str, as_list(periods, "periods")))
+    when = periods or []
     if periods is not None and len(when) != len(parsed):
         raise InputError(
             f"There are {len(parsed)} uses and {len(when)} periods. Give one for each."
@@ -134,7 +159,7 @@ def find_senses(
         threshold = threshold_for(model, parsed, "Or give threshold= yourself.")
     vectors = model.encode(parsed)
     labels = clustered(model, vectors, threshold)
-    senses = [_sense(labels == n, parsed, vectors, when) for n in np.unique(labels)]
+    senses = [_sense(labels == n, parsed, vectors, when, order) for n in np.unique(labels)]
     return Senses(labels, senses, when, vectors, model.signature)
 
 
@@ -169,10 +194,16 @@ def clustered(model: CosDisc, vectors: np.ndarray, threshold: float) -> np.ndarr
     return np.array([numbers[label] for label in labels])
 
 
-def _sense(is_own: np.ndarray, uses: list[Use], vectors: np.ndarray, periods: list[str]) -> Sense:
+def _sense(
+    is_own: np.ndarray,
+    uses: list[Use],
+    vectors: np.ndarray,
+    periods: list[str],
+    order: Sequence[str],
+) -> Sense:
     rows = np.flatnonzero(is_own)
     typical = rows[np.argsort(-vectors[rows] @ vectors[rows].mean(0), kind="stable")]
     examples = list(dict.fromkeys(uses[row].marked for row in typical))[:_EXAMPLES]
     when = np.array(periods)
-    shares = {own: float(is_own[when == own].mean()) for own in dict.fromkeys(periods)}
+    shares = {name: float(is_own[when == name].mean()) for name in order}
     return Sense(len(rows), float(is_own.mean()), shares, examples)

@@ -25,7 +25,7 @@ def alone(word: str, language: str) -> Use:
     return Use(word, ((0, len(word)),), language)
 
 
-def frequent_words(model: CosDisc, count: int) -> list[Use]:
+def _frequent_words(model: CosDisc, count: int) -> list[Use]:
     """Of the table's `count` commonest words, those that the model can read, each alone."""
     table = model.frequencies
     return model.batcher.readable([alone(w, table.language) for w in table.most_frequent(count)])
@@ -51,7 +51,7 @@ class Space:
         directions, which drown their meanings. Both are measured on a fixed sample of the table,
         so a score does not depend on what else is in the index.
         """
-        words = frequent_words(self.model, _REFERENCE_WORDS * _REFERENCE_STRIDE)
+        words = _frequent_words(self.model, _REFERENCE_WORDS * _REFERENCE_STRIDE)
         if len(words) < _FEWEST_REFERENCE_WORDS:
             return self
         vectors = self._raw(words[:: -(-len(words) // _REFERENCE_WORDS)])

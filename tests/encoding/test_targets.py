@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hf_cosdisc.encoding.inflection import find_word
+from hf_cosdisc.encoding.finding import find_word
 from hf_cosdisc.encoding.targets import parse_use
 
 

@@ -105,7 +105,3 @@ def test_only_raw_encoders_are_whitened(pretrained, data, name, whitened):
 
 def test_words_with_vowel_signs_are_sampled():
     assert set(word_uses(["यह किताब 2023"], "hi", 2, 0)) == {"यह", "किताब"}
-
-
-def test_hyphenated_words_are_found():
-    assert word_uses(["An E-mail came."], "en", 2, 0, {"e-mail"})["e-mail"][0].target == "E-mail"

@@ -52,7 +52,7 @@ def test_both_analogy_rules_by_their_definitions(index, model):
     )
 
 
-def test_a_corpus_gives_the_mean_of_a_words_uses(base, caplog):
+def test_a_corpus_gives_the_mean_of_a_words_uses(base):
     plain, corpus = (
         CosDisc.plain(base),
         ["The Bank sat.", "a hot dog stand", "river bank", "bank " * 999],
@@ -64,7 +64,7 @@ def test_a_corpus_gives_the_mean_of_a_words_uses(base, caplog):
     ) / 2
     expected = [mean / mean.norm(), *plain.encode(["a <t>hot dog</t> stand", "<t>zephyr</t>"])]
     np.testing.assert_allclose(index.vectors, np.stack(expected), atol=1e-5)
-    assert "1 of 3 words are not in the corpus" in caplog.text
+    assert list(index.left_out.values()) == [["zephyr"]]
     capped = WordIndex.build(plain, ["bank"], corpus=corpus[:3], max_contexts=1).vectors
     assert (
         plain.encode(["The <t>Bank</t> sat.", "river <t>bank</t>"]) @ capped[0]

@@ -89,7 +89,7 @@ def test_refusals(base, model):
 def test_a_period_without_the_word_is_named(cosdisc, saved, write):
     corpora = write("early.txt", "A walnut fell.\nThe walnut grew."), write("late.txt", "No nut.")
     result = cosdisc("senses", "walnut", *corpora, "-m", saved)
-    assert result.returncode == 0 and "late.txt', which is left out" in result.stderr
+    assert result.returncode == 0 and f"without the word): '{corpora[1]}'" in result.stdout
 
 
 def test_the_default_model_of_a_tuned_fit_ships_one():

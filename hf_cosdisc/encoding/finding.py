@@ -1,0 +1,188 @@
+"""Finding words in a text. `(text, word)` and the search of a corpus both go through here."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+
+import regex
+
+from hf_cosdisc.encoding import inflection
+from hf_cosdisc.frequency.cleaning import INVISIBLE, clean
+from hf_cosdisc.frequency.words import SEGMENTED, spelling, word_spans
+
+Span = tuple[int, int]
+
+# In these scripts each character is a token. Korean is one, as particles are written onto a word.
+_SPACELESS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Hangul}ー"
+_LETTER = rf"[[\w\p{{M}}]--[{_SPACELESS}_ʼ]]"
+_WORD = regex.compile(rf"{_LETTER}+(?:[{INVISIBLE}]+{_LETTER}+)*", regex.V1)
+_TOKEN = regex.compile(rf"{_WORD.pattern}|\s[\s{INVISIBLE}]*|(?![{INVISIBLE}])\X", regex.V1)
+_JOINED = regex.compile(rf"(?<!{_LETTER}){_LETTER}++(?:[-']{_LETTER}++)+", regex.V1)
+# No word ends before the "'t" of "won't", or starts between two Korean syllables.
+_NO_END = regex.compile(r"'[tT]\b")
+_NO_START = regex.compile(r"(?<=\p{Hangul})\p{Hangul}")
+
+_PLAIN_MARKS = str.maketrans("’‘ʼ“”„‐‑", "'''\"\"\"--")
+_TAG = r"(?<=\w)_(?:nn[sp]?|vb[dgnpz]?|jj|rb|noun|verb|adj|adv)\b"
+_EMPHASIS = r"(?<![\w*])[_*]++(?=\w)|(?<=[^\s_*])[_*]++(?!\w)"
+_MARKUP = regex.compile(f"(?i){_TAG}|{_EMPHASIS}")
+
+
+class WordFinder:
+    """Finds words and phrases, in any letter case.
+
+    With `inflected`, a word is also found in the dictionaries' forms, and in its `forms`, if the
+    user lists some. Without, it is found as a frequency table spells it.
+    """
+
+    def __init__(
+        self,
+        words: Iterable[str],
+        language: str,
+        forms: Mapping[str, Sequence[str]] | None = None,
+        inflected: bool = True,
+    ) -> None:
+        self.language, self._inflected, self._forms = language, inflected, forms or {}
+        self._fold = inflection.folded if inflected else spelling
+        # A path is the folded tokens of a word. Each token is reached by a form or by a lemma.
+        self._words: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        self._prefixes: set[tuple[str, ...]] = set()
+        self._by_form: dict[str, set[str]] = defaultdict(set)
+        self._by_lemma: dict[str, set[str]] = defaultdict(set)
+        self._has_joined_words = False
+        self._readings = lru_cache(200_000)(self._look_up)
+        for word in words:
+            for form in word, *self._forms.get(word, ()):
+                self._add(word, clean(form).translate(_PLAIN_MARKS))
+
+    def find(self, text: str) -> dict[str, list[Span]]:
+        """The spans of each word that the text has, in order."""
+        text = text.translate(_PLAIN_MARKS)
+        places: dict[str, list[Span]] = {}
+        for start, end, path in sorted(self._matches(text)):
+            if _NO_START.match(text, start) or _NO_END.match(text, end):
+                continue
+            for word in self._words[path]:
+                spans = places.setdefault(word, [])
+                if not spans or spans[-1][1] <= start:
+                    spans.append((start, end))
+        return places
+
+    def doubt(self, text: str, span: Span, word: str) -> tuple[str, str] | None:
+        """Why a place that `find` gave may not be a use of `word`, and what is written there.
+
+        Whoever gives `(text, word)` vouches that the word is there. Nobody does for a corpus.
+        """
+        written, language = text[slice(*span)], self.language
+        listed = self._forms.get(word)
+        if listed is None and language in SEGMENTED:
+            other = _other_segments(text, span, language)
+            return ("forms that are part of another word", other) if other else None
+        if not self._inflected or written in (word, *(listed or ())):
+            return None
+        if listed is not None:
+            key = self._fold(written, language)
+            alike = [form for form in (word, *listed) if self._fold(form, language) == key]
+            if all(inflection.differs_by_case(written, form, language) for form in alike):
+                return "forms that you did not list", written
+        elif _WORD.fullmatch(written) and (
+            inflection.differs_by_case(written, word, language)
+            or inflection.is_another_word(written, word, language)
+        ):
+            return "forms that are also other words; list a word's forms to count them", written
+        return None
+
+    def _add(self, word: str, form: str) -> None:
+        if not 0 < len(form) <= inflection.LONGEST_WORD:
+            return
+        splits = [_TOKEN.findall(form)]
+        if self._inflected and _JOINED.fullmatch(form):  # A dictionary may have it only whole.
+            splits.append([form])
+            self._has_joined_words = True
+        for tokens in splits:
+            path = tuple(self._fold(token, self.language) for token in tokens)
+            self._words[path].append(word)
+            self._prefixes.update(path[: n + 1] for n in range(len(path)))
+            for token, part in zip(tokens, path, strict=True):
+                self._by_form[part].add(part)
+                if self._inflected and token[0].isalpha():
+                    for key in inflection.listed_forms(token, self.language):
+                        self._by_form[key].add(part)
+                    for key in inflection.lemma_spellings(token, self.language):
+                        self._by_lemma[key].add(part)
+
+    def _look_up(self, token: str) -> set[str]:
+        """The tokens of the words that `token` is a form of."""
+        parts = self._by_form.get(self._fold(token, self.language), set())
+        if self._by_lemma:
+            return parts | self._by_lemma.get(inflection.lemma(token, self.language), set())
+        return parts
+
+    def _matches(self, text: str) -> Iterator[tuple[int, int, tuple[str, ...]]]:
+        readings = list(map(self._readings, _TOKEN.findall(text)))
+        spans = [token.span() for token in _TOKEN.finditer(text)] if any(readings) else []
+        for first in (n for n, parts in enumerate(readings) if parts):
+            paths: list[tuple[str, ...]] = [()]
+            for last in range(first, len(readings)):
+                longer = ((*path, part) for path in paths for part in readings[last])
+                if not (paths := [path for path in longer if path in self._prefixes]):
+                    break
+                for path in self._words.keys() & paths:
+                    yield spans[first][0], spans[last][1], path
+        for joined in _JOINED.finditer(text) if self._has_joined_words else ():
+            for part in self._readings(joined[0]):
+                if (part,) in self._words:
+                    yield joined.start(), joined.end(), (part,)
+
+
+def find_word(text: str, word: str, language: str) -> list[Span]:
+    """The spans of `word` and of its inflected forms in `text`, in any letter case."""
+    return WordFinder([word], language).find(text).get(word, [])
+
+
+def is_form(written: str, word: str, language: str) -> bool:
+    """Whether `written` is `word`, or a dictionary has it as an inflection of `word`."""
+    return find_word(written, word, language) == [(0, len(written))]
+
+
+def spaced_words(text: str) -> list[Span]:
+    """The spans of the words, in scripts that set their words apart."""
+    return [match.span() for match in _WORD.finditer(text)]
+
+
+def without_tag(word: str) -> str:
+    """A word without a tag for its part of speech, as in SemEval's "plane_nn"."""
+    return regex.sub(f"(?i){_TAG}", "", word)
+
+
+def plain_text(text: str, spans: Sequence[Span] = ()) -> tuple[str, tuple[Span, ...]]:
+    """`text` with straight quotes, and without _emphasis_ or tags; and where `spans` are in it.
+
+    These differ between editions, and a model would read them as a difference of meaning.
+    """
+    cuts = [match.span() for match in _MARKUP.finditer(text)] if spans else []
+
+    def moved(place: int) -> int:
+        return place - sum(min(place, end) - start for start, end in cuts if start < place)
+
+    plain = _MARKUP.sub("", text) if "_" in text or "*" in text else text
+    return plain.translate(_PLAIN_MARKS), tuple((moved(start), moved(end)) for start, end in spans)
+
+
+def _other_segments(text: str, span: Span, language: str) -> str:
+    """The segmenter's words at `span`, if it only happens to be written among them.
+
+    A compound holds a use of its parts, as 中国银行 does of 银行. But 和服 is not in 和|服务员,
+    and one character of a longer word is not a word.
+    """
+    start, end = span
+    touched = [(a, b) for a, b in _segments(text, language) if a < end and start < b]
+    if not touched or (touched[0][0] >= start and touched[-1][1] <= end):
+        return ""
+    is_in_compound = len(touched) == 1 and end - start > 1
+    return "" if is_in_compound else text[touched[0][0] : touched[-1][1]]
+
+
+@lru_cache(maxsize=1)
+def _segments(text: str, language: str) -> list[Span]:
+    return list(word_spans(text, language))
