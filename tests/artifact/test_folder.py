@@ -29,7 +29,7 @@ def contents(folder):
 
 def edit(folder, **changes):
     path = folder / "config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+    path.write_text(json.dumps(json.loads(path.read_text("utf-8")) | changes))
 
 
 @pytest.fixture
@@ -193,14 +193,14 @@ def test_users_text_stays_text_in_the_card(model, tmp_path):
     card = (
         CosDisc(model.backbone, model.fit.with_record(data=data)).save_pretrained(tmp_path)
         / "README.md"
-    ).read_text()
+    ).read_text("utf-8")
     assert r"&lt;script>\|\[x\](y) # Title" in card
 
 
 @saved_by_transformers_5
 def test_format_version_1_still_loads_with_the_same_scores():
     root = Path(__file__).with_name("format_1")
-    for case in json.loads((root / "scores.json").read_text()):
+    for case in json.loads((root / "scores.json").read_text("utf-8")):
         model = CosDisc.from_pretrained(root, level=case["level"], method=case["method"])
         assert model.compare(case["first"], case["second"]).score == pytest.approx(
             case["scores"], abs=1e-5

@@ -13,7 +13,7 @@ from hf_cosdisc import CosDisc, Reranker, WordIndex, load_sentence_transformer
 from tests.support.versions import saved_by_transformers_5
 
 ROOT = Path(__file__).with_name("format_1_more")
-EXPECTED = json.loads((ROOT / "expected.json").read_text())
+EXPECTED = json.loads((ROOT / "expected.json").read_text("utf-8"))
 
 
 @saved_by_transformers_5
@@ -39,7 +39,7 @@ def test_an_index_outlives_the_rebuilding_of_its_shipped_fit(pretrained, tmp_pat
 def test_a_fit_keeps_reading_without_the_default_prompt_that_it_was_made_without(tmp_path):
     root = ROOT.with_name("format_1")
     prompted = SentenceTransformer(str(root), prompts={"q": "a letter: "}, default_prompt_name="q")
-    case = json.loads((root / "scores.json").read_text())[0]
+    case = json.loads((root / "scores.json").read_text("utf-8"))[0]
     options = {"level": case["level"], "method": case["method"], "base_model": prompted}
     CosDisc.from_pretrained(root, **options).save_pretrained(tmp_path)
     for folder in root, tmp_path:
@@ -50,7 +50,7 @@ def test_a_fit_keeps_reading_without_the_default_prompt_that_it_was_made_without
 @saved_by_transformers_5
 def test_format_version_2():
     root = ROOT.with_name("format_2")
-    expected = json.loads((root / "expected.json").read_text())
+    expected = json.loads((root / "expected.json").read_text("utf-8"))
     model = CosDisc.from_pretrained(root, base_model=ROOT.with_name("format_1"))
     found = model.compare(expected["first"], expected["second"], language=expected["languages"])
     assert found.score == pytest.approx(expected["scores"], abs=1e-5)
@@ -60,7 +60,7 @@ def test_format_version_2():
 
 
 FORMAT_2 = ROOT.with_name("format_2_more")
-SCORES_OF_FORMAT_2 = json.loads((FORMAT_2 / "expected.json").read_text())
+SCORES_OF_FORMAT_2 = json.loads((FORMAT_2 / "expected.json").read_text("utf-8"))
 
 
 @saved_by_transformers_5
@@ -107,7 +107,7 @@ def test_earlier_formats_open_after_gits_crlf_conversion(tmp_path):
     first = shutil.copytree(ROOT.with_name("format_1"), tmp_path / "1")
     second = shutil.copytree(FORMAT_2, tmp_path / "2")
     set_line_endings(tmp_path, b"\r\n")
-    for case in json.loads((first / "scores.json").read_text()):
+    for case in json.loads((first / "scores.json").read_text("utf-8")):
         model = CosDisc.from_pretrained(first, level=case["level"], method=case["method"])
         scores = model.compare(case["first"], case["second"]).score
         assert scores == pytest.approx(case["scores"], abs=1e-5)
@@ -132,7 +132,7 @@ def test_bundled_weights_open_with_any_line_endings(model, tmp_path, saved_on_wi
     digests = (hashlib.sha256(file.read_bytes()).digest() for file in sorted(bundle.iterdir()))
     name = f"model-{hashlib.sha256(b''.join(digests)).hexdigest()[:16]}"
     config = folder / "config.json"
-    config.write_text(config.read_text().replace(bundle.name, name))
+    config.write_text(config.read_text("utf-8").replace(bundle.name, name), "utf-8")
     bundle = bundle.rename(folder / name)
     set_line_endings(tmp_path, ending)
     use = "a <t>dog</t>"

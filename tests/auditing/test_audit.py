@@ -47,13 +47,13 @@ def test_the_numbers_are_those_of_compare(model, base, report):
 
 def test_the_page_is_self_contained_and_keeps_text_as_text(report, tmp_path):
     report.save(tmp_path / "report.html")
-    page = (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text("utf-8")
     assert re.search("<body>\n<h1>Plain cosine", page)
     assert re.findall(r"<h2>(\d)\.", page) == list("12345")
     assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
     assert "<script" not in page and "&lt;script&gt;" in page
     report.save(tmp_path / "report.json")
-    assert json.loads((tmp_path / "report.json").read_text()) == report.to_dict()
+    assert json.loads((tmp_path / "report.json").read_text("utf-8")) == report.to_dict()
     with pytest.raises(ValueError, match=r"\.html or \.json"):
         report.save(tmp_path / "report.pdf")
 
@@ -84,7 +84,7 @@ def test_a_corpus_alone(base, tmp_path):
     report = audit(base, corpus=tiny.sentences(100))
     assert report.to_dict()["corpus"]["words"] == len(tiny.WORDS)
     report.save(tmp_path / "report.html")
-    assert (tmp_path / "report.html").read_text().count("<img") == 3
+    assert (tmp_path / "report.html").read_text("utf-8").count("<img") == 3
     with pytest.raises(ValueError, match="too small"):
         audit(base, corpus=["a dog"])
 

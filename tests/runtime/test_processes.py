@@ -35,7 +35,7 @@ with PretendDevice() as device:
     main(["score", "pairs.jsonl", "-m", {saved!r}, "-o", "scores.json"])
     assert device.calls and torch.distributed.get_world_size() == 2
     torch.accelerator.is_available, torch.accelerator.current_accelerator = lambda: False, best
-    DiscountTrainer({saved!r}, "pairs.jsonl", method="tuned", tuning=Tuning(0.2), device="mps").train()
+    DiscountTrainer({base!r}, "pairs.jsonl", method="tuned", tuning=Tuning(0.2), device="mps").train()
 
 model, rank = CosDisc.from_pretrained({saved!r}, device="cpu"), torch.distributed.get_rank()
 try:
@@ -45,9 +45,9 @@ except InputError as error:
 """
 
 
-def test_two_processes_on_a_mac_score_as_one(saved, model, torchrun, write, tmp_path):
+def test_two_processes_on_a_mac_score_as_one(base, saved, model, torchrun, write, tmp_path):
     write("pairs.jsonl", "\n".join(map(json.dumps, PAIRS)))
-    script = ON_A_MAC.format(root=str(Path(__file__).parents[2]), saved=saved)
+    script = ON_A_MAC.format(root=str(Path(__file__).parents[2]), base=base, saved=saved)
     done = torchrun(write("run.py", script))
     scores = [row["score"] for row in json.loads((tmp_path / "scores.json").read_bytes())]
     np.testing.assert_allclose(scores, model.compare(*tiny.sides(PAIRS)).score, atol=1e-5)

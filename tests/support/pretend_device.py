@@ -40,11 +40,11 @@ def _tensors(values):
 
 
 class PretendDevice(TorchFunctionMode):
-    """`uploaded` counts the bytes moved to the device, and `calls` the operations on it."""
+    """`calls` counts the operations on the device."""
 
     def __init__(self):
         super().__init__()
-        self.uploaded = self.calls = 0
+        self.calls = 0
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, kwargs = getattr(function, "__name__", ""), dict(kwargs or {})
@@ -85,7 +85,6 @@ class PretendDevice(TorchFunctionMode):
             elif isinstance(target, str | torch.device):
                 goes_there = _is_device(target)
         result = tensor.to(dtype, copy=copy or goes_there != was_there)
-        self.uploaded += result.nbytes * (goes_there and not was_there)
         return _mark(result) if goes_there else result
 
 

@@ -164,6 +164,17 @@ def test_a_damaged_checkpoint_is_remade(base, tmp_path, caplog, place):
     assert trainer.train().signature == signature and "resumes" in caplog.text
 
 
+def test_other_held_out_pairs_do_not_resume_a_run(base, tmp_path, caplog):
+    word = course([labelled_pairs(PAIRS[:100], True)], [1], 24, 0).held_out[0].groups[0]
+    for extra in "", " dog":
+        rows = [
+            row | {"sentence1": row["sentence1"] + extra * (f"<t>{word}<" in row["sentence1"])}
+            for row in PAIRS[:100]
+        ]
+        DiscountTrainer(base, rows, method="tuned", tuning=QUICK, cache=tmp_path).train()
+    assert "resumes" not in caplog.text
+
+
 def test_it_stops_early_and_keeps_its_best_state():
     student, measures = torch.nn.Linear(1, 1), iter([0.5, 0.7, 0.6, 0.6, 0.6])
     student.loss, weights = lambda _: student(torch.ones(1)).sum(), []

@@ -31,7 +31,7 @@ def test_it_saves_attaches_and_loads_in_the_metric(base, table, tmp_path, level)
         found.score, CosDisc.plain(base, level=level).compare(first, second).score
     )
     assert not any(
-        text in file.read_text() for file in tmp_path.rglob("*.[jm]*") for text in CORPUS
+        text in file.read_text("utf-8") for file in tmp_path.rglob("*.[jm]*") for text in CORPUS
     )
     with pytest.raises(ValueError, match="labelled word pairs"):
         _ = found.probability

@@ -99,12 +99,12 @@ def test_a_cache_that_is_damaged_or_cannot_be_written_costs_time_only(base, cach
 def test_a_cached_config_with_one_damaged_byte_is_remade(base, cache, field):
     expected = CosDisc.from_pretrained(base, level="tokens").compare(*TEXTS).score
     path = next(cache.rglob("config.json"))
-    whole = path.read_text()
+    whole = path.read_text("utf-8")
     place = whole.index(field) + len(field)
     path.write_text(whole[:place] + ("2" if whole[place] == "1" else "1") + whole[place + 1 :])
     remade = CosDisc.from_pretrained(base, level="tokens")
     np.testing.assert_allclose(remade.compare(*TEXTS).score, expected, atol=1e-6)
-    assert path.read_text() == whole
+    assert path.read_text("utf-8") == whole
 
 
 def test_other_languages_are_drawn_from_wordfreq():

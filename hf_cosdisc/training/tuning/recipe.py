@@ -74,9 +74,11 @@ def fit_tuned_words(
 
 
 def _key(backbone: Backbone, start: Fit, course: Course, tuning: Tuning, seed: int) -> str:
-    """A hash of all that the steps depend on."""
+    """A hash of all that the steps, and the choice of the best one, depend on."""
     digest = hashlib.sha256(exact_digest(backbone.network.module))
     digest.update(repr((start.digest, tuning, seed, rank_and_size()[1], course.words)).encode())
     for lesson in course.lessons:
         digest.update(repr(lesson).encode())
+    for pairs, weight in zip(course.held_out, course.held_out_weights, strict=True):
+        digest.update(repr((pairs.first, pairs.second, list(pairs.labels), weight)).encode())
     return digest.hexdigest()[:32]
