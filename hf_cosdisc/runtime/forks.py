@@ -3,7 +3,7 @@
 import functools
 import os
 import threading
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 T = TypeVar("T")
 
@@ -14,10 +14,12 @@ class cached_property(functools.cached_property[T]):  # noqa: TID251
     Threads that ask at once may each compute the value. All of them get the first result.
     """
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        if instance is None:
-            return self
-        return vars(instance).setdefault(self.attrname, self.func(instance))
+    if not TYPE_CHECKING:  # A type checker keeps the base class's overloads.
+
+        def __get__(self, instance: object, owner: type | None = None) -> object:
+            if instance is None:
+                return self
+            return vars(instance).setdefault(self.attrname, self.func(instance))
 
 
 def fork_safe(lock: "threading.RLock") -> "threading.RLock":

@@ -101,7 +101,8 @@ def test_a_cached_config_with_one_damaged_byte_is_remade(base, cache, field):
     path = next(cache.rglob("config.json"))
     whole = path.read_text("utf-8")
     place = whole.index(field) + len(field)
-    path.write_text(whole[:place] + ("2" if whole[place] == "1" else "1") + whole[place + 1 :])
+    damaged = whole[:place] + ("2" if whole[place] == "1" else "1") + whole[place + 1 :]
+    path.write_text(damaged, "utf-8")
     remade = CosDisc.from_pretrained(base, level="tokens")
     np.testing.assert_allclose(remade.compare(*TEXTS).score, expected, atol=1e-6)
     assert path.read_text("utf-8") == whole
