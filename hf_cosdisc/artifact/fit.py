@@ -144,6 +144,10 @@ class Fit:
         record = self.base_model.model_copy(update={"name": name, "revision": revision})
         return replace(self, base_model=record)
 
+    def named_after(self, backbone: Backbone) -> "Fit":
+        """This fit, with its model to be found where `backbone`'s weights are, if anywhere."""
+        return self.named(backbone.origin.name, backbone.origin.revision)
+
     def check_model(self, name: str, fingerprint: Fingerprint) -> None:
         """Raise InputError unless the model is the one that this fit was made for."""
         own = self.base_model.fingerprint

@@ -28,7 +28,7 @@ from hf_cosdisc.frequency.table import FrequencyTable
 from hf_cosdisc.io.files import check_size, flush, locked, remove, replacing, writing
 from hf_cosdisc.levels import LEVELS, LevelName
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FITS, CONFIG, CARD = "cosdisc", "config.json", "README.md"
 MAX_CONFIG_BYTES, MAX_FILE_BYTES = 10_000_000, 1_000_000_000
 
@@ -198,7 +198,7 @@ def read_config(folder: Path) -> SavedConfig:
 
 
 def check_version(path: Path, version: object, known: int) -> None:
-    """Version 2 only adds fields, whose defaults are how version 1 behaved."""
+    """Each version only adds fields, whose defaults are how the earlier ones behaved."""
     if version not in range(1, known + 1):
         raise InputError(
             f"{path} has format_version {excerpt(version)}, and this release reads up to {known}. "

@@ -5,6 +5,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 from huggingface_hub import snapshot_download
 
@@ -13,7 +14,7 @@ from hf_cosdisc.artifact.fit import Fit, NoFit
 from hf_cosdisc.artifact.folder import CONFIG, FITS, fits_in, read_config, read_fit
 from hf_cosdisc.encoding.backbone import Backbone
 from hf_cosdisc.encoding.fingerprint import Fingerprint
-from hf_cosdisc.encoding.loading import ADAPTER, Loading, is_model_folder
+from hf_cosdisc.encoding.loading import ADAPTER, Loading, is_model_folder, snapshots
 from hf_cosdisc.errors import InputError, check_choice
 from hf_cosdisc.io.hub import hub_errors, is_hub_id, quiet_downloads
 from hf_cosdisc.levels import LEVELS, LevelName
@@ -21,6 +22,8 @@ from hf_cosdisc.levels import LEVELS, LevelName
 SHIPPED = Path(__file__).with_name("shipped")
 # Fits that were shipped once. Indexes of format 1 hold their vectors, and only their digests.
 RETIRED = Path(__file__).with_name("retired")
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -99,26 +102,55 @@ def resolve(
         backbone = _base_model_of(found, options)
     if found.fit.hub_model:
         return backbone, found.fit
-    own = backbone.source  # The weights may have moved since the fit was saved.
-    return backbone, found.fit.named(*(own.name, own.revision) if backbone.is_stored else [""])
+    return backbone, found.fit.named_after(backbone)  # The weights may have moved since.
 
 
 def backbone_of(model: object, options: Loading) -> Backbone:
-    """A Backbone for anything that stands for a model. Shipped models' short names work too."""
+    """A Backbone for anything that stands for a model."""
     if isinstance(loaded := getattr(model, "backbone", model), Backbone):
         loaded.check_options(options)
         return loaded
-    if isinstance(model, str) and is_hub_id(model) and (shipped := shipped_by_name(model)):
-        model = shipped.name.replace("--", "/")
-    return _loaded_once(model, options)
-
-
-def _loaded_once(model: object, options: Loading) -> Backbone:
     key = model if isinstance(model, str) else id(model), str(options.device), options.dtype
     if key not in options.loaded:
-        options.loaded[key] = Backbone(model, options)
+        options.loaded[key] = (
+            _by_any_name(model, lambda name: _from_name(name, options))
+            if isinstance(model, str) and is_hub_id(model)
+            else Backbone(model, options)
+        )
     backbone: Backbone = options.loaded[key]
     return backbone
+
+
+def _from_name(name: str, options: Loading) -> Backbone:
+    backbone = Backbone(name, options)
+    if shipped := shipped_by_name(name):
+        record = read_config(next(iter(fits_in(shipped).values()))).base_model
+        if record.revision == backbone.source.revision:  # The commit spares reading every weight.
+            backbone.fingerprint = record.fingerprint
+    return backbone
+
+
+def _by_any_name(name: str, load: Callable[[str], T]) -> T:
+    """Try each Hub id that `name` may stand for, starting with one whose weights are cached.
+
+    bertscore caches a model under its short name, and sentence-transformers adds its own owner.
+    """
+
+    def is_cached(hub_id: str) -> bool:
+        patterns = ("*.safetensors", "*.bin")
+        return any(any(folder.glob(files)) for folder in snapshots(hub_id) for files in patterns)
+
+    names = [name] if "/" in name else [name, f"sentence-transformers/{name}"]
+    if shipped := shipped_by_name(name):
+        owner, short = shipped.name.split("--")
+        names = [f"{owner}/{short}", *([short] if is_hub_id(short) and is_cached(short) else [])]
+    errors = {}
+    for hub_id in sorted(names, key=is_cached, reverse=True):
+        try:
+            return load(hub_id)
+        except FileNotFoundError as error:
+            errors[hub_id] = error
+    raise errors[names[0]]
 
 
 def base_model_of(fit: Fit) -> Backbone:
@@ -152,7 +184,7 @@ def _own_fit(model: object, backbone: Backbone, wanted: Wanted) -> Fit:
     fits = {} if is_own else shipped_for(backbone.fingerprint)
     if name and not fits and not isinstance(model, str | Path):
         with suppress(FileNotFoundError, InputError):  # It may have come from a folder with a fit.
-            found = _find(name, wanted, Loading())
+            found = _find(name, wanted, Loading(backbone.source.revision, backbone.source.token))
             if (
                 found
                 and not is_own
@@ -195,7 +227,7 @@ def _find(name: str | Path, wanted: Wanted, options: Loading) -> _Found | None:
                 return None
             raise
         return replace(found, revision=options.revision or found.revision)
-    return _from_hub(str(name), wanted, options)
+    return _by_any_name(str(name), lambda repo: _from_hub(repo, wanted, options))
 
 
 def _choose(fits: dict[str, Path], wanted: Wanted, source: str) -> str:
@@ -243,11 +275,11 @@ def _base_model_of(found: _Found, options: Loading) -> Backbone:
     if not found.model:
         raise InputError("This fit names no model that can be loaded. Give one as base_model=.")
     try:
-        return _loaded_once(found.model, replace(options, revision=found.revision))
+        return backbone_of(found.model, replace(options, revision=found.revision))
     except FileNotFoundError as error:
         if not is_hub_id(found.model):
             raise FileNotFoundError(f"{error} If the model has moved, give base_model=.") from error
         if options.revision is not None or found.revision is None:
             raise
     # A cache or mirror may have another commit only. The fingerprint still decides.
-    return _loaded_once(found.model, options)
+    return backbone_of(found.model, options)

@@ -34,7 +34,7 @@ class Shareable:
         """
         from hf_cosdisc.artifact.saving import save
 
-        return save(self.fit, self.backbone, Path(folder), include_weights, overwrite)
+        return save(self._fit_to_share(), self.backbone, Path(folder), include_weights, overwrite)
 
     def push_to_hub(
         self,
@@ -67,4 +67,13 @@ class Shareable:
         from hf_cosdisc.artifact.pushing import Push, push
 
         to = Push(repo_id, private, token, revision, create_pr, commit_message)
-        return push(self.fit, self.backbone if include_weights else None, base_model, license, to)
+        bundled = self.backbone if include_weights else None
+        return push(self._fit_to_share(), bundled, base_model, license, to)
+
+    def _fit_to_share(self) -> Fit:
+        """The fit, without its model's name if loading that name would give another model."""
+        record, backbone = self.fit.base_model, self.backbone
+        is_this_model = record.name == backbone.source.name and record.fingerprint.matches(
+            backbone.fingerprint
+        )
+        return self.fit.named("") if is_this_model and not backbone.is_stored else self.fit

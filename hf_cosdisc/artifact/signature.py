@@ -13,10 +13,12 @@ def signature(backbone: Backbone, fit: Fit, prompt: str) -> str:
     languages = dict.fromkeys(lexicon.side_languages)
     tables = dict.fromkeys(lexicon.table(code).origin.name for code in languages)
     dense = backbone.dense if fit.level == "sentence" or fit.parameters.reranking else None
+    # A copy in a lower precision goes by the name of the weights that the fit was made for.
+    weights = (own if own.all_weights else actual).label
     fields = {
         "cosdisc": __version__,
         "model": fit.hub_model or "local",
-        "weights": own.float32[:8] if own.matches(actual) else f"other-{actual.float32[:8]}",
+        "weights": weights if own.matches(actual) else f"other-{actual.label}",
         "level": fit.level,
         "method": fit.method,
         "fit": fit.digest,

@@ -12,7 +12,7 @@ from torch import nn
 from hf_cosdisc.encoding import loading
 from hf_cosdisc.encoding.adapter import Adapter
 from hf_cosdisc.encoding.cache import Cache, cache_folder
-from hf_cosdisc.encoding.fingerprint import Fingerprint, fingerprint, weights_digest
+from hf_cosdisc.encoding.fingerprint import Fingerprint, fingerprint, has_weights_of, weights_digest
 from hf_cosdisc.encoding.loading import Loading, Source
 from hf_cosdisc.encoding.network import Network
 from hf_cosdisc.encoding.pieces import Splitter
@@ -78,7 +78,8 @@ class Backbone:
                 "model together with tokenizer=."
             )
         self._adopt(model, options)
-        self.source = source or _source_of(model)
+        self.source = source or _source_of(model, options)
+        self._trusts_code = options.trust_remote_code
         if not hasattr(tokenizer, "backend_tokenizer"):
             raise InputError(f"{self.source.name} has no fast tokenizer, which offsets need.")
         settings = settings or SentenceSettings.of_files(self.source)
@@ -125,7 +126,8 @@ class Backbone:
         """Of a model with a Router that was loaded for one task, the route for another."""
         if self._routed is None:
             return self
-        return Backbone(self._routed, Loading(device=self.device, dtype=self.dtype, task=task))
+        options = Loading(self.source.revision, self.source.token, self.device, self.dtype)
+        return Backbone(self._routed, replace(options, task=task))
 
     def network_of(self, encoder: nn.Module) -> Network:
         """What runs this model's encoder, or a variant of it."""
@@ -166,12 +168,25 @@ class Backbone:
         return fingerprint(self.encoder, self.tokenizer.backend_tokenizer)
 
     @cached_property
+    def origin(self) -> Source:
+        """`source` at the commit that has these weights, or no name if they were trained since.
+
+        It goes by the files at hand and loads no model, so saving asks `is_stored` as well.
+        """
+        if self._loaded_here or not self.source.name or not (stored := self.source.checkpoints()):
+            return self.source
+        same = (s for s, files in stored.items() if has_weights_of(files, self.encoder, self.dtype))
+        return next(same, Source(""))
+
+    @cached_property
     def is_stored(self) -> bool:
-        """Whether loading `source` gives this model. One that was passed in may have changed."""
-        if self._loaded_here or not self.source.name:
+        """Whether loading `origin` gives this model. One that was passed in may have changed."""
+        origin = self.origin
+        if self._loaded_here or not origin.name:
             return self._loaded_here
+        options = Loading(origin.revision, origin.token, "cpu", self.dtype, None, self._trusts_code)
         try:
-            stored = Backbone(self.source.name, Loading(device="cpu", dtype=self.dtype))
+            stored = Backbone(origin.name, options)
         except (FileNotFoundError, InputError):
             return False
         if self._routed is None:
@@ -236,9 +251,11 @@ def _load(
     return SentenceTransformer(modules=modules, device="cpu", **own).to(dtype), None
 
 
-def _source_of(model: Any) -> Source:
+def _source_of(model: Any, options: Loading) -> Source:
     name = model.name_or_path
-    return Source(str(Path(name).resolve()) if name and Path(name).is_dir() else name)
+    if name and Path(name).is_dir():
+        return Source(str(Path(name).resolve()))
+    return Source(name, options.revision, options.token)
 
 
 def _max_length(encoder: Any, stated: int) -> int:

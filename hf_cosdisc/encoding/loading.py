@@ -5,14 +5,14 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
 import transformers
-from huggingface_hub import hf_hub_download, metadata_load, try_to_load_from_cache
+from huggingface_hub import constants, hf_hub_download, metadata_load, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError
 from safetensors import SafetensorError
 from yaml import YAMLError
@@ -75,6 +75,14 @@ class Source:
                     path = self._downloaded(filename)
         return path if path.is_file() else None
 
+    def checkpoints(self) -> dict["Source", list[Path]]:
+        """The safetensors files on this machine: of the folder, or of each cached commit."""
+        folders = {self: Path(self.name)}
+        if not self.is_local:
+            folders = {replace(self, revision=path.name): path for path in snapshots(self.name)}
+        files = {source: sorted(f.glob("model*.safetensors")) for source, f in folders.items()}
+        return {source: paths for source, paths in files.items() if paths}
+
     def read_json(self, filename: str) -> Any:
         path = self.file(filename)
         return path and json.loads(path.read_bytes())
@@ -99,6 +107,12 @@ class Source:
             if status_of(error) not in (403, 404):
                 raise
             return Path()
+
+
+def snapshots(hub_id: str) -> list[Path]:
+    """The folders of a Hub model's commits in the cache."""
+    repository = Path(constants.HF_HUB_CACHE, f"models--{hub_id.replace('/', '--')}")
+    return sorted(repository.glob("snapshots/*"))
 
 
 def locate(name: str | Path, revision: str | None = None, token: Token = None) -> Source:

@@ -206,8 +206,7 @@ class DiscountTrainer:
         start = replace(start, languages=self._languages)
         start = start.for_fitting(backbone).with_parameters(token_type=self._token_type)
         start.check_shape(backbone)
-        if not backbone.is_stored:  # Tuned in memory, so no longer the model of that name.
-            start = start.named("")
+        start = start.named_after(backbone)
         level = start.level_on(backbone)
         for pairs in self._train + self._eval:  # Before the model runs, and with their rows' names.
             level.batch_of_pairs(pairs.first, pairs.second, pairs.places.__getitem__)

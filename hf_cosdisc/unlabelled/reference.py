@@ -63,14 +63,14 @@ def reference_fit(
         languages=(language,),
         reference=f"reference-{RECIPE}-{language}",
     )
-    folder, source = _folder(backbone, start, layer), backbone.source
+    folder = _folder(backbone, start, layer)
     fit = _cached(folder, start.name) or _made(backbone, start, folder, layer)
     if fit.level == "sentence" and fit.parameters.weighting is None:
         logger.warning(
             "This model pools a single piece, so a sentence-level fit can do nothing for it, and "
             "its vectors stay as they are. For search, Reranker(model) helps such a model too."
         )
-    return fit.named(source.name, source.revision) if backbone.is_stored else fit
+    return fit.named_after(backbone)
 
 
 def _cached(folder: Path, name: str) -> Fit | None:

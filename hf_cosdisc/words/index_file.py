@@ -23,7 +23,7 @@ from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.frequency.lexicon import Lexicon
 from hf_cosdisc.io.files import existing_file, replacing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _OF_FIT, _OF_ADAPTER = "fit.", "adapter."
 
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from huggingface_hub import ModelCard
+from huggingface_hub import ModelCard, constants
 from sentence_transformers import SentenceTransformer
 
 from hf_cosdisc import CosDisc, attach, load_pairs
@@ -54,6 +54,25 @@ def test_a_local_copy_is_recognised_and_a_cached_model_needs_no_hub(
     set_offline(True)
     for name in tmp_path, "all-MiniLM-L6-v2":
         assert CosDisc.from_pretrained(name).signature == model.signature
+
+
+def test_a_model_that_bertscore_cached_under_its_short_name_needs_no_hub(
+    bert, tmp_path, monkeypatch, set_offline
+):
+    cached = Path(constants.HF_HUB_CACHE, "models--google-bert--bert-base-uncased")
+    (tmp_path / "models--bert-base-uncased").symlink_to(cached, target_is_directory=True)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("transformers.utils.hub.TRANSFORMERS_CACHE", str(tmp_path), raising=False)
+    set_offline(True)
+    for name in "bert-base-uncased", "google-bert/bert-base-uncased":
+        assert CosDisc.from_pretrained(name).signature == bert.signature
+
+
+def test_a_shipped_fit_is_not_for_a_model_with_a_retrained_row(pretrained):
+    model = SentenceTransformer(pretrained("sentence-transformers/all-MiniLM-L6-v2"))
+    assert attach(model).discount.fit.method == "calibrated"
+    model[0].auto_model.embeddings.word_embeddings.weight.data[5000] *= -1
+    assert attach(model).discount.fit.method == "unlabelled"
 
 
 def test_attach_finds_the_fit_of_a_raw_encoder(bert):

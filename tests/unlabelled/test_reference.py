@@ -10,7 +10,7 @@ import transformers
 from huggingface_hub import snapshot_download
 from sentence_transformers import SentenceTransformer
 
-from hf_cosdisc import METRIC_PATH, CosDisc, attach
+from hf_cosdisc import METRIC_PATH, CosDisc, Reranker, attach
 from hf_cosdisc.unlabelled import reference
 from tests.support import tiny
 
@@ -71,6 +71,60 @@ def test_a_model_tuned_in_memory_gets_its_own(base, tmp_path):
     assert not np.allclose(tuned.fit.transform.mean, stored.fit.transform.mean, atol=1e-3)
     loaded = CosDisc.from_pretrained(tuned.save_pretrained(tmp_path / "fit"))
     np.testing.assert_allclose(loaded.encode(WORDS[0]), tuned.encode(WORDS[0]), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "name, rows",
+    [("embeddings.word_embeddings", slice(20, 30)), ("encoder.layer.1.output.dense", (3, 5))],
+)
+def test_a_few_retrained_weights_make_another_model(base, saved, tmp_path, name, rows):
+    network = transformers.AutoModel.from_pretrained(base)
+    network.get_submodule(name).weight.data[rows] *= -1
+    tokenizer = transformers.AutoTokenizer.from_pretrained(base)
+    stored = CosDisc.from_pretrained(base)
+    tuned = CosDisc.from_pretrained(network, tokenizer=tokenizer)
+    assert not tuned.fit.transform.mean.equal(stored.fit.transform.mean)
+    assert tuned.signature != stored.signature
+    with pytest.raises(ValueError, match="for another model"):
+        CosDisc.from_pretrained(saved, base_model=tuned)
+    loaded = CosDisc.from_pretrained(tuned.save_pretrained(tmp_path / "fit"))
+    np.testing.assert_allclose(loaded.encode(WORDS[0]), tuned.encode(WORDS[0]), atol=1e-6)
+
+
+def files_of(folder):
+    return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+
+
+@pytest.mark.parametrize("make", [attach, Reranker])
+def test_a_model_passed_in_is_not_loaded_again(hub, base, other_base, monkeypatch, tmp_path, make):
+    hub.add("models/me/base", files_of(other_base))
+    commit = hub.repositories["models/me/base"].commit(files_of(base), "v1")
+    original = SentenceTransformer("me/base", revision="v1")
+    with monkeypatch.context() as patch:
+        patch.setattr(transformers.PreTrainedModel, "from_pretrained", None)
+        made = make(original)
+    record = getattr(made, "discount", made).fit.base_model
+    assert (record.name, record.revision) == ("me/base", commit)
+    original[0].auto_model.embeddings.word_embeddings.weight.data[20] += 1
+    assert "model:local" in Reranker(original).signature
+
+
+def test_a_model_that_lost_layers_in_memory_is_saved_with_its_fit(base, tmp_path):
+    network = transformers.AutoModel.from_pretrained(base)
+    network.encoder.layer, network.config.num_hidden_layers = network.encoder.layer[:2], 2
+    tokenizer = transformers.AutoTokenizer.from_pretrained(base)
+    model = CosDisc.from_pretrained(network, tokenizer=tokenizer)
+    loaded = CosDisc.from_pretrained(model.save_pretrained(tmp_path / "fit"))
+    np.testing.assert_allclose(loaded.encode(WORDS[0]), model.encode(WORDS[0]), atol=1e-6)
+
+
+def test_a_short_name_resolves_as_in_sentence_transformers(hub, base, set_offline):
+    hub.add("models/sentence-transformers/tiny-qa", files_of(base))
+    for offline in False, True:
+        set_offline(offline)
+        assert "model:sentence-transformers/tiny-qa|" in Reranker("tiny-qa").signature
+    with pytest.raises(FileNotFoundError, match="model tiny-typo "):
+        Reranker("tiny-typo")
 
 
 def test_a_cached_hub_model_needs_no_network(hub, base, cache, set_offline):
