@@ -45,6 +45,7 @@ def calibrated(fit: Fit, pairs: LabelledPairs, found: Comparison, plain: Compari
         fit = fit.with_parameters(verdict=None)
     # The results on record were measured under the thresholds that these may replace.
     fit = fit.with_record(data=(*fit.record.data, data), notes=notes, results=())
+    fit = fit.with_left_out(pairs.name, pairs.left_out)
     return replace(
         fit.with_parameters(verdicts=verdicts),
         method="calibrated" if fit.method in ("plain", "unlabelled") else fit.method,

@@ -11,6 +11,7 @@ from hf_cosdisc.artifact.metadata import card_metadata
 from hf_cosdisc.artifact.summary import (
     language_table,
     parameter_rows,
+    record_notes,
     result_table,
     step_note,
     step_table,
@@ -39,6 +40,7 @@ def render_card(
         step_note=step_note(fit),
         results=result_table(record.results),
         tables=tables,
+        notes=record_notes(record),
     )
 
 

@@ -45,9 +45,18 @@ class Result(Frozen):
     intervals: dict[str, tuple[float, float]] = Field(default_factory=dict)
 
 
+class Omission(Frozen):
+    """How much of a data set was left out for one reason. Which rows or files stays private."""
+
+    data: str
+    reason: str
+    count: int
+
+
 class Record(Frozen):
     data: tuple[TrainingSet, ...] = ()
     seed: int | None = None
     steps: tuple[Step, ...] = ()
     results: tuple[Result, ...] = ()
     notes: tuple[str, ...] = ()
+    left_out: tuple[Omission, ...] = ()

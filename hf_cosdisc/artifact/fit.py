@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from hf_cosdisc.artifact.config import BaseModelRecord, Method, Record
+from hf_cosdisc.artifact.config import BaseModelRecord, Method, Omission, Record
 from hf_cosdisc.encoding.adapter import Adapter
 from hf_cosdisc.encoding.backbone import Backbone
 from hf_cosdisc.encoding.fingerprint import Fingerprint
-from hf_cosdisc.errors import InputError, check_choice
+from hf_cosdisc.errors import InputError, LeftOut, check_choice
 from hf_cosdisc.formula.head import Head
 from hf_cosdisc.formula.parameters import Parameters, language_key
 from hf_cosdisc.formula.transform import Transform
@@ -138,6 +138,11 @@ class Fit:
 
     def with_record(self, **changes: Any) -> "Fit":
         return replace(self, record=self.record.model_copy(update=changes))
+
+    def with_left_out(self, data: str, left_out: LeftOut) -> "Fit":
+        """This fit, with the counts of what was left out of a data set added to its record."""
+        added = [Omission(data=data, reason=r, count=len(items)) for r, items in left_out.items()]
+        return self.with_record(left_out=tuple(dict.fromkeys([*self.record.left_out, *added])))
 
     def named(self, name: str, revision: str | None = None) -> "Fit":
         """This fit, with its model to be found under another name, or under none."""

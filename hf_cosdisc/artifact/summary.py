@@ -96,6 +96,12 @@ def result_table(results: Sequence[Result]) -> Rows:
     return rows and [["data", "system", *map(title, names)], *rows]
 
 
+def record_notes(record: Record) -> list[str]:
+    """The record's own notes, and a sentence for each thing that was left out of the data."""
+    left_out = (f"Left out {o.count:,} of {o.data} ({o.reason})." for o in record.left_out)
+    return [*record.notes, *left_out]
+
+
 def title(measure: str) -> str:
     return _TITLES.get(measure, measure.replace("_", " "))
 

@@ -16,9 +16,9 @@ from hf_cosdisc.data.sampling import sample_passages
 from hf_cosdisc.encoding.cache import Cache
 from hf_cosdisc.encoding.loading import Device, Dtype, Loading, Token
 from hf_cosdisc.encoding.targets import Use
-from hf_cosdisc.errors import InputError
+from hf_cosdisc.errors import InputError, LeftOut
 from hf_cosdisc.formula.statistics import classification
-from hf_cosdisc.frequency.corpus import Corpus
+from hf_cosdisc.frequency.corpus import Corpus, CorpusFiles
 from hf_cosdisc.frequency.lexicon import Tables
 from hf_cosdisc.frequency.stop_words import choose_stop_words
 from hf_cosdisc.frequency.words import Languages, side_languages
@@ -84,6 +84,10 @@ def _report(
 ) -> Report:
     language = language or model.fit.lexicon.sides
     code = side_languages(language)[0] or model.fit.lexicon.language
+    left_out = LeftOut()
+    if files := CorpusFiles.of(corpus):
+        corpus = files
+        left_out.merge(files.left_out)
     if pairs is None:
         profile = _profile(model, sample_passages(corpus, _CORPUS_PASSAGES, seed), code, seed)
         if profile is None:
@@ -91,8 +95,9 @@ def _report(
                 f"The corpus is too small: an audit needs {Profile.MIN_WORDS} words that each "
                 "occur in two texts, which takes about a hundred sentences."
             )
-        return BiasReport(model.signature, seed, None, {}, {}, profile)
+        return BiasReport(model.signature, seed, None, {}, {}, profile, left_out)
     checked = labelled_pairs(pairs, model.batcher.has_targets, language, code, "validation")
+    left_out.merge(checked.left_out)
     model.fit.lexicon.check_used({use.language for use in checked.uses})
     check_languages(model.backbone, model.fit, checked.first, checked.second)
     if len(checked) < MIN_PAIRS:
@@ -112,7 +117,8 @@ def _report(
         if not checked.graded
     }
     profile = _profile(model, texts, code, seed)
-    return BiasReport(model.signature, seed, scored, measure(scored, seed), retuned, profile)
+    performances = measure(scored, seed)
+    return BiasReport(model.signature, seed, scored, performances, retuned, profile, left_out)
 
 
 def _profile(model: CosDisc, texts: list[str], language: str, seed: int) -> Profile | None:

@@ -11,6 +11,7 @@ from hf_cosdisc.auditing import wording
 from hf_cosdisc.auditing.performance import Performance, Scored
 from hf_cosdisc.auditing.profile import Profile
 from hf_cosdisc.auditing.report import Report
+from hf_cosdisc.errors import LeftOut
 
 if TYPE_CHECKING:
     from hf_cosdisc.auditing.drawing import Plate
@@ -24,17 +25,20 @@ class BiasReport(Report):
     performances: Mapping[str, Performance]
     retuned: Mapping[str, float]
     profile: Profile | None
+    left_out: LeftOut
 
     def findings(self) -> dict[str, Any]:
         found = {} if self.scored is None else self._of_pairs(self.scored)
         found["corpus"] = self.profile and self.profile.to_dict(self.seed)
+        found["left_out"] = self.left_out.to_dict()
         return {"verdict": wording.verdict(found), **found}
 
     def tables(self) -> Iterator[tuple[str, Rows]]:
         return wording.tables(self.to_dict())
 
     def notes(self) -> Iterator[str]:
-        return wording.notes(self.to_dict())
+        yield from self.left_out.notes()
+        yield from wording.notes(self.to_dict())
 
     def plates(self) -> Iterator["Plate"]:
         from hf_cosdisc.auditing.figures import plates

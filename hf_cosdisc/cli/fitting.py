@@ -151,7 +151,8 @@ def fit(
     print_table(summary.result_table(record.results), "Results, with 95% intervals")
     # The fit's own folder, since others beside it may come first.
     arguments = ["--model", folder.as_posix(), *(["--language", language] if language else [])]
-    print(*record.notes, f"Saved in {output}. Use it with {shlex.join(arguments)}", sep="\n")
+    notes = summary.record_notes(record)
+    print(*notes, f"Saved in {output}. Use it with {shlex.join(arguments)}", sep="\n")
 
 
 def count(

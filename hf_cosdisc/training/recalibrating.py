@@ -29,4 +29,7 @@ def recalibrated(
 ) -> CosDisc:
     model = calibrate(model, LabelledPairs.joined(train), fewest)
     results = [result for pairs in others for result in results_on(model, pairs, seed)]
-    return CosDisc(model.backbone, model.fit.with_record(results=tuple(results)))
+    fit = model.fit.with_record(results=tuple(results))
+    for pairs in others:
+        fit = fit.with_left_out(pairs.name, pairs.left_out)
+    return CosDisc(model.backbone, fit)

@@ -20,8 +20,8 @@ from hf_cosdisc.encoding.backbone import Backbone
 from hf_cosdisc.encoding.cache import Cache, cache_folder
 from hf_cosdisc.encoding.loading import Device, Dtype, Loading, Token
 from hf_cosdisc.encoding.targets import Use
-from hf_cosdisc.errors import InputError, check_choice, check_positive
-from hf_cosdisc.frequency.corpus import Corpus
+from hf_cosdisc.errors import InputError, LeftOut, check_choice, check_positive
+from hf_cosdisc.frequency.corpus import Corpus, CorpusFiles
 from hf_cosdisc.frequency.lexicon import Lexicon, Tables
 from hf_cosdisc.frequency.stop_words import StopChoice, choose_stop_words
 from hf_cosdisc.frequency.words import Languages
@@ -140,7 +140,9 @@ class DiscountTrainer:
             raise InputError('Sense-tagged text needs method="tuned".')
         elif self._train:
             self._examples = Examples.of(self._train, weights, seed)
+        corpus = CorpusFiles.of(corpus) or corpus
         self._texts = [] if corpus is None else unlabelled.sample(corpus, lexicon.language, seed)
+        self._left_out_of_corpus = corpus.left_out if isinstance(corpus, CorpusFiles) else LeftOut()
         languages = [use.language for own in self._sets for use in own.uses]
         lexicon.check_used(set(languages))
         self._lexicon = _completed(
@@ -230,6 +232,9 @@ class DiscountTrainer:
         fit = replace(
             fit, method=self._method, parameters=parameters, transform=transform, adapter=adapter
         )
+        fit = fit.with_left_out("the corpus", self._left_out_of_corpus)
+        for pairs in self._train + self._eval:
+            fit = fit.with_left_out(pairs.name, pairs.left_out)
         results = [
             r for pairs in self._eval for r in results_on(CosDisc(backbone, fit), pairs, seed)
         ]

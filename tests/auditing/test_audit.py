@@ -134,3 +134,34 @@ def test_a_clear_harm_is_in_the_headline(report, measure, interval, is_harm):
         difference["interval"] = [-0.1, 0.1]
     findings["systems"]["discounted"]["against_plain"][measure]["interval"] = interval
     assert (f"clearly worsens {title(measure)}" in wording.verdict(findings)) == is_harm
+
+
+def test_what_was_left_out_is_counted_in_an_audit_and_in_a_fit(base, saved, cosdisc, tmp_path):
+    def superglue(row):
+        texts = [
+            row[name].replace("<t>", "").replace("</t>", "") for name in row if name != "label"
+        ]
+        word = re.search("<t>(.*)</t>", row["sentence1"])[1]
+        cells = {"word": word, "sentence1": texts[0], "sentence2": texts[1], "label": row["label"]}
+        for side in "12":
+            start = row[f"sentence{side}"].index("<t>")
+            cells |= {f"start{side}": start, f"end{side}": start + len(word)}
+        return cells | {"idx": 0, "version": 1.1}
+
+    rows = list(map(superglue, PAIRS))
+    rows[3]["sentence1"] = "x" * len(rows[3]["sentence1"])
+    pairs, page, fit = tmp_path / "wic.jsonl", tmp_path / "report.html", tmp_path / "fit"
+    pairs.write_text("\n".join(map(json.dumps, rows)))
+    printed = cosdisc("audit", pairs, "-m", saved, "-o", page, "-o", tmp_path / "a.json").stdout
+    ((reason, lost),) = json.loads((tmp_path / "a.json").read_text())["left_out"].items()
+    assert lost["count"] == 1 and "line 4" in lost["items"][0]
+    assert "Left out 1 (" in printed and "Left out 1 (" in page.read_text()
+    for start in ["--from", saved], ["-m", base]:
+        done = cosdisc("fit", *start, "--train", pairs, "--include-weights", "-o", fit)
+        folder = fit / "cosdisc" / "word-calibrated"
+        config, card = ((folder / name).read_text() for name in ("config.json", "README.md"))
+        assert json.loads(config)["record"]["left_out"] == [
+            {"data": "wic.jsonl", "reason": reason, "count": 1}
+        ]
+        assert all("Left out 1 of wic.jsonl" in text for text in (done.stdout, card))
+        assert str(tmp_path.parent) not in config + card
