@@ -1,6 +1,5 @@
 """Predictions with their references, checked and cleaned."""
 
-import math
 from dataclasses import dataclass
 from numbers import Real
 
@@ -77,6 +76,5 @@ def _listed(cell: object) -> list[object]:
 
 def _number_as_text(value: object) -> object:
     """A table's reader turns the answer "1969" into 1969, or beside an empty cell into 1969.0."""
-    if isinstance(value, Real) and not isinstance(value, bool) and abs(value) < math.inf:
-        return str(value).removesuffix(".0")
-    return value
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    return str(value).removesuffix(".0") if is_number and str(value) != "nan" else value
