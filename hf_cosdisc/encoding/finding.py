@@ -1,5 +1,6 @@
 """Finding words in a text. `(text, word)` and the search of a corpus both go through here."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -152,7 +153,7 @@ def spaced_words(text: str) -> list[Span]:
 
 def without_tag(word: str) -> str:
     """A word without a tag for its part of speech, as in SemEval's "plane_nn"."""
-    return regex.sub(f"(?i){_TAG}", "", word)
+    return re.sub(_TAG, "", word, flags=re.IGNORECASE)
 
 
 def plain_text(text: str, spans: Sequence[Span] = ()) -> tuple[str, tuple[Span, ...]]:

@@ -132,7 +132,7 @@ def _is_another_english_word(form: str, word: str) -> bool:
     from wordfreq import word_frequency
 
     def is_common(reading: str, beside: str) -> bool:
-        return _NEGLIGIBLE * word_frequency(reading, "en") > word_frequency(beside, "en")
+        return bool(_NEGLIGIBLE * word_frequency(reading, "en") > word_frequency(beside, "en"))
 
     readings = lemminflect.getAllLemmas(form)
     lemmas = {name for kind in ("NOUN", "VERB") for name in readings.get(kind, ())}

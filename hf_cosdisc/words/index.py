@@ -72,10 +72,11 @@ class WordIndex:
     ) -> "WordIndex":
         """Index `words`, or the `size` most frequent words of the model's table.
 
-        With a `corpus`, a word's vector is the mean of up to `max_contexts` uses; otherwise, and
-        where the corpus lacks it, the word stands alone. `space` is "adapted" (the fit's vectors,
-        corrected for words out of context), "fit" (as `encode` gives them) or "plain". By
-        default it is "plain" with a corpus or a tuned sentence model, and else "adapted".
+        With a `corpus`, a word's vector is the mean of up to `max_contexts` uses; otherwise the
+        word stands alone. `space` is "adapted" (the fit's vectors, corrected for words out of
+        context), "fit" (as `encode` gives them) or "plain". By default it is "plain" with a corpus
+        or a tuned sentence model, and else "adapted". Words that the corpus lacks are left out,
+        except in "adapted", where they stand alone.
         `columns={"text": …}` names the corpus's column, if it is a table.
         """
         model = model if isinstance(model, CosDisc) else CosDisc.from_pretrained(model)
@@ -97,9 +98,15 @@ class WordIndex:
                 corpus, finder, max_contexts, seed, text_column(columns)
             )
             left_out.merge(not_searched)
+            if not uses:
+                raise InputError("The corpus has none of the words. Check it, and the language.")
+            # Only "adapted" corrects words alone. Elsewhere they would be each other's neighbours.
+            stand_alone = space == "adapted"
+            reason = "contexts of words indexed alone" if stand_alone else "words"
             for word in listed:
                 if word not in uses:
-                    left_out.add("contexts of words not in the corpus, which stand alone", word)
+                    left_out.add(f"{reason}, as the corpus lacks them", word)
+            listed = [word for word in listed if stand_alone or word in uses]
         own = Space.of(model, space, model.batcher.prompt, {})
         own = own.adapted(rescale=corpus is None) if space == "adapted" else own
         about = About(

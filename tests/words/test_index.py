@@ -62,9 +62,13 @@ def test_a_corpus_gives_the_mean_of_a_words_uses(base):
         tiny.hidden_states(base, corpus[0])[0][-1, 2]
         + tiny.hidden_states(base, corpus[2])[0][-1, 2]
     ) / 2
-    expected = [mean / mean.norm(), *plain.encode(["a <t>hot dog</t> stand", "<t>zephyr</t>"])]
+    expected = [mean / mean.norm(), *plain.encode(["a <t>hot dog</t> stand"])]
     np.testing.assert_allclose(index.vectors, np.stack(expected), atol=1e-5)
-    assert list(index.left_out.values()) == [["zephyr"]]
+    assert list(index.left_out.values()) == [["zephyr"]] and "zephyr" not in index
+    adapted = WordIndex.build(plain, ["bank", "zephyr"], corpus=corpus[:3], space="adapted")
+    assert list(adapted.left_out.values()) == [["zephyr"]] and "zephyr" in adapted
+    with pytest.raises(ValueError, match="none of the words"):
+        WordIndex.build(plain, ["zephyr"], corpus=corpus[:3])
     capped = WordIndex.build(plain, ["bank"], corpus=corpus[:3], max_contexts=1).vectors
     assert (
         plain.encode(["The <t>Bank</t> sat.", "river <t>bank</t>"]) @ capped[0]
