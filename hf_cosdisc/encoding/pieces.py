@@ -125,7 +125,8 @@ class Splitter:
     def _with_special_tokens(self) -> Tokenizer:
         """A copy that reads special tokens as such. Switching the original for each call would
         take its lock, and disturb other threads."""
-        return copy.deepcopy(self.tokenizer.backend_tokenizer)
+        backend: Tokenizer = copy.deepcopy(self.tokenizer.backend_tokenizer)
+        return backend
 
     def windows(self, pieces: Pieces, *stretches: tuple[np.ndarray, np.ndarray]) -> Pieces:
         """Model inputs. Each of `stretches` gives every input some pieces: (firsts, counts)."""
