@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from hf_cosdisc import Comparison, CosDisc
-from hf_cosdisc.artifact.fit import Fit
-from hf_cosdisc.artifact.verdicts import verdicts_for
-from hf_cosdisc.encoding.batch import for_alpha
-from hf_cosdisc.encoding.cache import default_cache
-from hf_cosdisc.encoding.reading import DistributedReader
-from hf_cosdisc.encoding.targets import Use
-from hf_cosdisc.levels.comparison import of_vectors
+from hf_cosdisc.encoder.cache import default_cache
+from hf_cosdisc.encoder.states import DistributedReader
+from hf_cosdisc.fits.comparison import of_vectors
+from hf_cosdisc.fits.fit import Fit
+from hf_cosdisc.fits.languages import verdicts_for
+from hf_cosdisc.inputs.batch import for_alpha
+from hf_cosdisc.inputs.targets import Use
 
 
 def remembered(key: object, compute: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hf_cosdisc.artifact.summary import gain
+from hf_cosdisc.fits.card import gain
 from hf_cosdisc.formula.statistics import bootstrap
 
 ROOT = Path(__file__).parents[1]

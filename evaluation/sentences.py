@@ -5,14 +5,14 @@ import torch
 from sentence_transformers import SentenceTransformer, util
 
 from evaluation import public_data as data
-from evaluation import retrieval_data
 from evaluation.reporting import chosen, difference, show, weighted_mean
+from evaluation.retrieval import collections as retrieval_data
 from hf_cosdisc import CosDisc, attach
-from hf_cosdisc.artifact.summary import points
-from hf_cosdisc.encoding.batch import for_alpha
+from hf_cosdisc.fits.card import points
+from hf_cosdisc.fits.comparison import of_vectors
+from hf_cosdisc.fits.unlabelled import Texts
 from hf_cosdisc.formula.statistics import spearman
-from hf_cosdisc.levels.comparison import of_vectors
-from hf_cosdisc.unlabelled.texts import Texts
+from hf_cosdisc.inputs.batch import for_alpha
 
 
 def sts_scores(model: CosDisc, prompt: str = "", language: str = "en") -> np.ndarray:

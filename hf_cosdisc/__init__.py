@@ -6,25 +6,25 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from hf_cosdisc.auditing.audit import audit
-    from hf_cosdisc.auditing.explanation import Explanation, explain
     from hf_cosdisc.auditing.report import Report
-    from hf_cosdisc.data.loading import load_pairs
+    from hf_cosdisc.data.pairs import load_pairs
     from hf_cosdisc.errors import InputError
+    from hf_cosdisc.fits.comparison import Comparison
     from hf_cosdisc.formula.similarity import discounted_cos_sim
     from hf_cosdisc.frequency.table import FrequencyTable
-    from hf_cosdisc.integrations.attaching import attach, load_sentence_transformer
-    from hf_cosdisc.integrations.generation.systems import SystemComparison, compare_systems
-    from hf_cosdisc.integrations.retrieval.audit import audit_retrieval
-    from hf_cosdisc.integrations.retrieval.reranker import Reranker
-    from hf_cosdisc.integrations.retrieval.thresholds import carry_threshold
-    from hf_cosdisc.integrations.trainer_metrics import make_compute_metrics
-    from hf_cosdisc.levels.comparison import Comparison
+    from hf_cosdisc.integrations.attach import attach, load_sentence_transformer
+    from hf_cosdisc.metric.explanation import Explanation, explain
+    from hf_cosdisc.metric.systems import SystemComparison, compare_systems
+    from hf_cosdisc.metric.trainer import make_compute_metrics
     from hf_cosdisc.model import CosDisc
+    from hf_cosdisc.retrieval.audit import audit_retrieval
+    from hf_cosdisc.retrieval.reranker import Reranker
+    from hf_cosdisc.retrieval.thresholds import carry_threshold
+    from hf_cosdisc.training.lora import Tuning
     from hf_cosdisc.training.trainer import DiscountTrainer
-    from hf_cosdisc.training.tuning.settings import Tuning
     from hf_cosdisc.words.change import ChangeRanking, rank_change
-    from hf_cosdisc.words.forms import SearchForms
     from hf_cosdisc.words.index import WordIndex
+    from hf_cosdisc.words.search import SearchForms
     from hf_cosdisc.words.senses import Senses, cluster_uses, find_senses
 
 __version__ = "0.2.0"
@@ -34,31 +34,31 @@ METRIC_PATH = str(Path(__file__).parent / "integrations" / "cosdisc")
 # Each name is imported when first used, so that importing the package loads no torch.
 _HOMES = {
     "ChangeRanking": "words.change",
-    "Comparison": "levels.comparison",
+    "Comparison": "fits.comparison",
     "CosDisc": "model",
     "DiscountTrainer": "training.trainer",
-    "Explanation": "auditing.explanation",
+    "Explanation": "metric.explanation",
     "FrequencyTable": "frequency.table",
     "InputError": "errors",
     "Report": "auditing.report",
-    "Reranker": "integrations.retrieval.reranker",
-    "SearchForms": "words.forms",
+    "Reranker": "retrieval.reranker",
+    "SearchForms": "words.search",
     "Senses": "words.senses",
-    "SystemComparison": "integrations.generation.systems",
-    "Tuning": "training.tuning.settings",
+    "SystemComparison": "metric.systems",
+    "Tuning": "training.lora",
     "WordIndex": "words.index",
-    "attach": "integrations.attaching",
+    "attach": "integrations.attach",
     "audit": "auditing.audit",
-    "audit_retrieval": "integrations.retrieval.audit",
-    "carry_threshold": "integrations.retrieval.thresholds",
+    "audit_retrieval": "retrieval.audit",
+    "carry_threshold": "retrieval.thresholds",
     "cluster_uses": "words.senses",
-    "compare_systems": "integrations.generation.systems",
+    "compare_systems": "metric.systems",
     "discounted_cos_sim": "formula.similarity",
-    "explain": "auditing.explanation",
+    "explain": "metric.explanation",
     "find_senses": "words.senses",
-    "load_pairs": "data.loading",
-    "load_sentence_transformer": "integrations.attaching",
-    "make_compute_metrics": "integrations.trainer_metrics",
+    "load_pairs": "data.pairs",
+    "load_sentence_transformer": "integrations.attach",
+    "make_compute_metrics": "metric.trainer",
     "rank_change": "words.change",
 }
 

@@ -9,33 +9,32 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hf_cosdisc.artifact.config import Method
-from hf_cosdisc.artifact.fit import Fit
-from hf_cosdisc.artifact.languages import (
+from hf_cosdisc.encoder.backbone import Backbone
+from hf_cosdisc.encoder.loading import Device, Dtype, Loading, Token
+from hf_cosdisc.errors import InputError, check_positive
+from hf_cosdisc.fits import comparison
+from hf_cosdisc.fits.comparison import Comparison
+from hf_cosdisc.fits.fit import Fit, Method, signature
+from hf_cosdisc.fits.languages import (
+    Usage,
     check_languages,
     check_model_knows,
     default_model,
+    verdicts_for,
     warn_of_wrong_table,
 )
-from hf_cosdisc.artifact.resolving import Wanted, backbone_of, resolve
-from hf_cosdisc.artifact.shareable import Shareable
-from hf_cosdisc.artifact.signature import signature
-from hf_cosdisc.artifact.usage import Usage
-from hf_cosdisc.artifact.verdicts import verdicts_for
-from hf_cosdisc.encoding.backbone import Backbone
-from hf_cosdisc.encoding.batch import Batch, RowNames, for_alpha
-from hf_cosdisc.encoding.loading import Device, Dtype, Loading, Token
-from hf_cosdisc.encoding.targets import Use, Uses
-from hf_cosdisc.errors import InputError, check_positive
+from hf_cosdisc.fits.resolve import Wanted, backbone_of, resolve
+from hf_cosdisc.fits.sharing import Shareable
 from hf_cosdisc.formula.matching import MatchedTexts, greedy_match
 from hf_cosdisc.formula.similarity import Listed, Scores, Vectors, dot, dot_pairwise
 from hf_cosdisc.frequency.lexicon import Frequencies, Lexicon, Tables
 from hf_cosdisc.frequency.table import FrequencyTable
 from hf_cosdisc.frequency.words import Languages, RowLanguages, side_languages
-from hf_cosdisc.levels import LevelName, comparison
-from hf_cosdisc.levels.comparison import Comparison
-from hf_cosdisc.runtime.parts import parts_of_pairs
-from hf_cosdisc.runtime.progress import progress
+from hf_cosdisc.inputs.batch import Batch, RowNames, for_alpha
+from hf_cosdisc.inputs.levels import LevelName
+from hf_cosdisc.inputs.targets import Use, Uses
+from hf_cosdisc.io.parts import parts_of_pairs
+from hf_cosdisc.io.terminal import progress
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase as Tokenizer
@@ -333,7 +332,7 @@ def load(
     """`from_pretrained`, for the layers above. `make` is for a model with no such fit."""
 
     def made(backbone: Backbone, level: LevelName) -> Fit:
-        from hf_cosdisc.unlabelled.reference import reference_fit
+        from hf_cosdisc.fits.automatic import reference_fit
 
         plain = Fit.plain(backbone, level)
         lexicon = replace(usage, keeps_default_language=False).applied(backbone, plain).lexicon
@@ -353,7 +352,7 @@ def load(
 
 
 def calibrate(model: CosDisc, pairs: "LabelledPairs", fewest: int | None = None) -> CosDisc:
-    from hf_cosdisc.artifact import calibrating
+    from hf_cosdisc.fits import calibration as calibrating
 
     calibrating.check_enough(pairs, fewest or calibrating.FEWEST_PAIRS)
     backbone, sides = model.backbone, (pairs.first, pairs.second)

@@ -15,13 +15,13 @@ import torch
 from hypothesis import settings
 
 from hf_cosdisc import CosDisc
-from hf_cosdisc.artifact import languages
 from hf_cosdisc.cli.main import main
-from hf_cosdisc.encoding.loading import locate
+from hf_cosdisc.encoder.loading import locate
+from hf_cosdisc.fits import languages
 from hf_cosdisc.formula.discount import ExponentialDiscount, Line, PaperDiscount
+from hf_cosdisc.formula.matching import Weighting
+from hf_cosdisc.formula.parameters import Verdict
 from hf_cosdisc.formula.transform import Transform
-from hf_cosdisc.formula.verdict import Verdict
-from hf_cosdisc.formula.weighting import Weighting
 from hf_cosdisc.frequency.lexicon import Lexicon
 from hf_cosdisc.frequency.table import FrequencyTable
 from tests.support import tiny

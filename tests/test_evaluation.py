@@ -9,14 +9,19 @@ from pathlib import Path
 import pytest
 from datasets import Dataset, DatasetInfo
 
-from evaluation import public_data, retrieval_data, translations
+from evaluation import public_data
+from evaluation.metric import ratings as translations
+from evaluation.retrieval import collections as retrieval_data
 from hf_cosdisc import CosDisc, DiscountTrainer
-from hf_cosdisc.artifact import resolving
-from hf_cosdisc.encoding import loading
+from hf_cosdisc.encoder import loading
+from hf_cosdisc.fits import resolve as resolving
 from tests.support import tiny
 
 ROOT = Path(__file__).parents[1]
-SCRIPTS = sorted(path.stem for path in ROOT.glob("evaluation/[a-z]*.py"))
+SCRIPTS = sorted(
+    ".".join(path.relative_to(ROOT / "evaluation").with_suffix("").parts)
+    for path in ROOT.glob("evaluation/**/[a-z]*.py")
+)
 RESULTS = (ROOT / "docs" / "results.md").read_text("utf-8")
 
 
@@ -103,7 +108,7 @@ def small(models, base, tmp_path_factory):
                 None if wanted.method == "reranking" else find(folder / "fits", wanted, options)
             ),
         )
-        patch.setattr("hf_cosdisc.artifact.languages.other_language", lambda *_: None)
+        patch.setattr("hf_cosdisc.fits.languages.other_language", lambda *_: None)
         patch.setattr(loading, "locate", lambda *_: locate(base))
         for option in "runs", "steps":
             patch.setitem(DiscountTrainer.__init__.__kwdefaults__, option, 1)
@@ -115,16 +120,20 @@ def small(models, base, tmp_path_factory):
         for name in "wmt16", "wmt17":
             patch.setattr(translations, name, lambda: [named(rated, "WMT de-en")])
         patch.setattr(translations, "ted", lambda: named(by_system, "TED"))
-        patch.setattr("evaluation.translation.ENGLISH", (public_data.BART,))
-        patch.setattr("evaluation.translation.MULTILINGUAL", (public_data.XLMR,))
-        patch.setattr("evaluation.translation.peer_scores", lambda pairs, _: [pairs["label"]] * 2)
-        patch.setattr("evaluation.reranking_grid.TWELFTHS", (12,))
+        patch.setattr("evaluation.metric.benchmark.ENGLISH", (public_data.BART,))
+        patch.setattr("evaluation.metric.benchmark.MULTILINGUAL", (public_data.XLMR,))
         patch.setattr(
-            "evaluation.retrieval.RECIPE",
-            replace(importlib.import_module("evaluation.retrieval").RECIPE, twelfths=12),
+            "evaluation.metric.benchmark.peer_scores", lambda pairs, _: [pairs["label"]] * 2
         )
-        patch.setattr("evaluation.retrieval.MODELS", (public_data.MINILM,))
-        patch.setattr("evaluation.retrieval.collections", lambda: list(map(collection, "AB")))
+        patch.setattr("evaluation.retrieval.grid.TWELFTHS", (12,))
+        patch.setattr(
+            "evaluation.retrieval.benchmark.RECIPE",
+            replace(importlib.import_module("evaluation.retrieval.benchmark").RECIPE, twelfths=12),
+        )
+        patch.setattr("evaluation.retrieval.benchmark.MODELS", (public_data.MINILM,))
+        patch.setattr(
+            "evaluation.retrieval.benchmark.collections", lambda: list(map(collection, "AB"))
+        )
         yield
 
 

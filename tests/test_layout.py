@@ -1,4 +1,4 @@
-"""Imports point down the list of rooms, and never up."""
+"""Imports point down the list of subpackages, and never up."""
 
 import inspect
 import re
@@ -7,31 +7,34 @@ from typing import Any
 
 import hf_cosdisc
 
-ROOMS = [
+LAYERS = [
     "__main__ __init__",
     "cli",
-    "integrations words",
+    "integrations",
+    "metric retrieval words",
     "training",
     "auditing",
     "model",
-    "unlabelled",
-    "artifact",
-    "levels data",
-    "encoding",
+    "pipeline",
+    "fits",
+    "data encoder",
+    "inputs",
     "frequency",
     "formula",
-    "io runtime",
+    "io",
     "errors",
 ]
-HEIGHT = {room: -n for n, rooms in enumerate(ROOMS) for room in rooms.split()}
+HEIGHT = {name: -n for n, names in enumerate(LAYERS) for name in names.split()}
 
 
 def test_imports_point_down():
     root = Path(hf_cosdisc.__file__).parent
     for file in root.rglob("*.py"):
-        room = file.relative_to(root).parts[0].removesuffix(".py")
+        layer = file.relative_to(root).parts[0].removesuffix(".py")
         for imported in re.findall(r"from hf_cosdisc\.(\w+)", file.read_text("utf-8")):
-            assert imported == room or HEIGHT[imported] < HEIGHT[room], f"{file} imports {imported}"
+            assert imported == layer or HEIGHT[imported] < HEIGHT[layer], (
+                f"{file} imports {imported}"
+            )
 
 
 def test_every_public_name_resolves():

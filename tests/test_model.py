@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from hf_cosdisc import CosDisc, DiscountTrainer, FrequencyTable, Reranker
 from hf_cosdisc.formula.discount import ExponentialDiscount, Line, PaperDiscount
-from hf_cosdisc.formula.weighting import Weighting
+from hf_cosdisc.formula.matching import Weighting
 from tests.support import tiny
 
 KINDS = ["word", "word-paper", "sentence", "sentence-paper", "tokens"]

@@ -29,7 +29,7 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: .models/hub
-          key: models-${{ runner.os }}-${{ hashFiles('tests/artifact/golden.json') }}
+          key: models-${{ runner.os }}-${{ hashFiles('tests/fits/golden.json') }}
       - run: python -m pip install --constraint constraints.txt --editable ".[test]"
       - run: python -m pytest
 

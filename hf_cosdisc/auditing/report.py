@@ -1,20 +1,27 @@
-"""The result of an audit: a verdict, tables, JSON and a page."""
+"""The result of an audit: a summary, tables, JSON and a page."""
 
+import base64
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hf_cosdisc.artifact.summary import Rows
+import jinja2
+from markupsafe import Markup, escape
+
+from hf_cosdisc.auditing.figures import rendered
 from hf_cosdisc.errors import InputError
+from hf_cosdisc.fits.card import Rows
+from hf_cosdisc.inputs.targets import CLOSE, OPEN
 from hf_cosdisc.io.files import replacing
+from hf_cosdisc.io.forks import cached_property
 from hf_cosdisc.io.terminal import for_stdout, text_table
-from hf_cosdisc.runtime.forks import cached_property
 
 if TYPE_CHECKING:
-    from hf_cosdisc.auditing.drawing import Plate
+    from hf_cosdisc.auditing.figures import Plate
 
 REPORT_SUFFIXES = (".html", ".htm", ".json")
 
@@ -38,7 +45,6 @@ class Report(ABC):
 
     def save(self, path: str | Path) -> None:
         """Write one self-contained HTML page, or JSON, by the file's ending."""
-        from hf_cosdisc.auditing.page import render_page
 
         check_report_name(path)
         text = self._json if Path(path).suffix.lower() == ".json" else render_page(self)
@@ -78,3 +84,32 @@ class Report(ABC):
 def check_report_name(path: str | Path) -> None:
     if Path(path).suffix.lower() not in REPORT_SUFFIXES:
         raise InputError(f"A report is saved as .html or .json, not as {Path(path).name}.")
+
+
+_CHANGED_SHOWN, _CONTEXT = 200, 200
+
+
+def render_page(report: Report) -> str:
+    found = report.to_dict()
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {"png": _png, "highlighted": _highlighted}
+    source = files(__package__).joinpath("page.html.jinja").read_text("utf-8")
+    return environment.from_string(source).render(
+        found=found,
+        tables=report.tables(),
+        notes=report.notes(),
+        plates=report.plates(),
+        changed=found.get("changed", [])[:_CHANGED_SHOWN],
+    )
+
+
+def _png(figure: Any) -> str:
+    return "data:image/png;base64," + base64.b64encode(rendered(figure)).decode()
+
+
+def _highlighted(text: str) -> Markup:
+    before, _, rest = text.partition(OPEN)
+    target, _, after = rest.partition(CLOSE)
+    if not target:
+        return escape(text[: 2 * _CONTEXT])
+    return Markup("{}<mark>{}</mark>{}").format(before[-_CONTEXT:], target, after[:_CONTEXT])

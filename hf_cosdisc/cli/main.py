@@ -9,7 +9,12 @@ from typing import Annotated
 import typer
 
 from hf_cosdisc import __version__
-from hf_cosdisc.cli import auditing, comparing, evaluating, fitting, meanings, searching
+from hf_cosdisc.cli import compare as comparing
+from hf_cosdisc.cli import evaluate as evaluating
+from hf_cosdisc.cli import fit as auditing
+from hf_cosdisc.cli import fit as fitting
+from hf_cosdisc.cli import words as meanings
+from hf_cosdisc.cli import words as searching
 from hf_cosdisc.cli.output import plain_streams
 from hf_cosdisc.errors import InputError, is_out_of_memory
 

@@ -9,7 +9,7 @@ from hf_cosdisc.errors import InputError
 from hf_cosdisc.frequency.words import side_languages
 
 if TYPE_CHECKING:
-    from hf_cosdisc.data.pair_file import PairFile
+    from hf_cosdisc.data.pair_files import PairFile
 
 Model = Annotated[
     str | None,
@@ -68,7 +68,7 @@ def model_for(
     *pairs: "PairFile",
 ) -> str:
     """The model named, or else the default for the language given or that the rows state."""
-    from hf_cosdisc.artifact.languages import default_model
+    from hf_cosdisc.fits.languages import default_model
 
     if model is not None:
         return model

@@ -10,10 +10,9 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from hf_cosdisc.data.columns import pair_roles
-from hf_cosdisc.data.labels import is_label, parse_label
-from hf_cosdisc.encoding.targets import check_text
+from hf_cosdisc.data.pair_columns import is_label, pair_roles, parse_label
 from hf_cosdisc.errors import InputError, LeftOut, as_list, check_rows, excerpt
+from hf_cosdisc.inputs.targets import check_text
 from hf_cosdisc.io.columns import Columns, Role, Roles, column_key, how_to_name
 from hf_cosdisc.io.files import ending, file_named, uncompressed
 from hf_cosdisc.io.tables import (

@@ -1,12 +1,23 @@
-"""A corpus named on the command line."""
+"""Opening a corpus by its name, and seeded samples of its passages and its words' uses."""
 
-from collections.abc import Sequence
+import hashlib
+import heapq
+import random
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import regex
+
 from hf_cosdisc.data.uses import UsesFiles
-from hf_cosdisc.errors import InputError
-from hf_cosdisc.frequency.corpus import CorpusFiles, text_column
+from hf_cosdisc.errors import InputError, LeftOut
+from hf_cosdisc.frequency.corpus import CorpusFiles, is_dataset, text_column, texts
+from hf_cosdisc.frequency.words import clean, spelling, word_spans
+from hf_cosdisc.inputs.lemmas import WordFinder, plain_text
+from hf_cosdisc.inputs.targets import CLOSE, OPEN, Use, check_text
 from hf_cosdisc.io.columns import Columns
 from hf_cosdisc.io.hub import is_hub_id, split_configuration
 
@@ -21,7 +32,7 @@ def open_corpus(
     column = text_column(columns)
     hub_id, name = split_configuration(sources[0])
     if len(sources) == 1 and "/" in hub_id and is_hub_id(hub_id):
-        from hf_cosdisc.data.loading import from_hub
+        from hf_cosdisc.data.pairs import from_hub
 
         return _narrowed(from_hub(hub_id, name=name or None, split=split, streaming=True), column)
     if len(sources) == 1 and Path(sources[0], "state.json").exists():
@@ -50,3 +61,122 @@ def open_periods(sources: Sequence[str], columns: Columns | None) -> tuple[Any, 
 def open_period(source: str, columns: Columns | None) -> Any:
     """Files of uses, or else a corpus."""
     return UsesFiles.of(source, columns) or open_corpus([source], columns)
+
+
+MAX_SCANNED = 1_000_000
+_LETTERS = regex.compile(r"\p{L}[\p{L}\p{M}]*")  # Vowel signs are marks, not letters.
+_PASSAGE_CHARACTERS = 400
+_PASSAGE = re.compile(r"\S.{100,399}[.!?。](?=\s|$)|\S.{0,399}(?=\s|$)|\S{1,400}", re.DOTALL)
+
+
+def passages(corpus: Any, column: str | None = None) -> Iterator[str]:
+    """The corpus's texts, with long ones cut into a few sentences at a time."""
+    for text in texts(corpus, column):
+        text = clean(text.replace(OPEN, "").replace(CLOSE, ""))
+        yield from _PASSAGE.findall(text) if len(text) > _PASSAGE_CHARACTERS else [text]
+
+
+def sample_passages(corpus: Any, size: int, seed: int) -> list[str]:
+    """Up to `size` distinct passages, the same whatever the corpus's order or form.
+
+    A list or Dataset of over a million texts is thinned at random first; of a stream or a file,
+    the first five million passages are read.
+    """
+    indexed = isinstance(corpus, list | tuple) or (is_dataset(corpus) and hasattr(corpus, "select"))
+    if indexed and len(corpus) > MAX_SCANNED and not CorpusFiles.of(corpus):
+        rows = sorted(random.Random(seed).sample(range(len(corpus)), MAX_SCANNED // 10))
+        corpus = corpus.select(rows) if is_dataset(corpus) else [corpus[row] for row in rows]
+    kept = Reservoir(size, seed)
+    for passage in islice(passages(corpus), 5 * MAX_SCANNED):
+        kept.offer(passage, passage)
+    return [check_text(passage) for passage in kept.items()]
+
+
+def word_uses(texts: Iterable[str], language: str, cap: int, seed: int) -> dict[str, list[Use]]:
+    """Every word of `texts`, as a table spells it, with a use from each of up to `cap` texts."""
+    kept: dict[str, Reservoir] = defaultdict(lambda: Reservoir(cap, seed))
+    for text in texts:
+        for start, end in word_spans(text, language):
+            if _LETTERS.fullmatch(word := spelling(text[start:end], language)):
+                kept[word].offer(text, Use(text, ((start, end),), language))
+    return {word: kept[word].items() for word in sorted(kept)}
+
+
+def plain_passages(corpus: Any, column: str | None = None) -> Iterator[str]:
+    """A corpus's passages, without the typography that differs between editions."""
+    return (plain_text(passage)[0] for passage in passages(corpus, column))
+
+
+def search_corpus(
+    corpus: Any,
+    finder: WordFinder,
+    cap: int,
+    seed: int,
+    column: str | None = None,
+    name: str = "the corpus",
+) -> tuple[dict[str, list[Use]], LeftOut]:
+    """A uniform sample of up to `cap` uses of each word, and the files and forms left out."""
+    kept: dict[str, Reservoir] = defaultdict(lambda: Reservoir(cap, seed))
+    doubtful: Counter[tuple[str, str, str]] = Counter()
+    copies = CopyKeys()
+    files = CorpusFiles.of(corpus, column)
+    for text in plain_passages(files or corpus, column):
+        places = finder.find(text)
+        key = copies.key(text) if places else ""
+        for word, spans in places.items():
+            for number, span in enumerate(spans):
+                if doubt := finder.doubt(text, span, word):
+                    doubtful[word, *doubt] += 1
+                else:
+                    use = Use(text, (span,), finder.language)
+                    kept[word].offer(f"{key}\n{number}" if number else key, use)
+    left_out = LeftOut()
+    left_out.merge(files.left_out if files else {})
+    for (word, reason, written), count in doubtful.most_common():
+        left_out.add(reason, f"{written} for {word} ({count:,} in {name})")
+    return {word: sample.items() for word, sample in kept.items()}, left_out
+
+
+class CopyKeys:
+    """Gives each copy of a text a key of its own, so that a Reservoir samples all of them.
+
+    The keys do not depend on the texts' order, until there are too many to remember.
+    """
+
+    def __init__(self) -> None:
+        self._copies: Counter[int] = Counter()
+        self._round = 0
+
+    def key(self, text: str) -> str:
+        if len(self._copies) == MAX_SCANNED:
+            self._copies, self._round = Counter(), self._round + 1
+        earlier = self._copies[hash(text)]
+        self._copies[hash(text)] += 1
+        return f"{text}\0{self._round}:{earlier}" if earlier or self._round else text
+
+
+class Reservoir:
+    """Keeps the items whose keys hash lowest: a uniform sample of the distinct keys.
+
+    Reservoirs with one seed favour the same keys, so different words tend to share their texts,
+    and fewer texts need to be run.
+    """
+
+    def __init__(self, size: int, seed: int) -> None:
+        self._size, self._salt = size, f"{seed}:"
+        self._heap: list[int] = []
+        self._items: dict[int, Any] = {}
+
+    def offer(self, key: str, item: Any) -> None:
+        data = (self._salt + key).encode(errors="replace")
+        rank = -int.from_bytes(hashlib.blake2b(data, digest_size=8).digest())
+        full = len(self._heap) == self._size
+        if (full and rank < self._heap[0]) or rank in self._items:
+            return
+        self._items[rank] = item
+        heapq.heappush(self._heap, rank)
+        if full:
+            del self._items[heapq.heappop(self._heap)]
+
+    def items(self) -> list[Any]:
+        return [self._items[rank] for rank in sorted(self._items, reverse=True)]

@@ -2,6 +2,7 @@
 
 import random
 import re
+import tarfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,15 +12,73 @@ from typing import Any
 
 import numpy as np
 
-from hf_cosdisc.data import semcor
-from hf_cosdisc.data.columns import pair_roles
+from hf_cosdisc.data.pair_columns import pair_roles
 from hf_cosdisc.data.pairs import LabelledPairs
 from hf_cosdisc.data.uses import USE_ROLES, parse_use_cells
-from hf_cosdisc.encoding.finding import without_tag
-from hf_cosdisc.encoding.targets import Use
-from hf_cosdisc.errors import InputError
+from hf_cosdisc.errors import InputError, first_line
+from hf_cosdisc.inputs.lemmas import without_tag
+from hf_cosdisc.inputs.targets import Span, Use
 from hf_cosdisc.io.columns import Columns, Role, Roles
+from hf_cosdisc.io.files import MAX_LINE, lines, start_of
 from hf_cosdisc.io.tables import Table, is_blank, open_table, parse_rows
+
+LICENCE = "SemCor's own, which allows any use with its notice"
+_TOKEN = re.compile(r"<(?:wf ([^>]*)|punc)>([^<]*)</(?:wf|punc)>|(</s>)")
+_CLOSING = re.compile(r"[.,;:!?)%]|''|'\w{1,2}$|n't")
+
+
+def tag_files(path: Path) -> Iterator[str] | None:
+    """The tag files' contents, of SemCor's archive, of a folder or of one such file."""
+    if path.is_dir():
+        files = sorted(own for own in path.rglob("br-*") if own.is_file())
+        return ("".join(lines(own)) for own in files) if files else None
+    if path.name.lower().endswith((".tar", ".tar.gz", ".tgz")) and path.is_file():
+        return _in_archive(path)
+    is_text = path.is_file() and path.suffix.lower() != ".parquet"
+    return iter(["".join(lines(path))]) if is_text and "<contextfile" in start_of(path) else None
+
+
+def _in_archive(path: Path) -> Iterator[str]:
+    try:
+        with tarfile.open(path) as archive:
+            files = {
+                member.name: file.read(MAX_LINE).decode()
+                for member in archive
+                if Path(member.name).name.startswith("br-")
+                and (file := member.isfile() and archive.extractfile(member))
+            }
+    except (tarfile.TarError, EOFError, OSError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is damaged or truncated: {first_line(error)}") from error
+    if not files:
+        raise InputError(
+            f"{path} is an archive, and not SemCor's. Unpack it, and give what it holds."
+        )
+    return (files[name] for name in sorted(files))
+
+
+def tags_in(content: str) -> Iterator[tuple[Use, str, str]]:
+    """Each use, word and sense. Names, and words with no sense or several, are context only."""
+    tags: list[tuple[Span, str, str]] = []
+    text, is_open = "", True
+    for attributes, written, ends_sentence in _TOKEN.findall(content):
+        if ends_sentence:
+            yield from ((Use(text, (span,)).cleaned(), word, sense) for span, word, sense in tags)
+            text, tags, is_open = "", [], True
+            continue
+        text += "" if is_open or _CLOSING.match(written) else " "
+        is_open = written in ("(", "``", "$")
+        written = written.replace("_", " ").replace("``", '"').replace("''", '"')
+        own = dict(re.findall(r'(\w+)="?([^ "]+)', attributes))
+        if (
+            written.strip()
+            and "lemma" in own
+            and "pn" not in own
+            and ";" not in own.get("lexsn", ";")
+        ):
+            span = len(text), len(text) + len(written)
+            tags.append((span, own["lemma"].replace("_", " ").casefold(), own["lexsn"]))
+        text += written
+
 
 _ROLES = USE_ROLES | {"word": Role("lemma", "word"), "sense": Role("sense", required=True)}
 MAX_TAGS = 2_000_000
@@ -89,9 +148,9 @@ def tagged_uses(source: Any, language: str, columns: Columns | None = None) -> T
     roles, name = Roles(_ROLES, columns), "tagged uses"
     if isinstance(source, str | Path):
         path = Path(source)
-        if (files := semcor.tag_files(path)) is not None:
-            tags = _limited(tag for content in files for tag in semcor.tags_in(content))
-            return TaggedUses.of(list(tags), "SemCor", semcor.LICENCE)
+        if (files := tag_files(path)) is not None:
+            tags = _limited(tag for content in files for tag in tags_in(content))
+            return TaggedUses.of(list(tags), "SemCor", LICENCE)
         if not path.is_file():
             return None
         table, name = open_table(path, roles), re.sub(r"[^\w./:+ -]", "_", path.name)

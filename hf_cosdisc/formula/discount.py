@@ -1,16 +1,20 @@
-"""α, the factor that a vector's norm is multiplied by.
+"""The formula: α, and the Head that divides each unit vector by it.
 
-    cos_α(x, y) = x·y / (‖x‖ α(x) ‖y‖ α(y))
+cos_α(x, y) = x·y / (‖x‖ α(x) ‖y‖ α(y))
 
 α falls as a word gets more frequent. Frequencies here are log2 of a word's share of its corpus.
 """
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+from hf_cosdisc.formula.transform import Transform
 
 PAPER_CORPUS_WORDS = 772_855_468
 SMALLEST_ALPHA = 0.05
@@ -61,3 +65,105 @@ def piece_discount(m: float) -> ExponentialDiscount:
 
 
 DiscountCurve = PaperDiscount | ExponentialDiscount
+
+
+def discounted(vectors: Tensor, alpha: Tensor) -> Tensor:
+    """x / (‖x‖ α). A zero vector stays zero."""
+    return nn.functional.normalize(vectors, dim=-1, eps=1e-30) / alpha.unsqueeze(-1)
+
+
+def _sums(states: Tensor, rows: Tensor, sizes: Tensor, weights: Tensor) -> Tensor:
+    """`embedding_bag` gives the same sums in every run on CUDA. MPS lacks it before torch 2.10."""
+    if states.device.type == "mps":
+        runs = torch.repeat_interleave(sizes).to(states.device)
+        sums = states.new_zeros(len(sizes), states.shape[1])
+        return sums.index_add(0, runs, states[rows] * weights[:, None])
+    starts = (sizes.cumsum(0) - sizes).to(states.device)
+    return nn.functional.embedding_bag(rows, states, starts, mode="sum", per_sample_weights=weights)
+
+
+class Head(nn.Module):
+    """pool → transform → normalise → ÷ α. Its buffers are the fit's tensors.
+
+    `discounts` are those of single languages. `dense` is what a sentence model does to its pooled
+    vector, if anything.
+    """
+
+    def __init__(
+        self,
+        transform: Transform,
+        discount: DiscountCurve | None,
+        discounts: Mapping[str, DiscountCurve] | None = None,
+        most_alpha: float = math.inf,
+        dense: nn.Module | None = None,
+    ) -> None:
+        super().__init__()
+        self.discount, self.discounts = discount, dict(discounts or {})
+        self.most_alpha, self.dense = most_alpha, dense
+        for name, tensor in vars(transform).items():
+            self.register_buffer(name, tensor)
+
+    @staticmethod
+    def pool(layers: Sequence[Tensor], rows: Tensor, sizes: Tensor, weights: Tensor) -> Tensor:
+        """Weighted sums of `rows` of each (rows, width) layer, in runs of `sizes` rows.
+
+        The result is (runs, layers, width) float32.
+        """
+        rows, weights = rows.to(layers[0].device), weights.to(layers[0].device)
+        return torch.stack([_sums(layer.float(), rows, sizes, weights) for layer in layers], 1)
+
+    def forward(
+        self,
+        states: Tensor,
+        log_frequency: Tensor,
+        is_stop: Tensor | None = None,
+        languages: np.ndarray | None = None,
+    ) -> Tensor:
+        """(n, layers, width) states, and (n,) facts about their words, to (n, width) vectors."""
+        vectors = self.transformed(states)
+        return discounted(vectors, self.alpha(log_frequency, is_stop, languages).to(vectors))
+
+    def transformed(self, states: Tensor) -> Tensor:
+        vectors = Transform(**dict(self.named_buffers(recurse=False)))(states)
+        if self.dense is None:
+            return vectors
+        features = {"sentence_embedding": vectors.to(next(self.dense.parameters()))}
+        projected: Tensor = self.dense(features)["sentence_embedding"].to(vectors)
+        return projected
+
+    def alpha(
+        self,
+        log_frequency: Tensor,
+        is_stop: Tensor | None = None,
+        languages: np.ndarray | None = None,
+    ) -> Tensor:
+        """A frequency of NaN, which punctuation has, counts as the highest."""
+        log_frequency, alpha = log_frequency.nan_to_num(), torch.ones_like(log_frequency)
+        is_stop = alpha < 0 if is_stop is None else is_stop
+        if self.discount is not None:
+            alpha = self.discount(log_frequency, is_stop)
+        for language, discount in self.discounts.items():
+            if languages is not None and (is_own := torch.from_numpy(languages == language)).any():
+                alpha = torch.where(is_own, discount(log_frequency, is_stop), alpha)
+        return alpha.clamp(max=self.most_alpha)
+
+    def lengths(
+        self,
+        log_frequency: Tensor,
+        is_stop: Tensor | None = None,
+        languages: np.ndarray | None = None,
+    ) -> Tensor:
+        """The norms of the vectors for such words: what becomes of a unit vector."""
+        units = torch.ones_like(log_frequency)[..., None]
+        return discounted(units, self.alpha(log_frequency, is_stop, languages))[..., 0]
+
+    def longest(self) -> float:
+        """The greatest norm that a vector can have. α is monotone, so it is at either extreme."""
+        ends, is_stop = torch.tensor([-64.0, 0.0] * 2), torch.tensor([False, False, True, True])
+        languages = (np.array([code] * 4) for code in ["", *self.discounts])
+        return max(float(self.lengths(ends, is_stop, own).max()) for own in languages)
+
+    def as_distance(self, scores: np.ndarray | float) -> np.ndarray:
+        """From 0, for the highest score that there can be, to 2."""
+        distances: np.ndarray = np.clip(1 - np.divide(scores, self.longest() ** 2), 0, 2)
+        return distances

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from hf_cosdisc.errors import InputError, first_line
-from hf_cosdisc.formula.head import discounted
+from hf_cosdisc.formula.discount import discounted
 
 Vectors = ArrayLike | Tensor | Sequence[Tensor]
 Listed = np.ndarray | Sequence[float] | Sequence[Sequence[float]]

@@ -12,8 +12,8 @@ from typing import Any
 from hf_cosdisc.frequency.corpus import CorpusFiles, is_dataset, texts
 from hf_cosdisc.frequency.words import SEGMENTED, without_secrets, words
 from hf_cosdisc.io.files import not_utf8
-from hf_cosdisc.runtime.parts import parts
-from hf_cosdisc.runtime.progress import progress
+from hf_cosdisc.io.parts import parts
+from hf_cosdisc.io.terminal import progress
 
 _BLOCK_BYTES = 1 << 22
 _PENDING_LIMIT = 500_000

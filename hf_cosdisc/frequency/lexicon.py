@@ -3,20 +3,116 @@
 import logging
 import math
 import struct
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from hf_cosdisc.errors import InputError, excerpt
-from hf_cosdisc.frequency.published import published_table
-from hf_cosdisc.frequency.stop_words import StopWords
+from hf_cosdisc.errors import InputError, as_list, excerpt
+from hf_cosdisc.frequency.files import read_word_list
 from hf_cosdisc.frequency.table import FrequencyTable, default_table, read_table
-from hf_cosdisc.frequency.words import Languages, side_languages, spelling, word_spans
-from hf_cosdisc.io.hub import is_hub_id
+from hf_cosdisc.frequency.words import (
+    Languages,
+    language_code,
+    language_name,
+    languages_with_names,
+    side_languages,
+    spelling,
+    word_spans,
+)
+from hf_cosdisc.io.hub import hub_errors, is_hub_id, quiet_downloads
 
 logger = logging.getLogger(__name__)
+
+TABLE_FILE = "frequencies.parquet"
+_PATTERNS = (TABLE_FILE, "frequencies-*.parquet", "cosdisc/*/frequencies-*.parquet")
+
+
+def published_table(source: str | Path, language: str) -> Path:
+    """The table for `language`, or else the only one there is."""
+    root = Path(source) if Path(source).is_dir() else _downloaded(str(source))
+    # A fit's tables are named after their checksums, so equal names are equal tables.
+    files = {file.name: file for pattern in _PATTERNS for file in sorted(root.glob(pattern))}
+    own = [name for name in files if name.startswith(f"frequencies-{language}-")] or list(files)
+    if not own:
+        raise InputError(f"{source} has no frequency table: no fit, and no {TABLE_FILE}.")
+    if len(own) > 1:
+        raise InputError(
+            f"{source} has several frequency tables, {', '.join(own)}. Give the language, or one "
+            "of the files."
+        )
+    return files[own[0]]
+
+
+def _downloaded(repo_id: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    def download(kind: str) -> Path:
+        with hub_errors(f"frequency table {repo_id}"), quiet_downloads():
+            return Path(snapshot_download(repo_id, repo_type=kind, allow_patterns=list(_PATTERNS)))
+
+    try:
+        return download("model")
+    except FileNotFoundError:
+        return download("dataset")
+
+
+StopWords = Mapping[str, frozenset[str]]
+StopList = str | Path | Iterable[str] | None
+StopChoice = StopList | Mapping[str, StopList]
+
+
+def choose_stop_words(
+    choice: StopChoice, languages: Iterable[str], required: bool = True
+) -> StopWords:
+    """The lists, by language, that `choice` stands for.
+
+    None is scikit-learn's list for English and NLTK's for other languages; "nltk" is all of
+    NLTK's lists. Otherwise it is a file, a collection of words, or a mapping from languages to
+    any of these. Unless `required`, a default list that is not installed is left empty.
+    """
+    if isinstance(choice, Mapping):
+        own = {language_code(tag): value for tag, value in choice.items()}
+        return {
+            language: choose_stop_words(own.get(language), [language], required)[language]
+            for language in {*languages, *own}
+        }
+    if isinstance(choice, str) and choice == "nltk":
+        return {code: _nltk(code, True) for code in {*languages, *languages_with_names()}}
+    if choice is None:
+        return {code: _sklearn() if code == "en" else _nltk(code, required) for code in languages}
+    if isinstance(choice, str) and choice in ("none", "sklearn"):
+        choice = _sklearn() if choice == "sklearn" else ()
+    elif isinstance(choice, str | Path):
+        choice = read_word_list(choice)
+    listed = as_list(choice, "stop words")
+    if not all(isinstance(word, str) for word in listed):
+        raise InputError("Stop words must all be text.")
+    return {code: frozenset(spelling(word, code) for word in listed) for code in languages}
+
+
+def _sklearn() -> frozenset[str]:
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    return frozenset(ENGLISH_STOP_WORDS)
+
+
+def _nltk(language: str, required: bool) -> frozenset[str]:
+    from nltk.corpus import stopwords
+
+    name = language_name(language)
+    try:
+        listed = stopwords.words(name) if name and name in stopwords.fileids() else []
+    except LookupError:
+        if not required:
+            return frozenset()
+        raise InputError(
+            "NLTK's stop-word lists are not installed. Run `python -m nltk.downloader stopwords`, "
+            'or give stop words of your own, or "none".'
+        ) from None
+    return frozenset(spelling(word, language) for word in listed)
+
 
 LOW_COVERAGE = 0.8
 COVERAGE_REMEDY = (

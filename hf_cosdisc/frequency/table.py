@@ -12,10 +12,10 @@ from numbers import Real
 from pathlib import Path
 
 from hf_cosdisc.errors import InputError, RowErrors, check_positive, excerpt
-from hf_cosdisc.frequency import parquet
+from hf_cosdisc.frequency import files as parquet
 from hf_cosdisc.frequency.corpus import Corpus, text_column
-from hf_cosdisc.frequency.count_file import COUNT_ROLES, read_counts
 from hf_cosdisc.frequency.counting import count_words
+from hf_cosdisc.frequency.files import COUNT_ROLES, read_counts
 from hf_cosdisc.frequency.words import language_code, spelling, word_shaped, words
 from hf_cosdisc.io.columns import Columns, Roles
 from hf_cosdisc.io.files import existing_file, replacing

@@ -7,10 +7,9 @@ import datasets
 import evaluate
 
 from hf_cosdisc.errors import InputError, check_choice
-from hf_cosdisc.integrations.generation.choosing import Scorers
-from hf_cosdisc.integrations.generation.options import CallOptions, MetricOptions, in_our_names
-from hf_cosdisc.integrations.generation.rows import RowParser
-from hf_cosdisc.levels import LEVELS
+from hf_cosdisc.inputs.levels import LEVELS
+from hf_cosdisc.metric.options import CallOptions, MetricOptions, in_our_names
+from hf_cosdisc.metric.scorer import RowParser, Scorers
 from hf_cosdisc.model import CosDisc, ModelLike
 
 Texts = str | Iterable[str] | None

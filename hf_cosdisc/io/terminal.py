@@ -1,10 +1,16 @@
-"""Text and tables for a terminal."""
+"""Text, tables and progress bars for a terminal."""
 
 import functools
+import os
 import re
 import sys
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from tqdm.auto import tqdm
+from tqdm.std import TqdmDefaultWriteLock
+
+from hf_cosdisc.io.forks import fork_safe
 
 T = TypeVar("T")
 
@@ -58,3 +64,15 @@ def text_table(rows: Sequence[Sequence[str]], header: bool = True, width: int | 
     with console.capture() as drawn:
         console.print(table)
     return "\n".join(line.rstrip() for line in drawn.get().splitlines())
+
+
+fork_safe(TqdmDefaultWriteLock.th_lock)  # Every bar takes it, even one that is not shown.
+
+
+def progress(
+    label: str, items: Iterable[Any] | None = None, total: int | None = None, unit: str = "it"
+) -> Any:
+    """A tqdm bar that shows once work has lasted two seconds, in the first process only."""
+    options: dict[str, Any] = {} if os.environ.get("RANK", "0") == "0" else {"disable": True}
+    interval = 0.2 if sys.stderr.isatty() else 15
+    return tqdm(items, label, total, False, unit=unit, delay=2, mininterval=interval, **options)

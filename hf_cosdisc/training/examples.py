@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from hf_cosdisc.data.pairs import LabelledPairs, check_direction
-from hf_cosdisc.encoding.targets import Use
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.formula.statistics import Array, assign_folds, held_out
+from hf_cosdisc.inputs.targets import Use
 
 FOLDS = 5
 MIN_PAIRS = 10

@@ -6,17 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from hf_cosdisc.artifact.config import Step
-from hf_cosdisc.artifact.fit import Fit
 from hf_cosdisc.errors import InputError
+from hf_cosdisc.fits.fit import Fit, Step
+from hf_cosdisc.fits.unlabelled import Texts
 from hf_cosdisc.formula.discount import Line, PaperDiscount
+from hf_cosdisc.formula.parameters import Verdict, sharpness
 from hf_cosdisc.formula.statistics import Array, bin_means, classification, spearman
-from hf_cosdisc.formula.verdict import Verdict, sharpness
-from hf_cosdisc.training.bayesian import Point
-from hf_cosdisc.training.calibration import with_discount
+from hf_cosdisc.training.calibrated import Task
 from hf_cosdisc.training.examples import cosines_of
-from hf_cosdisc.training.task import Task
-from hf_cosdisc.unlabelled.texts import Texts
+from hf_cosdisc.training.search import Point
+from hf_cosdisc.training.thresholds import with_discount
 
 # Within these bounds α is at least 0.7, even for a word that makes up the whole corpus.
 _STEEPEST, _B_BOUNDS = 0.01, (0.0, 20.0)

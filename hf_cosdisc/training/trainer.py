@@ -7,46 +7,68 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from hf_cosdisc.artifact.config import Method, TrainingSet
-from hf_cosdisc.artifact.fit import Fit
-from hf_cosdisc.artifact.folder import FITS, check_replaceable
-from hf_cosdisc.artifact.languages import check_languages, default_model
-from hf_cosdisc.artifact.resolving import backbone_of
-from hf_cosdisc.artifact.usage import Usage
-from hf_cosdisc.auditing.performance import results_on
+from hf_cosdisc.auditing.measures import results_on
 from hf_cosdisc.data.pairs import LabelledPairs, Pairs, labelled_pairs
 from hf_cosdisc.data.senses import TaggedUses, tagged_uses
-from hf_cosdisc.encoding.backbone import Backbone
-from hf_cosdisc.encoding.cache import Cache, cache_folder
-from hf_cosdisc.encoding.loading import Device, Dtype, Loading, Token
-from hf_cosdisc.encoding.targets import Use
+from hf_cosdisc.encoder.backbone import Backbone
+from hf_cosdisc.encoder.cache import Cache, cache_folder
+from hf_cosdisc.encoder.loading import Device, Dtype, Loading, Token
 from hf_cosdisc.errors import InputError, LeftOut, check_choice, check_positive
+from hf_cosdisc.fits import unlabelled
+from hf_cosdisc.fits.fit import Fit, Method, TrainingSet
+from hf_cosdisc.fits.format import FITS, check_replaceable
+from hf_cosdisc.fits.languages import Usage, check_languages, default_model
+from hf_cosdisc.fits.resolve import backbone_of
 from hf_cosdisc.frequency.corpus import Corpus, CorpusFiles
-from hf_cosdisc.frequency.lexicon import Lexicon, Tables
-from hf_cosdisc.frequency.stop_words import StopChoice, choose_stop_words
+from hf_cosdisc.frequency.lexicon import Lexicon, StopChoice, Tables, choose_stop_words
 from hf_cosdisc.frequency.words import Languages
-from hf_cosdisc.levels import LEVELS, LevelName
-from hf_cosdisc.model import CosDisc, ModelLike
-from hf_cosdisc.runtime.forks import cached_property
-from hf_cosdisc.runtime.processes import gather, join
-from hf_cosdisc.training.bayesian import BayesianSearch
+from hf_cosdisc.inputs.levels import LEVELS, LevelName
+from hf_cosdisc.inputs.targets import Use
+from hf_cosdisc.io.forks import cached_property
+from hf_cosdisc.io.processes import gather, join
+from hf_cosdisc.model import CosDisc, ModelLike, calibrate
+from hf_cosdisc.training.calibrated import Task, fit_calibrated_sentences, fit_calibrated_words
 from hf_cosdisc.training.examples import MIN_PAIRS, Examples
+from hf_cosdisc.training.lora import Tuning
 from hf_cosdisc.training.paper import OBJECTIVES, fit_paper_sentences, fit_paper_words
-from hf_cosdisc.training.recalibrating import recalibrated
-from hf_cosdisc.training.sentence_calibrated import fit_calibrated_sentences
-from hf_cosdisc.training.task import Task
-from hf_cosdisc.training.tokens_calibrated import fit_calibrated_tokens
-from hf_cosdisc.training.tuning.lessons import TrainingData, course
-from hf_cosdisc.training.tuning.recipe import fit_tuned_words
-from hf_cosdisc.training.tuning.settings import Tuning
-from hf_cosdisc.training.word_calibrated import fit_calibrated_words
-from hf_cosdisc.training.word_verdicts import PAIRS_FOR_STEPS
-from hf_cosdisc.unlabelled import recipes as unlabelled
+from hf_cosdisc.training.search import BayesianSearch
+from hf_cosdisc.training.thresholds import PAIRS_FOR_STEPS
+from hf_cosdisc.training.tokens import fit_calibrated_tokens
+from hf_cosdisc.training.tuning import fit_tuned_words
+from hf_cosdisc.training.tuning_data import TrainingData, course
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase as Tokenizer
 
 logger = logging.getLogger(__name__)
+
+
+def calibrated_on(
+    model: CosDisc, train: Sequence[Pairs], others: Sequence[Pairs], language: Languages, seed: int
+) -> CosDisc:
+    """`CosDisc.calibrate` on several sets, with results for the `others` in the fit's record."""
+    targets, default = model.batcher.has_targets, model.fit.lexicon.language
+    training, held_out = (
+        [labelled_pairs(pairs, targets, language, default) for pairs in own]
+        for own in (train, others)
+    )
+    return recalibrated(model, training, held_out, seed, None)
+
+
+def recalibrated(
+    model: CosDisc,
+    train: list[LabelledPairs],
+    others: list[LabelledPairs],
+    seed: int,
+    fewest: int | None,
+) -> CosDisc:
+    model = calibrate(model, LabelledPairs.joined(train), fewest)
+    results = [result for pairs in others for result in results_on(model, pairs, seed)]
+    fit = model.fit.with_record(results=tuple(results))
+    for pairs in others:
+        fit = fit.with_left_out(pairs.name, pairs.left_out)
+    return CosDisc(model.backbone, fit)
+
 
 RECIPES: dict[tuple[str, str], Callable[[Task], Fit]] = {
     ("word", "calibrated"): fit_calibrated_words,

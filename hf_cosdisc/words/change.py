@@ -7,23 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from hf_cosdisc.artifact.languages import check_languages
-from hf_cosdisc.artifact.summary import estimate
-from hf_cosdisc.encoding.targets import Use, check_text
 from hf_cosdisc.errors import InputError, LeftOut, as_list, check_choice, check_rows, check_seed
-from hf_cosdisc.formula import change
-from hf_cosdisc.formula.change import MEASURES, MeasureName, UseScores
-from hf_cosdisc.formula.significance import holm
-from hf_cosdisc.formula.statistics import spearman
+from hf_cosdisc.fits.card import estimate
+from hf_cosdisc.fits.languages import check_languages
+from hf_cosdisc.formula.statistics import holm, spearman
 from hf_cosdisc.frequency.corpus import rereadable
+from hf_cosdisc.inputs.targets import Use, check_text
 from hf_cosdisc.io.columns import Columns
-from hf_cosdisc.io.terminal import for_stdout, text_table
+from hf_cosdisc.io.parts import parts
+from hf_cosdisc.io.terminal import for_stdout, progress, text_table
 from hf_cosdisc.model import CosDisc
-from hf_cosdisc.runtime.parts import parts
-from hf_cosdisc.runtime.progress import progress
-from hf_cosdisc.words.excerpts import around_target
+from hf_cosdisc.words import change_measures as change
+from hf_cosdisc.words.change_measures import MEASURES, MeasureName, UseScores
 from hf_cosdisc.words.periods import Period, Sampling
-from hf_cosdisc.words.senses import check_is_for_words, clustered, threshold_for
+from hf_cosdisc.words.senses import around_target, check_is_for_words, clustered, threshold_for
 
 FEWEST_USES, MAX_USES, MAX_WORDS = 5, 1000, 5000
 _TELLING, _USES_AT_ONCE = 3, 2000

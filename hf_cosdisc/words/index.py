@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -9,10 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hf_cosdisc.artifact.resolving import base_model_of, once_shipped
-from hf_cosdisc.data.sampling import search_corpus
-from hf_cosdisc.encoding.finding import WordFinder
-from hf_cosdisc.encoding.targets import Use, UseLike, check_text, has_markers, parse_use
+from hf_cosdisc.data.corpora import search_corpus
 from hf_cosdisc.errors import (
     InputError,
     LeftOut,
@@ -22,17 +20,88 @@ from hf_cosdisc.errors import (
     check_rows,
     excerpt,
 )
+from hf_cosdisc.fits.resolve import base_model_of, once_shipped
 from hf_cosdisc.formula.similarity import Vectors, matrices
-from hf_cosdisc.frequency.cleaning import clean
+from hf_cosdisc.formula.transform import Transform, whitening
 from hf_cosdisc.frequency.corpus import Corpus, text_column
-from hf_cosdisc.frequency.word_list import read_word_list
-from hf_cosdisc.frequency.words import spelling
+from hf_cosdisc.frequency.files import read_word_list
+from hf_cosdisc.frequency.words import clean, spelling
+from hf_cosdisc.inputs.batch import for_alpha
+from hf_cosdisc.inputs.lemmas import WordFinder
+from hf_cosdisc.inputs.targets import Use, UseLike, check_text, has_markers, parse_use
 from hf_cosdisc.io.columns import Columns
+from hf_cosdisc.io.forks import cached_property
+from hf_cosdisc.io.parts import parts
+from hf_cosdisc.io.terminal import progress
 from hf_cosdisc.model import CosDisc
-from hf_cosdisc.runtime.forks import cached_property
-from hf_cosdisc.words import exact
+from hf_cosdisc.words import search as exact
 from hf_cosdisc.words.index_file import About, Contents, read_index, write_index
-from hf_cosdisc.words.space import Space, SpaceName, alone
+
+SpaceName = Literal["adapted", "fit", "plain"]
+_REFERENCE_WORDS, _REFERENCE_STRIDE, _FEWEST_REFERENCE_WORDS = 2000, 10, 50
+_USES_AT_ONCE = 20_000
+
+
+def alone(word: str, language: str) -> Use:
+    return Use(word, ((0, len(word)),), language)
+
+
+def _frequent_words(model: CosDisc, count: int) -> list[Use]:
+    """Of the table's `count` commonest words, those that the model can read, each alone."""
+    table = model.frequencies
+    return model.batcher.readable([alone(w, table.language) for w in table.most_frequent(count)])
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """A model's vectors. `tensors` may hold an `offset` for words alone, and a rescaling."""
+
+    model: CosDisc
+    prompt: str
+    tensors: Mapping[str, Tensor] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, model: CosDisc, kind: str, prompt: str, tensors: Mapping[str, Tensor]) -> "Space":
+        plain = CosDisc(model.backbone, model.fit.uncorrected(model.backbone))
+        return cls(plain if kind == "plain" else model, prompt, tensors)
+
+    def adapted(self, rescale: bool) -> "Space":
+        """Centre words alone on their own mean, and even out their variance if `rescale`.
+
+        A fit is made on words in sentences. Out of one, all words share an offset and a few strong
+        directions, which drown their meanings. Both are measured on a fixed sample of the table,
+        so a score does not depend on what else is in the index.
+        """
+        words = _frequent_words(self.model, _REFERENCE_WORDS * _REFERENCE_STRIDE)
+        if len(words) < _FEWEST_REFERENCE_WORDS:
+            return self
+        vectors = self._raw(words[:: -(-len(words) // _REFERENCE_WORDS)])
+        rescaling = Transform().rescaled(*whitening(vectors, torch.ones(len(vectors))))
+        return replace(
+            self, tensors={"offset": vectors.mean(0), **(rescaling.tensors if rescale else {})}
+        )
+
+    def embed(self, groups: Sequence[Sequence[Use]]) -> Tensor:
+        """(groups, width): the mean of each group's uses, normalised, and divided by its α."""
+        rescaling = Transform(basis=self.tensors.get("basis"), gain=self.tensors.get("gain"))
+        head, found = replace(self.model.fit, transform=rescaling).head(), []
+        for part in progress("Indexing", list(parts(groups, len, _USES_AT_ONCE)), unit="part"):
+            raw = self._raw([use for group in part for use in group])
+            means = torch.stack([own.mean(0) for own in raw.split(list(map(len, part)))])
+            frequencies = self.model.fit.lexicon.look_up(
+                [(own[0].target, own[0].language) for own in part]
+            )
+            found.append(head(means[:, None], *for_alpha(frequencies)))
+        return torch.cat(found)
+
+    def _raw(self, uses: Sequence[Use]) -> Tensor:
+        fit, level = self.model.fit, replace(self.model.batcher, prompt=self.prompt)
+        batch = level.batch(uses).checked(lambda number: excerpt(uses[number].target))
+        vectors = fit.transform(self.model.reader.pooled(batch, fit.parameters.layers)).cpu()
+        if "offset" in self.tensors:
+            vectors[[use.target == use.text for use in uses]] -= self.tensors["offset"]
+        return vectors
+
 
 Neighbours = list[tuple[str, float]]
 Rule = Literal["3cosadd", "3cosmul"]

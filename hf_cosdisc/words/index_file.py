@@ -11,13 +11,11 @@ from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from hf_cosdisc.artifact.config import BaseModelRecord, Method
-from hf_cosdisc.artifact.fit import Fit
-from hf_cosdisc.artifact.folder import check_version, damaged
-from hf_cosdisc.artifact.resolving import once_shipped
-from hf_cosdisc.encoding.adapter import Adapter
-from hf_cosdisc.encoding.fingerprint import Fingerprint
+from hf_cosdisc.encoder.weights import Adapter, Fingerprint
 from hf_cosdisc.errors import first_line
+from hf_cosdisc.fits.fit import BaseModelRecord, Fit, Method
+from hf_cosdisc.fits.format import check_version, damaged
+from hf_cosdisc.fits.resolve import once_shipped
 from hf_cosdisc.formula.parameters import Frozen, Parameters
 from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.frequency.lexicon import Lexicon

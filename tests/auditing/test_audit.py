@@ -9,9 +9,9 @@ from sentence_transformers import SentenceTransformer
 from sklearn import metrics
 
 from hf_cosdisc import CosDisc, attach, audit
-from hf_cosdisc.artifact.summary import title
-from hf_cosdisc.auditing import wording
-from hf_cosdisc.unlabelled.word_states import WordStates
+from hf_cosdisc.auditing import audit as wording
+from hf_cosdisc.fits.card import title
+from hf_cosdisc.fits.unlabelled import WordStates
 from tests.support import tiny
 
 PAIRS = tiny.word_pairs(120)

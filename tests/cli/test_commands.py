@@ -5,7 +5,7 @@ import json
 import pytest
 
 from hf_cosdisc import CosDisc, FrequencyTable
-from hf_cosdisc.integrations import scoring
+from hf_cosdisc.cli import scoring
 from hf_cosdisc.io.files import replacing
 from tests.support import tiny
 
@@ -93,7 +93,7 @@ def test_score_in_parts_and_an_interrupted_run(cosdisc, saved, model, pairs, tmp
 def test_all_bad_rows_are_found_before_the_model_runs(cosdisc, saved, write, monkeypatch):
     lines = ["sentence1,sentence2", *["<t>a</t>,<t>a</t>"] * 40_000]
     lines[5], lines[20_000], lines[-1] = "a,<t>a</t>", "<t>猫</t>,<t>a</t>", "a,b,c"
-    monkeypatch.setattr("hf_cosdisc.encoding.passes._states", None)
+    monkeypatch.setattr("hf_cosdisc.encoder.states._states", None)
     done = cosdisc("score", write("pairs.csv", "\n".join(lines)), "-m", saved)
     assert (done.returncode, done.stdout) == (2, "")
     assert all(f"line {number}:" in done.stderr for number in (6, 20_001, 40_001))

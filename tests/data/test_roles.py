@@ -376,7 +376,7 @@ def test_escape_codes_do_not_break_an_svg():
 
     from matplotlib.figure import Figure
 
-    from hf_cosdisc.auditing.drawing import rendered
+    from hf_cosdisc.auditing.figures import rendered
 
     figure = Figure()
     figure.subplots().set_xticks([0], ["\x1b[31mred\x07"])

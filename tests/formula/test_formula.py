@@ -10,13 +10,17 @@ from hypothesis import strategies as st
 
 from hf_cosdisc import discounted_cos_sim
 from hf_cosdisc.formula import matching
-from hf_cosdisc.formula.discount import PAPER_CORPUS_WORDS, ExponentialDiscount, Line, PaperDiscount
-from hf_cosdisc.formula.head import Head
-from hf_cosdisc.formula.matching import MatchedTexts, greedy_match
+from hf_cosdisc.formula.discount import (
+    PAPER_CORPUS_WORDS,
+    ExponentialDiscount,
+    Head,
+    Line,
+    PaperDiscount,
+)
+from hf_cosdisc.formula.matching import MatchedTexts, Weighting, greedy_match
+from hf_cosdisc.formula.parameters import Verdict, Verdicts
 from hf_cosdisc.formula.similarity import matrices
 from hf_cosdisc.formula.transform import Transform, standardiser
-from hf_cosdisc.formula.verdict import Verdict, Verdicts
-from hf_cosdisc.formula.weighting import Weighting
 
 T = torch.tensor
 

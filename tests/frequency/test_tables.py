@@ -8,9 +8,10 @@ import pytest
 import wordfreq
 
 from hf_cosdisc import FrequencyTable
-from hf_cosdisc.frequency import counting, parquet
-from hf_cosdisc.frequency.stop_words import choose_stop_words
-from hf_cosdisc.frequency.word_list import read_word_list
+from hf_cosdisc.frequency import counting
+from hf_cosdisc.frequency import files as parquet
+from hf_cosdisc.frequency.files import read_word_list
+from hf_cosdisc.frequency.lexicon import choose_stop_words
 
 COUNTS = {"the": 900, "café": 60, "bank": 40}
 ODD = ["nan", "null", "NA", "true", "007", '"']
@@ -223,7 +224,7 @@ def test_stop_words(write, monkeypatch, tmp_path):
 
 
 def test_nltks_own_lists(data, python):
-    code = "from hf_cosdisc.frequency.stop_words import *; print('und' in choose_stop_words('nltk', ['en'])['de'])"
+    code = "from hf_cosdisc.frequency.lexicon import *; print('und' in choose_stop_words('nltk', ['en'])['de'])"
     assert python("-c", code, NLTK_DATA=str(data / "nltk_data")).stdout == "True\n"
 
 

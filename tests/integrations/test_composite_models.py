@@ -9,7 +9,7 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
 from hf_cosdisc import CosDisc, DiscountTrainer, attach, load_sentence_transformer
-from hf_cosdisc.formula.weighting import Weighting
+from hf_cosdisc.formula.matching import Weighting
 from tests.support import tiny
 from tests.support.versions import before
 

@@ -5,13 +5,12 @@ import pytest
 import torch
 from scipy.special import expit
 
-from hf_cosdisc.formula.directions import contrasts, scatter, whitening
+from hf_cosdisc.formula.parameters import sharpness
 from hf_cosdisc.formula.statistics import auc
-from hf_cosdisc.formula.verdict import sharpness
-from hf_cosdisc.training.calibration import Calibration
+from hf_cosdisc.formula.transform import contrasts, scatter, whitening
 from hf_cosdisc.training.examples import Examples
-from hf_cosdisc.training.ladder import Ladder
-from hf_cosdisc.training.word_verdicts import _add_discount
+from hf_cosdisc.training.search import Ladder
+from hf_cosdisc.training.thresholds import Calibration, _add_discount
 
 N = 6000
 random = np.random.default_rng(0)

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from hf_cosdisc import CosDisc, DiscountTrainer, FrequencyTable, audit
-from hf_cosdisc.encoding.network import Network
+from hf_cosdisc.encoder.network import Network
 from hf_cosdisc.formula.statistics import pearson, spearman
-from hf_cosdisc.training.bayesian import BayesianSearch
+from hf_cosdisc.training.search import BayesianSearch
 from tests.support import tiny
 
 PAIRS, HELD_OUT = tiny.word_pairs(600), tiny.word_pairs(200, seed=1)

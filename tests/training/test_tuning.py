@@ -20,9 +20,9 @@ from hf_cosdisc import (
 from hf_cosdisc.data.pairs import labelled_pairs
 from hf_cosdisc.data.senses import tagged_uses
 from hf_cosdisc.formula.statistics import auc
-from hf_cosdisc.training.tuning import loop
-from hf_cosdisc.training.tuning.lessons import course
-from hf_cosdisc.training.tuning.student import Student
+from hf_cosdisc.training import lora as loop
+from hf_cosdisc.training.lora import Student
+from hf_cosdisc.training.tuning_data import course
 from tests.support import tiny
 from tests.support.hub_server import TOKEN
 

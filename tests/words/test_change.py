@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from hf_cosdisc import CosDisc, InputError, rank_change
-from hf_cosdisc.formula import change
-from hf_cosdisc.formula.verdict import Verdict
+from hf_cosdisc.formula.parameters import Verdict
+from hf_cosdisc.words import change_measures as change
 from tests.support import tiny
 
 

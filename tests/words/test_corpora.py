@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from hf_cosdisc import CosDisc, FrequencyTable, InputError, WordIndex, find_senses, rank_change
-from hf_cosdisc.data.sampling import search_corpus
-from hf_cosdisc.encoding.finding import WordFinder
-from hf_cosdisc.encoding.targets import parse_use
-from hf_cosdisc.formula import change
+from hf_cosdisc.data.corpora import search_corpus
+from hf_cosdisc.inputs.lemmas import WordFinder
+from hf_cosdisc.inputs.targets import parse_use
+from hf_cosdisc.words import change_measures as change
 from hf_cosdisc.words import periods
-from hf_cosdisc.words.chronology import in_time_order
+from hf_cosdisc.words.periods import in_time_order
 from tests.support import tiny
 
 CONTEXTS = [text.replace("walnut", "dog")[:-1] for text in tiny.sentences(12)]

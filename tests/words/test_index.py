@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_cosdisc import CosDisc, SearchForms, WordIndex
-from hf_cosdisc.words import exact
+from hf_cosdisc.words import search as exact
 from tests.support import tiny
 from tests.support.versions import saved_by_transformers_5
 
@@ -116,7 +116,7 @@ def test_save_and_load(model, models, saved, other_base, tmp_path, name):
 
 @saved_by_transformers_5
 def test_format_version_1_still_loads():
-    root = Path(__file__).parents[1] / "artifact" / "format_1"
+    root = Path(__file__).parents[1] / "fits" / "format_1"
     index = WordIndex.load(root / "index.safetensors", CosDisc.from_pretrained(root))
     expected = json.loads((root / "neighbours.json").read_text())
     assert dict(index.most_similar("the river <t>bank</t>")) == pytest.approx(expected, abs=1e-4)

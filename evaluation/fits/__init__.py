@@ -1,0 +1,1 @@
+"""Building the shipped fits, and measuring the fits made without labels."""

@@ -1,0 +1,143 @@
+"""Rebuild the shipped fits and their cards: python -m evaluation.fits.build [PART]..."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from evaluation import public_data as data
+from evaluation.cached import cached
+from evaluation.fits import tuned as tuned_fits
+from evaluation.metric import ratings as translations
+from evaluation.reporting import ROOT, chosen
+from evaluation.words import languages, tuned_languages
+from hf_cosdisc import CosDisc, DiscountTrainer
+from hf_cosdisc.auditing.measures import results_on
+from hf_cosdisc.data.pairs import LabelledPairs, labelled_pairs
+from hf_cosdisc.fits.card import render_card
+from hf_cosdisc.fits.fit import Fit, TrainingSet
+from hf_cosdisc.fits.format import write_fit
+from hf_cosdisc.fits.resolve import SHIPPED
+from hf_cosdisc.formula.discount import Line, PaperDiscount
+from hf_cosdisc.formula.parameters import Verdict, sharpness
+from hf_cosdisc.formula.statistics import best_threshold
+from hf_cosdisc.frequency.lexicon import Lexicon, choose_stop_words
+from hf_cosdisc.training.thresholds import Multilingual
+
+# As published by Wannasuphoprasit, Zhou and Bollegala (2023), for bert-base-uncased.
+PAPER_DISCOUNT = PaperDiscount(stop=Line(0.00422, 0.643), other=Line(0.00427, 4.821))
+PAPER_THRESHOLD = 0.545
+ENGLISH = "It was fitted on English only."
+
+
+def ship(fit: Fit, *notes: str) -> None:
+    fit = fit.with_record(notes=(*fit.record.notes, *notes))
+    if (fit.level, fit.method) != ("word", "paper"):  # No other fit's α reads stop words.
+        fit = replace(fit, lexicon=replace(fit.lexicon, stop_words={}))
+    name = fit.base_model.name
+    write_fit(fit, SHIPPED / name.replace("/", "--"), card=None, with_tables=False)
+    card = ROOT / "model_cards" / f"{data.short(name)}.{fit.name}.md"
+    card.parent.mkdir(exist_ok=True)
+    card.write_text(render_card(fit, name), "utf-8")
+    print(card.name, flush=True)
+
+
+def paper() -> None:
+    """The published parameters. Only the probability's slope and plain's threshold are fitted."""
+    model, train = CosDisc.plain(data.BERT), data.wic("train")
+    fit = replace(
+        model.fit, method="paper", lexicon=Lexicon(stop_words=choose_stop_words(None, ["en"]))
+    )
+    fit = fit.with_parameters(token_type=1, discount=PAPER_DISCOUNT)
+    found = cached(model, fit).compare(data.uses(train, 1), data.uses(train, 2))
+    labels = np.array(train["label"], dtype=float)
+    plain = best_threshold(found.cosine, labels, smoothing=0)
+    slope = sharpness(found.score, PAPER_THRESHOLD, labels, np.ones(len(labels)))
+    fit = fit.with_parameters(verdict=Verdict(PAPER_THRESHOLD, slope, plain, plain))
+    results = results_on(cached(model, fit), labelled_pairs(data.wic("dev"), targets=True))
+    used = TrainingSet(name="WiC train", rows=len(train), licence=train.info.license)
+    ship(
+        fit.with_record(data=(used,), results=tuple(results)),
+        "θ, m and b are the paper's. Only the slope of the probability was fitted here.",
+        "The paper's counts are not published, so wordfreq stands in for them.",
+    )
+
+
+def words(name: str) -> None:
+    train, dev = data.word_training_sets(), [data.wic("dev"), data.mcl_dev()]
+    ship(DiscountTrainer(name, train, dev, set_weights=data.WORD_SET_WEIGHTS).train().fit, ENGLISH)
+
+
+def other_languages(name: str) -> None:
+    """Adds to the shipped English fit, whose vectors and English scores stay as they are."""
+    pairs, sets = languages.multilingual(CosDisc.from_pretrained(name))
+    note = (
+        "Its layers and transform are from English. The last two steps are on the other languages."
+    )
+    ship(_with_languages(pairs, sets, len(data.WORD_SET_WEIGHTS)), note)
+
+
+def _with_languages(pairs: Multilingual, sets: list[LabelledPairs], english_sets: int) -> Fit:
+    record = pairs.fit.record
+    english = pairs.fit.with_record(
+        data=record.data[:english_sets],
+        steps=tuple(step for step in record.steps if "each language" not in step.name),
+        notes=(),
+    )
+    fit = replace(pairs, fit=english).calibrated()
+    used = (TrainingSet(name=own.name, rows=len(own), licence=own.licence) for own in sets)
+    return fit.with_record(data=(*fit.record.data, *used))
+
+
+def tuned(name: str) -> None:
+    ship(tuned_fits.on_all_data(name).fit, ENGLISH)
+
+
+def semcor() -> None:
+    """Under a method of its own, since the model ships another tuned fit."""
+    fit = replace(tuned_fits.on_semcor(data.ROBERTA).fit, method="semcor")
+    ship(fit, ENGLISH, "It was tuned on SemCor alone. WiC and MCL-WiC served only to measure it.")
+
+
+def tuned_other_languages() -> None:
+    model = tuned_languages.tuned()
+    pairs, sets, _ = tuned_languages.pairs_of(model)
+    fit = _with_languages(pairs, sets, len(tuned_fits.PASSES[data.XLMR]))
+    ship(
+        tuned_languages.completed(fit, CosDisc.from_pretrained(model, method="calibrated").fit),
+        "Its adapter was trained on English. The last two steps are on the other languages.",
+        "Norwegian has the Swedish threshold.",
+    )
+
+
+def sentences() -> None:
+    train, dev = data.stsb("train"), data.stsb("dev")
+    for name in data.SENTENCE_MODELS:
+        for method in ("calibrated", "paper"):
+            trainer = DiscountTrainer(name, train, dev, level="sentence", method=method)
+            ship(
+                trainer.train().fit, ENGLISH, "A tuned retriever gains little, a raw encoder a lot."
+            )
+
+
+def tokens(name: str) -> None:
+    fit = translations.fitted_on_wmt16(name).fit
+    ship(fit, "It was fitted on English translations of news.")
+
+
+def bert_tokens() -> None:
+    fit = DiscountTrainer(data.BERT, translations.wmt17(), level="tokens").train().fit
+    ship(fit, "It was fitted on lower-cased English translations of news.")
+
+
+if __name__ == "__main__":
+    of_words = {f"words-{data.short(name)}": partial(words, name) for name in data.WORD_MODELS}
+    of_words |= {
+        f"languages-{data.short(n)}": partial(other_languages, n) for n in languages.MODELS
+    }
+    of_words |= {f"tuned-{data.short(name)}": partial(tuned, name) for name in tuned_fits.PASSES}
+    of_words[f"tuned-languages-{data.short(data.XLMR)}"] = tuned_other_languages
+    of_words[f"semcor-{data.short(data.ROBERTA)}"] = semcor
+    of_tokens = {f"tokens-{data.short(name)}": partial(tokens, name) for name in data.TOKEN_MODELS}
+    of_tokens[f"tokens-{data.short(data.BERT)}"] = bert_tokens
+    chosen({"paper": paper, **of_words, "sentences": sentences, **of_tokens})

@@ -1,0 +1,1 @@
+"""The metric against people's ratings."""

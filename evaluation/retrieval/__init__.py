@@ -1,0 +1,1 @@
+"""The reranker on search collections."""

@@ -1,0 +1,90 @@
+"""Retrieval collections."""
+
+import json
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from evaluation.public_data import path
+from hf_cosdisc.formula.statistics import CUT_OFF, ranking_measures
+from hf_cosdisc.io.forks import cached_property
+
+_SENTENCE = re.compile(r".+?(?:[。！？]|(?<=\w\w[a-zß)])[.!?](?=\s+[A-ZÄÖÜ])|$)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Collection:
+    name: str
+    language: str
+    queries: dict[str, str]
+    corpus: dict[str, str]
+    relevant: dict[str, set[str]]
+
+    @cached_property
+    def is_relevant(self) -> np.ndarray:
+        """(queries, documents)."""
+        return np.array([[key in self.relevant[q] for key in self.corpus] for q in self.queries])
+
+    def ndcg(self, ranked: np.ndarray, rows=slice(None)) -> np.ndarray:
+        """nDCG@10 of the documents' numbers, best first, for the queries in `rows`."""
+        is_relevant = self.is_relevant[rows]
+        hits = np.take_along_axis(is_relevant, ranked[:, :CUT_OFF], 1)
+        return ranking_measures(hits, is_relevant.sum(1))["ndcg@10"]
+
+
+def cranfield() -> Collection:
+    """The judgements number the queries by position. Grades from 1 to 4 are relevant."""
+    queries = _smart("cranfield/cran.qry").values()
+    rows = [line.split() for line in _text("cranfield/cranqrel").splitlines()]
+    relevant = _grouped((query, document) for query, document, grade in rows if int(grade) > 0)
+    by_position = {str(number): text for number, text in enumerate(queries, 1)}
+    return Collection("Cranfield", "en", by_position, _smart("cranfield/cran.all.1400"), relevant)
+
+
+def medline() -> Collection:
+    relevant = _grouped(line.split()[:2] for line in _text("medline/MED.REL").splitlines())
+    return Collection(
+        "Medline", "en", _smart("medline/MED.QRY"), _smart("medline/MED.ALL"), relevant
+    )
+
+
+def xquad(language: str) -> Collection:
+    """Find the sentence in which a question's answer starts, among all sentences."""
+    queries, corpus, relevant = {}, {}, {}
+    articles = json.loads(_text(f"xquad/xquad.{language}.json"))["data"]
+    for paragraph in (own for article in articles for own in article["paragraphs"]):
+        ends = {}
+        for sentence in _SENTENCE.finditer(paragraph["context"]):
+            ends[str(len(corpus))] = sentence.end()
+            corpus[str(len(corpus))] = " ".join(sentence[0].split())
+        for question in paragraph["qas"]:
+            start = question["answers"][0]["answer_start"]
+            queries[question["id"]] = question["question"]
+            relevant[question["id"]] = {next(key for key, end in ends.items() if end > start)}
+    return Collection(f"XQuAD {language}", language, queries, corpus, relevant)
+
+
+def collections() -> list[Collection]:
+    return [cranfield(), medline(), *map(xquad, ("en", "de", "zh"))]
+
+
+def _smart(file: str) -> dict[str, str]:
+    """Each record's text, which in Cranfield starts with its title."""
+    records = re.split(r"^\.I +(\d+)\s*$", _text(file), flags=re.MULTILINE)[1:]
+    return {
+        str(int(number)): " ".join(record.partition(".W")[2].split())
+        for number, record in zip(records[::2], records[1::2], strict=True)
+    }
+
+
+def _grouped(pairs) -> dict[str, set[str]]:
+    relevant = defaultdict(set)
+    for query, document in pairs:
+        relevant[query].add(document)
+    return dict(relevant)
+
+
+def _text(file: str) -> str:
+    return path(file).read_text("utf-8")

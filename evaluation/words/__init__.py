@@ -1,0 +1,1 @@
+"""Words in context: same or different, change, and nearest words."""

@@ -1,0 +1,151 @@
+"""Change and senses against people's judgements: python -m evaluation.words.change [PART]..."""
+
+import csv
+import random
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from sklearn.metrics import adjusted_rand_score
+
+from evaluation import public_data as data
+from evaluation.cached import cached, sharing_layers
+from evaluation.reporting import chosen, difference, show, weighted_mean
+from hf_cosdisc import CosDisc, cluster_uses, rank_change
+from hf_cosdisc.data.uses import UsesFiles
+from hf_cosdisc.fits.card import points
+from hf_cosdisc.formula.statistics import frequency_bins, spearman
+from hf_cosdisc.words.change_measures import MEASURES
+from hf_cosdisc.words.periods import Sampling, plain_use
+from hf_cosdisc.words.senses import clustered
+
+USES = 50
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    name: str
+    folder: str
+    language: str
+    model: str
+
+    def rows(self, pattern: str) -> list[dict[str, str]]:
+        with next(data.path(self.folder).glob(pattern)).open(encoding="utf-8", newline="") as file:
+            return list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
+
+    @property
+    def uses(self):
+        return data.path(f"{self.folder}/data")
+
+
+ENGLISH = Benchmark("DWUG EN", "dwug_en", "en", data.ROBERTA)
+NORWEGIAN = Benchmark("NorDiaChange 1", "nordiachange", "nb", data.XLMR)
+
+
+@cache
+def systems(benchmark: Benchmark) -> dict[str, CosDisc]:
+    def load(method: str) -> CosDisc:
+        return CosDisc.from_pretrained(benchmark.model, method=method, language=benchmark.language)
+
+    found = {method: sharing_layers(load(method)) for method in ("plain", "calibrated")}
+    tuned = found["tuned"] = cached(load("tuned"))
+    if tuned.fit.parameters.has_discount:
+        fit = tuned.fit.with_parameters(discount=None, discounts={}, verdict=None, verdicts={})
+        found["tuned, α taken off"] = CosDisc(tuned.backbone, fit)
+    return found
+
+
+def correlation(first: np.ndarray, second: np.ndarray) -> str:
+    drawn = np.random.default_rng(0).integers(len(first), size=(2000, len(first)))
+    low, high = np.quantile([spearman(first[own], second[own]) for own in drawn], [0.025, 0.975])
+    return f"{spearman(first, second):.2f} [{low:.2f}, {high:.2f}]"
+
+
+def ranking() -> None:
+    rows = [["Spearman", "fit", *MEASURES, "pairwise, with frequency"]]
+    for benchmark in ENGLISH, NORWEGIAN:
+        gold = {row["lemma"]: float(row["change_graded"]) for row in benchmark.rows("stats/opt/*")}
+        for name, model in systems(benchmark).items():
+            row = [f"{benchmark.name}, {data.short(benchmark.model)}", name]
+            for measure in MEASURES:
+                if measure == "senses" and model.threshold is None:
+                    row.append("")
+                    continue
+                found = rank_change(model, benchmark.uses, measure=measure, uses=USES).changes
+                assert len(found) == len(gold)
+                changes = np.array([own.change for own in found])
+                row.append(correlation(changes, np.array([gold[own.word] for own in found])))
+                if measure == "pairwise":
+                    bias = correlation(changes, np.array([own.frequency for own in found]))
+            rows.append([*row, bias])
+    show("change", rows)
+
+
+def sampled(model: CosDisc) -> dict[str, list]:
+    """Each word's uses from both periods, as `rank_change` draws them."""
+    first, second = Sampling(model.batcher, None, USES, 0).two_periods(ENGLISH.uses, None).values()
+    return {word: first[word] + second[word] for word in first}
+
+
+def level() -> None:
+    """Dealing a word's uses out to two periods at random leaves it unchanged."""
+    model, choose, trials = systems(ENGLISH)["tuned"], random.Random(0), 20
+    uses, found = sampled(model), []
+    for trial in range(trials):
+        dealt = {word: choose.sample(own, len(own)) for word, own in uses.items()}
+        periods = ({word: own[n::2] for word, own in dealt.items()} for n in (0, 1))
+        found.append(rank_change(model, *periods, uses=USES, seed=trial).changes)
+    words = [own for trial in found for own in trial]
+    flagged = np.array([own.uncorrected_p_value < 0.05 for own in words])
+    thirds = frequency_bins(np.log([own.frequency for own in words]), 3)
+    anywhere = sum(any(own.p_value < 0.05 for own in trial) for trial in found)
+    header = ["shuffled periods", "rare words", "middling", "frequent", "all"]
+    shares = [f"{flagged[thirds == n].mean():.1%}" for n in range(3)]
+    show(
+        "change-level",
+        [header, ["uncorrected p < 0.05", *shares, f"{flagged.mean():.1%}"]],
+        f"That is {len(words)} tests. After the correction, {anywhere} of {trials} rankings "
+        "flagged any word.",
+    )
+
+
+def senses() -> None:
+    """Plain cosine's threshold is chosen on these same words, which favours it."""
+    models, gold = systems(ENGLISH), {}
+    by_identifier = {
+        (own.word, own.identifier): plain_use(own.use)
+        for own in UsesFiles.of(ENGLISH.uses).read("en")[0]
+    }
+    uses = sampled(models["plain"])
+    for word in uses:
+        clusters = {
+            by_identifier.get((word, row["identifier"])): row["cluster"]
+            for row in ENGLISH.rows(f"clusters/opt/{word}.*")
+        }
+        uses[word] = [use for use in uses[word] if clusters.get(use, "-1") != "-1"]
+        gold[word] = [clusters[use] for use in uses[word]]
+
+    def agreement(labels: dict[str, np.ndarray]) -> np.ndarray:
+        return np.array([adjusted_rand_score(gold[word], labels[word]) for word in uses])
+
+    vectors = {word: models["plain"].encode(own) for word, own in uses.items()}
+    cuts = {
+        cut: {word: clustered(models["plain"], own, cut) for word, own in vectors.items()}
+        for cut in np.arange(0.7, 0.99, 0.005)
+    }
+    cut = max(cuts, key=lambda own: agreement(cuts[own]).mean())
+    found = {f"plain, at its best threshold ({cut:.3f})": cuts[cut]}
+    for name in "calibrated", "tuned":
+        found[name] = {word: cluster_uses(models[name], own) for word, own in uses.items()}
+    rows = [["DWUG EN, roberta-base", "adjusted Rand", "− plain", "median senses a word"]]
+    for name, labels in found.items():
+        own, plain = agreement(labels), agreement(cuts[cut])
+        count = np.median([own.max() + 1 for own in labels.values()])
+        gain = "" if labels is cuts[cut] else difference(weighted_mean, own, plain)
+        rows.append([name, points(own.mean()), gain, f"{count:g}"])
+    people = np.median([len(set(own)) for own in gold.values()])
+    show("senses", rows, f"People's clusters of these uses have a median of {people:g} senses.")
+
+
+if __name__ == "__main__":
+    chosen({own.__name__: own for own in (ranking, level, senses)})

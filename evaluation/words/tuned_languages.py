@@ -1,0 +1,91 @@
+"""The tuned XLM-R in other languages: python -m evaluation.words.tuned_languages"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from evaluation import public_data as data
+from evaluation.cached import cached
+from evaluation.reporting import show
+from evaluation.words import languages
+from hf_cosdisc import CosDisc
+from hf_cosdisc.data.pairs import LabelledPairs, labelled_pairs
+from hf_cosdisc.fits.card import bracket, points
+from hf_cosdisc.fits.fit import Fit
+from hf_cosdisc.formula.statistics import bootstrap
+from hf_cosdisc.model import compare_uses
+from hf_cosdisc.training.thresholds import Multilingual
+
+# CoMeDi's Norwegian is from NorDiaChange, which is for measuring only.
+BORROWER, LENDER = "nb", "sv"
+
+
+def tuned() -> CosDisc:
+    return cached(CosDisc.from_pretrained(data.XLMR, method="tuned", dtype="bfloat16"))
+
+
+def pairs_of(model: CosDisc) -> tuple[Multilingual, list[LabelledPairs], LabelledPairs]:
+    """The pairs to calibrate on, their sets, and the set that is left out."""
+    sets = [languages.readable(model, labelled_pairs(own, True)) for own in data.other_languages()]
+    left_out = next(own for own in sets if own.language_keys[0] == BORROWER)
+    sets = [own for own in sets if own is not left_out]
+    fit, examples = languages.english_part(model.fit), languages.examples_of(sets)
+    first, second = examples.uses[: len(examples)], examples.uses[len(examples) :]
+    found, frequencies = compare_uses(CosDisc(model.backbone, fit), first, second)
+    cosines = found.cosine.astype(float)
+    return Multilingual(fit, examples, frequencies, cosines, cosines), sets, left_out
+
+
+def completed(fit: Fit, frozen: Fit) -> Fit:
+    """With a verdict for Norwegian. Plain cosine's thresholds are those on record in `frozen`."""
+    verdicts, discounts = dict(fit.parameters.verdicts), dict(fit.parameters.discounts)
+    verdicts[BORROWER] = verdicts[LENDER]
+    if discounts:
+        discounts[BORROWER] = discounts[LENDER]
+    verdicts = {
+        key: replace(own, plain_threshold=frozen.parameters.verdicts[key].plain_threshold)
+        for key, own in verdicts.items()
+    }
+    return fit.with_parameters(verdicts=verdicts, discounts=discounts)
+
+
+def main() -> None:
+    model = tuned()
+    pairs, sets, norwegian = pairs_of(model)
+    examples, alpha = pairs.examples, bool(model.fit.parameters.discounts)
+    frequency, labels = pairs.frequencies.log.reshape(2, -1).mean(0), examples.shares
+    verdicts = [pairs.out_of_fold(own) for own in (False, True)]
+    rows = [["language", "ours − people's", "left out", "no α", "with α"]]
+    for key in np.unique(examples.language_keys).tolist():
+        own = examples.language_keys == key
+        said = verdicts[alpha], languages.left_out(pairs, key, False)
+        excess = (points((same[own] - labels[own]).mean(), "+") for same in said)
+        cells = (languages.cell(same[own], labels[own], frequency[own]) for same in verdicts)
+        rows.append([key, *excess, *cells])
+    found = compare_uses(model, norwegian.first, norwegian.second)[0]
+    same = found.verdicts.same(found.score)
+    accuracy, excess = (same == norwegian.shares).mean(), (same - norwegian.shares).mean()
+    note = (
+        f"The shipped fit is the one with{' ' if alpha else 'out '}α. Norwegian has the "
+        f"Swedish threshold. On CoMeDi's pairs that has accuracy {points(accuracy)}, and misses "
+        f"people's share by {points(excess, '+')}."
+    )
+    show("languages-tuned", rows, note)
+
+    names = np.repeat([own.name for own in sets], list(map(len, sets)))
+    of_mcl = [own.name for own in sets if own.name.startswith("MCL-WiC")]
+    right = verdicts[alpha] == labels
+
+    def accuracies(weights: np.ndarray) -> dict[str, float]:
+        each = {n.split()[-1]: np.average(right, weights=weights * (names == n)) for n in of_mcl}
+        return each | {"mean": np.mean(list(each.values()))}
+
+    intervals = bootstrap(accuracies, examples.groups.tolist())
+    cells = [
+        f"{points(v)} {bracket(intervals[k])}" for k, v in accuracies(np.ones(len(right))).items()
+    ]
+    show("mcl-tuned", [["MCL-WiC dev, accuracy", *intervals], ["xlm-roberta-base, tuned", *cells]])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,1 +1,0 @@
-"""Saved fits, shipped fits and their cards."""

@@ -1,0 +1,340 @@
+"""`cosdisc fit`, `count`, `push` and `audit`."""
+
+import logging
+import shlex
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from hf_cosdisc.cli import options as o
+from hf_cosdisc.cli.output import print_json, print_table, terminal_width
+from hf_cosdisc.errors import InputError, LeftOut
+from hf_cosdisc.io.files import check_writable
+
+logger = logging.getLogger(__name__)
+
+
+def fit(
+    output: Annotated[Path, Option("--output", "-o", help="The folder to save the fit in.")],
+    model: o.Model = None,
+    start: Annotated[
+        str | None,
+        Option("--from", help="A fit or model to keep, with only its threshold fitted anew."),
+    ] = None,
+    train: Annotated[
+        list[str] | None,
+        Option(
+            help="Labelled pairs, or for --method tuned also sense-tagged text; may be repeated. "
+            "By default, WiC from the Hub (CC BY-NC)."
+        ),
+    ] = None,
+    evaluate: Annotated[
+        list[str] | None, Option("--eval", help="Labelled pairs to report on; may be repeated.")
+    ] = None,
+    columns: o.Columns = None,
+    corpus: o.Corpus = None,
+    column: o.Column = None,
+    level: o.Level = None,
+    method: o.Method = None,
+    language: o.Language = None,
+    frequencies: o.Frequencies = None,
+    stop_words: Annotated[str | None, Option(help="nltk, sklearn, none, or a file.")] = None,
+    weight: Annotated[list[float] | None, Option(help="One weight for each --train.")] = None,
+    objective: Annotated[
+        Literal["accuracy", "f1", "recall-weighted"], Option(help="For --method paper.")
+    ] = "accuracy",
+    token_type: Annotated[int, Option(min=0, help="The paper's notebooks use 1.")] = 0,
+    epochs: Annotated[float | None, Option(help="For --method tuned; 2 by default.")] = None,
+    bfloat16: Annotated[
+        bool, Option("--tune-in-bfloat16", help="Quicker, where the hardware has it.")
+    ] = False,
+    seed: o.Seed = 0,
+    cache: Annotated[bool, Option(help="Keep hidden states on disk for the next fit.")] = True,
+    include_weights: o.Weights = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace another model's fit in the folder.")
+    ] = False,
+    prompt: o.Prompt = None,
+    prompt_name: o.PromptName = None,
+    allow_mismatch: o.Insist = False,
+    revision: o.Revision = None,
+    device: o.Device = None,
+    dtype: o.Dtype = None,
+    trust_remote_code: o.Trust = False,
+    json: o.Json = False,
+) -> None:
+    """Fit a model on labelled pairs, or on plain texts with --corpus."""
+    check_writable(output / "cosdisc")
+    from hf_cosdisc.data.pairs import WIC, find_pairs
+    from hf_cosdisc.data.senses import tagged_uses
+    from hf_cosdisc.encoder.loading import Loading
+    from hf_cosdisc.fits import card as summary
+    from hf_cosdisc.fits.languages import Usage
+    from hf_cosdisc.fits.resolve import Wanted
+    from hf_cosdisc.frequency.words import side_languages
+    from hf_cosdisc.io.processes import rank_and_size
+    from hf_cosdisc.model import load
+    from hf_cosdisc.training.lora import Tuning
+    from hf_cosdisc.training.trainer import DiscountTrainer, calibrated_on
+
+    tuning = Tuning(bfloat16=bfloat16) if bfloat16 or epochs is not None else None
+    if tuning and epochs is not None:
+        tuning = replace(tuning, epochs=epochs)
+    fits_anew = model or corpus or weight or tuning or stop_words or token_type
+    if start and (fits_anew or objective != "accuracy" or not train):
+        raise InputError("--from takes the place of --model, and needs --train pairs only.")
+    if not train and not corpus:
+        if level not in (None, "word"):
+            raise InputError(f"Level {level} has no default data. Give --train or --corpus.")
+        train, evaluate = [WIC], evaluate or [WIC]
+    texts, named = o.corpus_and_roles(corpus, columns, column)
+    code = side_languages(language)[0] or "en"
+    training: list[Any] = [
+        (not start and tagged_uses(own, code, named))
+        or find_pairs(own, None, language, columns=named)
+        for own in train or ()
+    ]
+    held_out = [find_pairs(own, "validation", language, columns=named) for own in evaluate or ()]
+    usage: dict[str, Any] = {
+        "frequencies": frequencies,
+        "language": language,
+        "prompt": prompt,
+        "prompt_name": prompt_name,
+        "allow_mismatch": allow_mismatch,
+    }
+    loading: dict[str, Any] = {
+        "revision": revision,
+        "device": device,
+        "dtype": dtype,
+        "trust_remote_code": trust_remote_code,
+    }
+    if start:
+        overrides = Usage(**usage, keeps_default_language=True)
+        kept = load(start, Wanted(level, method), Loading(**loading), overrides)
+        fitted = calibrated_on(kept, training, held_out, language, seed)
+    else:
+        trainer = DiscountTrainer(
+            model,
+            training or None,
+            held_out or None,
+            corpus=texts,
+            level=level or "word",
+            method=method,
+            stop_words=stop_words,
+            set_weights=weight,
+            objective=objective,
+            token_type=token_type,
+            tuning=tuning,
+            seed=seed,
+            cache=cache,
+            **usage,
+            **loading,
+        )
+        if not overwrite:
+            trainer.check_output(output)
+        fitted = trainer.train()
+    if rank_and_size()[0]:
+        return
+    folder = fitted.save_pretrained(output, include_weights=include_weights, overwrite=overwrite)
+    record = fitted.fit.record
+    if json:
+        found = {"folder": str(folder), "signature": fitted.signature}
+        print_json(found | fitted.fit.parameters.model_dump() | record.model_dump())
+        return
+    print_table(summary.step_table(record), f"Steps. {summary.step_note(fitted.fit)}")
+    print_table(summary.parameter_rows(fitted.fit), "Parameters", header=False)
+    print_table(summary.language_table(fitted.fit), "Languages")
+    print_table(summary.result_table(record.results), "Results, with 95% intervals")
+    # The fit's own folder, since others beside it may come first.
+    arguments = ["--model", folder.as_posix(), *(["--language", language] if language else [])]
+    notes = summary.record_notes(record)
+    print(*notes, f"Saved in {output}. Use it with {shlex.join(arguments)}", sep="\n")
+
+
+def count(
+    sources: Annotated[
+        list[str], Argument(help="Text files, folders, tables, or a Hub data set (ID:CONFIG).")
+    ],
+    output: Annotated[Path, Option("--output", "-o", help="The .parquet file to write.")],
+    language: o.Language = None,
+    column: o.Column = None,
+    columns: o.Columns = None,
+    split: Annotated[str, Option(help="The split of a Hub data set.")] = "train",
+    min_count: Annotated[int, Option(min=1, help="Drop rarer words, for privacy.")] = 5,
+    num_proc: Annotated[int | None, Option(min=1, help="By default, as the size suits.")] = None,
+    json: o.Json = False,
+) -> None:
+    """Count a corpus's words into a frequency table, or read --columns word=…,count=… as one."""
+    from hf_cosdisc.data.corpora import open_corpus
+    from hf_cosdisc.frequency.corpus import CorpusFiles
+    from hf_cosdisc.frequency.table import FrequencyTable
+
+    if output.suffix.lower() != ".parquet":
+        raise InputError(f"A table is saved as Parquet. Name it {output.with_suffix('.parquet')}.")
+    check_writable(output, *sources)
+    named = o.roles(columns, column)
+    if named.keys() & {"word", "count"}:
+        if len(sources) > 1:
+            raise InputError("Give one file of counts.")
+        corpus, table = None, FrequencyTable.from_file(sources[0], language, columns=named)
+    else:
+        corpus = open_corpus(sources, named, split)
+        table = FrequencyTable.from_corpus(corpus, language or "en", min_count, num_proc=num_proc)
+    table.save(output)
+    left_out = corpus.left_out if isinstance(corpus, CorpusFiles) else LeftOut()
+    if json:
+        sizes = {"words": len(table), "total": int(table.total)}
+        print_json({"output": str(output), **sizes, "left_out": left_out.to_dict()})
+    else:
+        counted = f"Counted {table.total:,.0f} words, and kept {len(table):,} different ones"
+        print(f"{counted} in {output}.", *left_out.notes(), sep="\n")
+
+
+def push(
+    model: Annotated[str, Argument(help="The fit's folder.", metavar="FIT")],
+    repository: Annotated[str, Argument(help="The Hub repository, such as me/my-fit.")],
+    level: o.Level = None,
+    method: o.Method = None,
+    private: Annotated[
+        bool | None,
+        Option("--private/--public", help="By default, private if it has a counted table."),
+    ] = None,
+    token: Annotated[str | None, Option(help="By default, the one from `hf auth login`.")] = None,
+    branch: Annotated[str | None, Option("--revision", help="The branch to push to.")] = None,
+    create_pr: Annotated[bool, Option("--create-pr", help="Open a pull request.")] = False,
+    include_weights: o.Weights = False,
+    hub_model: Annotated[
+        str | None, Option("--base-model", help="The Hub id of a fit's local model.")
+    ] = None,
+    licence: Annotated[str | None, Option("--license", help="For the card, such as mit.")] = None,
+    trust_remote_code: o.Trust = False,
+    json: o.Json = False,
+) -> None:
+    """Publish a fit, its frequency table and its card on the Hub."""
+    from hf_cosdisc.model import CosDisc
+
+    load = partial(
+        CosDisc.from_pretrained,
+        model,
+        level=level,
+        method=method,
+        token=token,
+        trust_remote_code=trust_remote_code,
+    )
+    try:
+        loaded = load()
+    except FileNotFoundError:  # The local model may have moved since the fit was made.
+        if hub_model is None:
+            raise
+        loaded = load(base_model=hub_model)
+    commit = loaded.push_to_hub(
+        repository,
+        private=private,
+        token=token,
+        revision=branch,
+        create_pr=create_pr,
+        include_weights=include_weights,
+        base_model=hub_model,
+        license=licence,
+    )
+    url = commit.pr_url or commit.commit_url
+    if json:
+        print_json({"url": url})
+    else:
+        print(url)
+
+
+def audit(
+    pairs: Annotated[
+        str | None,
+        Argument(
+            help="Labelled pairs: a file, folder or Hub id. For search: a BEIR folder, or a table "
+            "with the columns query and positive."
+        ),
+    ] = None,
+    model: o.Model = None,
+    columns: o.Columns = None,
+    corpus: o.Corpus = None,
+    column: o.Column = None,
+    output: Annotated[
+        list[Path] | None, Option("--output", "-o", help="A .html or .json file; may be repeated.")
+    ] = None,
+    split: Annotated[
+        str | None,
+        Option(help="Of a folder or Hub id; by default validation, or in BEIR dev or else test."),
+    ] = None,
+    level: o.Level = None,
+    method: o.Method = None,
+    language: o.Language = None,
+    frequencies: o.Frequencies = None,
+    seed: o.Seed = 0,
+    prompt: o.Prompt = None,
+    prompt_name: o.PromptName = None,
+    query_prompt: Annotated[str | None, Option(help="For search, if not the model's.")] = None,
+    document_prompt: Annotated[str | None, Option(help="For search, if not the model's.")] = None,
+    candidates: Annotated[int, Option(help="For search: how many are reranked.")] = 50,
+    allow_mismatch: o.Insist = False,
+    revision: o.Revision = None,
+    base_model: o.BaseModel = None,
+    device: o.Device = None,
+    dtype: o.Dtype = None,
+    trust_remote_code: o.Trust = False,
+    json: o.Json = False,
+) -> None:
+    """Measure a model's frequency bias and its fit, or what a search would gain."""
+    from hf_cosdisc.auditing import audit as auditing
+    from hf_cosdisc.auditing.report import Report, check_report_name
+    from hf_cosdisc.data.collections import find_collection
+    from hf_cosdisc.data.pairs import find_pairs
+
+    for path in output or ():
+        check_report_name(path)
+        check_writable(path, pairs, frequencies, *corpus or ())
+    loading: dict[str, Any] = {
+        "base_model": base_model,
+        "allow_mismatch": allow_mismatch,
+        "frequencies": frequencies,
+        "language": language,
+        "revision": revision,
+        "device": device,
+        "dtype": dtype,
+        "trust_remote_code": trust_remote_code,
+    }
+    report: Report
+    texts, named = o.corpus_and_roles(corpus, columns, column)
+    if pairs and (collection := find_collection(pairs, split, named)):
+        from hf_cosdisc.retrieval.audit import audit_collection
+        from hf_cosdisc.retrieval.reranker import Reranker
+
+        if model is None or corpus or level or method or prompt or prompt_name:
+            raise InputError(
+                "An audit of search needs --model, the one that your index is made with, and takes "
+                "no --corpus, --level, --method or --prompt."
+            )
+        loading |= {"query_prompt": query_prompt, "document_prompt": document_prompt}
+        report = audit_collection(Reranker(model, **loading), collection, candidates, seed)
+    else:
+        if query_prompt or document_prompt:
+            raise InputError("For pairs or a corpus, give one --prompt.")
+        found = [find_pairs(pairs, split or "validation", language, columns=named)] if pairs else []
+        report = auditing.audit(
+            o.model_for(model, level, method, language, *found),
+            *found,
+            corpus=texts,
+            seed=seed,
+            level=level,
+            method=method,
+            prompt=prompt,
+            prompt_name=prompt_name,
+            **loading,
+        )
+    for path in output or ():
+        report.save(path)
+        logger.info("Wrote %s.", path)
+    if json:
+        print_json(report.to_dict())
+    else:
+        print(report.as_text(terminal_width()))

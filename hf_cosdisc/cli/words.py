@@ -1,0 +1,325 @@
+"""`cosdisc senses`, `change`, `index`, `similar` and `analogy`."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from hf_cosdisc.cli import options as o
+from hf_cosdisc.cli.output import print_json, print_table
+from hf_cosdisc.errors import InputError
+from hf_cosdisc.io.files import check_writable
+
+if TYPE_CHECKING:
+    from hf_cosdisc import WordIndex
+
+Columns = Annotated[
+    list[str] | None,
+    Option(help="Which columns to read, as in word=target,text=example,period=year."),
+]
+Forms = Annotated[
+    list[str] | None,
+    Option(
+        help="A word's forms to count in a corpus, as in leave=leaves,left. May be repeated. "
+        "By default, those that are not also other words."
+    ),
+]
+
+
+def senses(
+    word: Annotated[str, Argument(help="The word, which is found in any inflected form.")],
+    corpora: Annotated[
+        list[str],
+        Argument(metavar="CORPUS...", help="A corpus, or one for each period; or a file of uses."),
+    ],
+    figure: Annotated[Path | None, Option(help="Draw the senses: .png, .svg or .pdf.")] = None,
+    uses: Annotated[int, Option(min=1, help="The most uses to sample from each period.")] = 200,
+    threshold: Annotated[float | None, Option(help="By default, the fit's own.")] = None,
+    forms: Forms = None,
+    column: o.Column = None,
+    columns: Columns = None,
+    model: o.Model = None,
+    method: o.Method = None,
+    language: o.Language = None,
+    frequencies: o.Frequencies = None,
+    seed: o.Seed = 0,
+    allow_mismatch: o.Insist = False,
+    revision: o.Revision = None,
+    base_model: o.BaseModel = None,
+    device: o.Device = None,
+    dtype: o.Dtype = None,
+    trust_remote_code: o.Trust = False,
+    json: o.Json = False,
+) -> None:
+    """Group a word's uses into senses, with their shares and typical examples."""
+    from hf_cosdisc.auditing.figures import figure_format
+    from hf_cosdisc.data.corpora import open_period
+    from hf_cosdisc.model import CosDisc
+    from hf_cosdisc.words.periods import Sampling
+    from hf_cosdisc.words.senses import senses_by_period
+
+    if figure:
+        figure_format(figure)
+        check_writable(figure, *corpora)
+    listed_forms = _forms(forms)
+    sources = {name: open_period(name, o.roles(columns, column)) for name in corpora}
+    loaded = CosDisc.from_pretrained(
+        model,
+        level="word",
+        method=method,
+        language=language,
+        frequencies=frequencies,
+        allow_mismatch=allow_mismatch,
+        revision=revision,
+        base_model=base_model,
+        device=device,
+        dtype=dtype,
+        trust_remote_code=trust_remote_code,
+    )
+    sampling = Sampling(loaded.batcher, [word], uses, seed, listed_forms)
+    found, periods = sampling.of_word(word, sources)
+    order = list(dict.fromkeys(periods or ()))
+    result = senses_by_period(loaded, found, periods, order, threshold=threshold)
+    result = replace(result, left_out=sampling.left_out)
+    if figure:
+        result.save(figure)
+    if json:
+        print_json(result.to_dict() | {"uses": [use.marked for use in found], "periods": periods})
+    else:
+        print_table(result.rows())
+        print("", *result.left_out.notes(), f"Signature: {result.signature}", sep="\n")
+
+
+def change(
+    sources: Annotated[
+        list[str],
+        Argument(
+            metavar="BEFORE AFTER | USES...",
+            help="Two corpora; or files of uses with their periods, or a folder of them.",
+        ),
+    ],
+    word: Annotated[
+        list[str] | None, Option("--word", "-w", help="A word to rank. May be repeated.")
+    ] = None,
+    words: Annotated[Path | None, Option(help="A file with a word on each line.")] = None,
+    measure: Annotated[
+        Literal["pairwise", "prototype", "contrast", "senses"],
+        Option(help="How change is measured."),
+    ] = "pairwise",
+    uses: Annotated[int, Option(help="The most uses to sample from each period.")] = 50,
+    forms: Forms = None,
+    column: o.Column = None,
+    columns: Columns = None,
+    model: o.Model = None,
+    method: o.Method = None,
+    language: o.Language = None,
+    frequencies: o.Frequencies = None,
+    seed: o.Seed = 0,
+    allow_mismatch: o.Insist = False,
+    revision: o.Revision = None,
+    base_model: o.BaseModel = None,
+    device: o.Device = None,
+    dtype: o.Dtype = None,
+    trust_remote_code: o.Trust = False,
+    json: o.Json = False,
+) -> None:
+    """Rank words by how much their meaning differs between two periods."""
+    from hf_cosdisc.data.corpora import open_periods
+    from hf_cosdisc.frequency.files import read_word_list
+    from hf_cosdisc.model import CosDisc
+    from hf_cosdisc.words.change import rank_change
+
+    wanted = [*(word or ()), *(read_word_list(words) if words else ())] or None
+    listed_forms = _forms(forms)
+    before, after = open_periods(sources, o.roles(columns, column))
+    loaded = CosDisc.from_pretrained(
+        model,
+        level="word",
+        method=method,
+        language=language,
+        frequencies=frequencies,
+        allow_mismatch=allow_mismatch,
+        revision=revision,
+        base_model=base_model,
+        device=device,
+        dtype=dtype,
+        trust_remote_code=trust_remote_code,
+    )
+    found = rank_change(
+        loaded, before, after, wanted, measure=measure, uses=uses, seed=seed, forms=listed_forms
+    )
+    if json:
+        print_json(found.to_dict())
+        return
+    print_table(found.rows())
+    print(f"\nMeasure: {measure}. p is corrected for the number of words, {len(found.changes)}.")
+    if not math.isnan(correlation := found.frequency_correlation):
+        print(f"The periods' similarity has Spearman {correlation:.2f} with frequency.")
+    print(*found.left_out.notes(), f"Signature: {found.signature}", sep="\n")
+
+
+def _forms(options: list[str] | None) -> dict[str, list[str]]:
+    """The forms that --forms lists for each word."""
+    forms: dict[str, list[str]] = {}
+    for option in options or ():
+        word, equals, listed = option.partition("=")
+        if not equals:
+            raise InputError(
+                f"--forms takes WORD=FORM,FORM, as in leave=leaves,left, not {option!r}."
+            )
+        forms.setdefault(word.strip(), []).extend(map(str.strip, listed.split(",")))
+    return forms
+
+
+Index = Annotated[Path, Argument(metavar="INDEX", help="What `cosdisc index` wrote.")]
+IndexModel = Annotated[
+    str | None, Option("--model", "-m", help="The index's fit, unless its model is on the Hub.")
+]
+TopK = Annotated[int, Option("--top-k", "-k", min=1, help="How many words to show.")]
+Keep = Annotated[bool, Option("--keep-query", help="Allow the query's own words as answers.")]
+
+
+def index(
+    output: Annotated[Path, Option("--output", "-o", help="The folder or file to write.")],
+    model: o.Model = None,
+    words: Annotated[Path | None, Option(help="A file with a word on each line.")] = None,
+    size: Annotated[int, Option(min=1, help="Without --words: this many frequent words.")] = 20_000,
+    corpus: o.Corpus = None,
+    column: o.Column = None,
+    columns: Annotated[list[str] | None, Option(help="The same, as text=COLUMN.")] = None,
+    max_contexts: Annotated[int, Option(min=1, help="The most uses to average a word.")] = 16,
+    space: Annotated[
+        Literal["adapted", "fit", "plain"] | None, Option(help="By default, the best.")
+    ] = None,
+    method: o.Method = None,
+    language: o.Language = None,
+    frequencies: o.Frequencies = None,
+    seed: o.Seed = 0,
+    allow_mismatch: o.Insist = False,
+    revision: o.Revision = None,
+    base_model: o.BaseModel = None,
+    device: o.Device = None,
+    dtype: o.Dtype = None,
+    trust_remote_code: o.Trust = False,
+    json: o.Json = False,
+) -> None:
+    """Build an index with one vector for each word."""
+    from hf_cosdisc.data.corpora import open_corpus
+    from hf_cosdisc.frequency.files import read_word_list
+    from hf_cosdisc.model import CosDisc
+    from hf_cosdisc.words.index import WordIndex
+
+    check_writable(output, words, frequencies, *corpus or ())
+    listed = words and read_word_list(words)
+    texts = corpus and open_corpus(corpus, o.roles(columns, column))
+    loaded = CosDisc.from_pretrained(
+        model,
+        method=method,
+        frequencies=frequencies,
+        language=language,
+        base_model=base_model,
+        revision=revision,
+        device=device,
+        allow_mismatch=allow_mismatch,
+        dtype=dtype,
+        trust_remote_code=trust_remote_code,
+    )
+    built = WordIndex.build(
+        loaded,
+        listed,
+        corpus=texts,
+        size=size,
+        max_contexts=max_contexts,
+        space=space,
+        seed=seed,
+    )
+    built.save(output)
+    if json:
+        print_json(
+            {
+                "output": str(output),
+                "words": len(built),
+                "left_out": built.left_out.to_dict(),
+                "signature": built.signature,
+            }
+        )
+    else:
+        print(f"Indexed {len(built):,} words in {output}.", *built.left_out.notes(), sep="\n")
+
+
+def similar(
+    path: Index,
+    query: Annotated[str, Argument(help='A word, or a use such as "the river <t>bank</t>".')],
+    top_k: TopK = 10,
+    keep_query: Keep = False,
+    model: IndexModel = None,
+    method: o.Method = None,
+    language: o.Language = None,
+    frequencies: o.Frequencies = None,
+    revision: o.Revision = None,
+    base_model: o.BaseModel = None,
+    trust_remote_code: o.Trust = False,
+    json: o.Json = False,
+) -> None:
+    """Show the words nearest to a word, or to a use of it."""
+    opened = _open(
+        path,
+        model,
+        method=method,
+        frequencies=frequencies,
+        language=language,
+        base_model=base_model,
+        revision=revision,
+        trust_remote_code=trust_remote_code,
+    )
+    _show(opened.most_similar(query, top_k, exclude=not keep_query), json)
+
+
+def analogy(
+    path: Index,
+    a: str,
+    b: str,
+    c: str,
+    rule: Annotated[Literal["3cosadd", "3cosmul"], Option(case_sensitive=False)] = "3cosadd",
+    top_k: TopK = 10,
+    keep_query: Keep = False,
+    model: IndexModel = None,
+    method: o.Method = None,
+    language: o.Language = None,
+    frequencies: o.Frequencies = None,
+    revision: o.Revision = None,
+    base_model: o.BaseModel = None,
+    trust_remote_code: o.Trust = False,
+    json: o.Json = False,
+) -> None:
+    """A is to B as C is to what?"""
+    opened = _open(
+        path,
+        model,
+        method=method,
+        frequencies=frequencies,
+        language=language,
+        base_model=base_model,
+        revision=revision,
+        trust_remote_code=trust_remote_code,
+    )
+    _show(opened.analogy(a, b, c, top_k, rule=rule, exclude=not keep_query), json)
+
+
+def _open(path: Path, model: str | None, **loading: Any) -> "WordIndex":
+    """The index, on the named model or else its own. `loading` is for `from_pretrained`."""
+    from hf_cosdisc import CosDisc, WordIndex
+
+    if model is None and any(loading.values()):
+        raise InputError("The options for loading a model need --model. The index has its own.")
+    loaded = None if model is None else CosDisc.from_pretrained(model, **loading)
+    return WordIndex.load(path, loaded)
+
+
+def _show(neighbours: list[tuple[str, float]], json: bool) -> None:
+    if json:
+        print_json([{"word": word, "score": score} for word, score in neighbours])
+    else:
+        print_table([[word, f"{score:.3f}"] for word, score in neighbours], header=False)

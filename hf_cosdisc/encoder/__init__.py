@@ -1,0 +1,1 @@
+"""Loading a model, and from a Batch to its hidden states."""

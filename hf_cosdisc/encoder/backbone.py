@@ -1,0 +1,270 @@
+"""A base model, ready to turn a Batch into hidden states."""
+
+import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from tokenizers import normalizers
+from torch import nn
+
+from hf_cosdisc.encoder import loading
+from hf_cosdisc.encoder.cache import Cache, cache_folder
+from hf_cosdisc.encoder.loading import Loading, Source
+from hf_cosdisc.encoder.network import Network
+from hf_cosdisc.encoder.sentence_models import (
+    SentenceSettings,
+    is_routed,
+    is_sentence_transformer,
+    load_modules,
+    route_of,
+)
+from hf_cosdisc.encoder.states import DistributedReader, Reader
+from hf_cosdisc.encoder.weights import (
+    Adapter,
+    Fingerprint,
+    WeightWatch,
+    fingerprint,
+    has_weights_of,
+    is_placed_by_owner,
+    share_weights,
+    weights_digest,
+    with_adapters_merged,
+)
+from hf_cosdisc.errors import InputError, first_line
+from hf_cosdisc.formula.parameters import PoolingMode
+from hf_cosdisc.inputs.batch import Splitter
+from hf_cosdisc.io.forks import cached_property
+
+# These also come without their decoder.
+_ENCODER_HALVES = ("t5", "mt5", "umt5", "t5gemma")
+
+
+def encoder_of(model: Any) -> Any:
+    """The part of a model that encodes text, without any task head or decoder."""
+    if model.config.is_encoder_decoder or model.config.model_type in _ENCODER_HALVES:
+        return model.encoder if hasattr(model, "encoder") else model.get_encoder()
+    return model.base_model
+
+
+class Backbone:
+    """A model and its tokenizer. Objects that the caller passes in are never altered.
+
+    `model` is a Hub id, a folder, a `transformers` model or a SentenceTransformer. One that is
+    passed in keeps its dtype and device, unless `options` name others. Of a model with a Router, it
+    is the route for their task. `dense` are the modules with weights after a model's pooling.
+    """
+
+    def __init__(self, model: Any, options: Loading) -> None:
+        self._loaded_here = isinstance(model, str | Path)
+        tokenizer = copy.deepcopy(options.tokenizer)
+        self.dense: nn.Sequential | None = None
+        source, settings, self._routed = None, None, None
+        if self._loaded_here:
+            device = loading.choose_device(options.device)
+            dtype = loading.choose_dtype(options.dtype)
+            source = loading.locate(model, options.revision, options.token)
+            settings = SentenceSettings.of_files(source)
+            model, own = _load(source, settings, dtype, options.trust_remote_code)
+            options, tokenizer = replace(options, device=device, dtype=dtype), tokenizer or own
+        if is_sentence_transformer(model):
+            route = route_of(model, options.task)
+            self._routed = model if options.task and is_routed(model) else None
+            settings = SentenceSettings.of_model(model, route)
+            model, tokenizer = route[0].auto_model, copy.deepcopy(route[0].tokenizer)
+            later = nn.Sequential(*(m for m in route[2:] if type(m).__name__ != "Discount"))
+            self.dense = share_weights(later).eval() if list(later.parameters()) else None
+        if not hasattr(model, "config") or tokenizer is None:
+            raise InputError(
+                "The model must be a Hub id, a folder, a SentenceTransformer, or a transformers "
+                "model together with tokenizer=."
+            )
+        self._adopt(model, options)
+        self.source = source or _source_of(model, options)
+        self._trusts_code = options.trust_remote_code
+        if not hasattr(tokenizer, "backend_tokenizer"):
+            raise InputError(f"{self.source.name} has no fast tokenizer, which offsets need.")
+        settings = settings or SentenceSettings.of_files(self.source)
+        self.encoder = encoder_of(self.model)
+        if not is_placed_by_owner(self.model):  # Moved once, so that every network shares it.
+            self.encoder.to(self.device)
+        self.max_length = _max_length(
+            self.encoder, settings.max_length or tokenizer.model_max_length
+        )
+        self.settings = replace(settings, max_length=self.max_length)
+        if settings.lower_case:
+            backend = tokenizer.backend_tokenizer
+            steps = [normalizers.Lowercase(), backend.normalizer]
+            backend.normalizer = normalizers.Sequence([s for s in steps if s is not None])
+        self.tokenizer, self.splitter = tokenizer, Splitter(tokenizer, self.max_length)
+        try:
+            self.network = self.network_of(self.encoder)
+        except (AttributeError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{type(self.encoder).__name__} gives no hidden states for text alone "
+                f"({first_line(error)}). Use a text model, or pass this one's text encoder."
+            ) from error
+        if self.dense is not None:
+            watched = nn.ModuleList([self.network.module, self.dense.to(self.device)])
+            self.network.watch = WeightWatch(watched)
+        self.reader = Reader(self.network)
+        self._adapted: dict[bytes, Network] = {}
+
+    def check_options(self, options: Loading) -> None:
+        """Raise InputError for options that ask for another model than this loaded one."""
+        differs = {
+            "device": options.device and loading.choose_device(options.device) != self.device,
+            "dtype": options.dtype and loading.choose_dtype(options.dtype) != self.dtype,
+            "revision": options.revision not in (None, self.source.revision),
+            "tokenizer": options.tokenizer is not None,
+        }
+        if names := " and ".join(name for name, is_other in differs.items() if is_other):
+            raise InputError(
+                f"The model given is loaded already, so it keeps its {names}. To change that, "
+                "give its name or folder."
+            )
+
+    def route(self, task: str) -> "Backbone":
+        """Of a model with a Router that was loaded for one task, the route for another."""
+        if self._routed is None:
+            return self
+        options = Loading(self.source.revision, self.source.token, self.device, self.dtype)
+        return Backbone(self._routed, replace(options, task=task))
+
+    def network_of(self, encoder: nn.Module) -> Network:
+        """What runs this model's encoder, or a variant of it."""
+        probe = self.tokenizer.backend_tokenizer.encode("a b c").ids
+        return Network(encoder, self.device, self.tokenizer.pad_token_id or 0, probe)
+
+    def reader_with(self, adapter: Adapter | None) -> Reader:
+        """The reader, with `adapter` merged into a copy of the weights. The latest copy is kept."""
+        if adapter is None:
+            return self.reader
+        if (network := self._adapted.get(adapter.digest)) is None:
+            network = self.network_of(adapter.merged_into(self.encoder))
+            network.watch = self.network.watch
+            self._adapted.clear()
+            self._adapted[adapter.digest] = network
+        return replace(self.reader, network=network)
+
+    def _adopt(self, model: Any, options: Loading) -> None:
+        # An offloaded model's weights are on no device until it runs.
+        hooks = (getattr(module, "_hf_hook", None) for module in model.modules())
+        places = (getattr(hook, "execution_device", None) for hook in hooks)
+        own_device = next((place for place in places if place is not None), model.device)
+        self.device = loading.choose_device(options.device or own_device)
+        self.dtype = loading.choose_dtype(options.dtype) if options.dtype else model.dtype
+        if not is_placed_by_owner(model):
+            self.model = with_adapters_merged(model)
+            if model.dtype != self.dtype:
+                self.model.to(self.dtype)
+        elif (self.device, self.dtype) == (loading.choose_device(own_device), model.dtype):
+            self.model = model
+        else:
+            raise InputError(
+                "A quantised or offloaded model runs as it is: give no device or dtype."
+            )
+
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        return fingerprint(self.encoder, self.tokenizer.backend_tokenizer)
+
+    @cached_property
+    def origin(self) -> Source:
+        """`source` at the commit that has these weights, or no name if they were trained since.
+
+        It goes by the files at hand and loads no model, so saving asks `is_stored` as well.
+        """
+        if self._loaded_here or not self.source.name or not (stored := self.source.checkpoints()):
+            return self.source
+        same = (s for s, files in stored.items() if has_weights_of(files, self.encoder, self.dtype))
+        return next(same, Source(""))
+
+    @cached_property
+    def is_stored(self) -> bool:
+        """Whether loading `origin` gives this model. One that was passed in may have changed."""
+        origin = self.origin
+        if self._loaded_here or not origin.name:
+            return self._loaded_here
+        options = Loading(origin.revision, origin.token, "cpu", self.dtype, None, self._trusts_code)
+        try:
+            stored = Backbone(origin.name, options)
+        except (FileNotFoundError, InputError):
+            return False
+        if self._routed is None:
+            return stored._is_like(self)
+        return all(stored.route(task)._is_like(self.route(task)) for task in ("query", "document"))
+
+    def _is_like(self, other: "Backbone") -> bool:
+        """In all that a fit does not record itself."""
+        dense = {own.dense and weights_digest(own.dense) for own in (self, other)}
+        pools_alike = self.settings.pools_prompt == other.settings.pools_prompt
+        return self.fingerprint.matches(other.fingerprint) and len(dense) == 1 and pools_alike
+
+    @cached_property
+    def is_sentence_model(self) -> bool:
+        """Whether sentence-transformers saved it, so that it is most likely tuned for sentences."""
+        return bool(SentenceSettings.of_files(self.source).modules)
+
+    @cached_property
+    def card_languages(self) -> list[str]:
+        return self.source.card_languages()
+
+    def pooling(self) -> PoolingMode:
+        """The model's own pooling, or the mean for a model that has none."""
+        # sentence-transformers saves a model without any task head.
+        is_headless = any(name.endswith("Model") for name in self.model.config.architectures or ())
+        if self.settings.modules is None and is_headless and not self.network.is_causal:
+            raise FileNotFoundError(
+                f"The pooling of {self.source.name} is not cached, and the Hub is out of reach. "
+                "Load it once with a connection, or give its folder."
+            )
+        return self.settings.pooling_mode()
+
+    def distributed(self, cache: Cache = False) -> "Backbone":
+        """A copy that deals its work out among a launcher's processes, and may cache it."""
+        own = copy.copy(self)
+        # The cache's key is a hash of the weights, which does not reach packed ones.
+        own.reader = DistributedReader(
+            self.network, None if is_placed_by_owner(self.model) else cache_folder(cache)
+        )
+        return own
+
+    def save(self, folder: Path) -> None:
+        self.network.watch.check()
+        if self._routed is not None:
+            self._routed.save(str(folder), create_model_card=False)
+            return
+        with loading.quiet():
+            self.model.save_pretrained(folder)
+            self.tokenizer.save_pretrained(folder)
+        self.settings.save(folder, self.network.width, list(self.dense or ()))
+
+
+def _load(
+    source: Source, settings: SentenceSettings, dtype: torch.dtype, trust_remote_code: bool
+) -> tuple[Any, Any]:
+    """A `transformers` model and its tokenizer, or where that is not all, a SentenceTransformer."""
+    if not settings.is_composite and source.file("config.json"):
+        return loading.load(source, dtype, trust_remote_code)
+    from sentence_transformers import SentenceTransformer
+
+    modules, own = load_modules(source, trust_remote_code)
+    return SentenceTransformer(modules=modules, device="cpu", **own).to(dtype), None
+
+
+def _source_of(model: Any, options: Loading) -> Source:
+    name = model.name_or_path
+    if name and Path(name).is_dir():
+        return Source(str(Path(name).resolve()))
+    return Source(name, options.revision, options.token)
+
+
+def _max_length(encoder: Any, stated: int) -> int:
+    positions = getattr(encoder.config, "max_position_embeddings", None) or -1
+    table = getattr(getattr(encoder, "embeddings", None), "position_embeddings", None)
+    if (padding := getattr(table, "padding_idx", None)) is not None:
+        positions -= padding + 1  # RoBERTa's kind numbers positions from after the padding id.
+    limits = [n for n in (positions, stated) if 0 < n < 10**9]
+    return int(min(*limits, 8192)) if limits else 512

@@ -1,0 +1,223 @@
+"""A base model and its tokenizer, from the Hub or a folder."""
+
+import json
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+import transformers
+from huggingface_hub import constants, hf_hub_download, metadata_load, try_to_load_from_cache
+from huggingface_hub.errors import EntryNotFoundError
+from safetensors import SafetensorError
+from yaml import YAMLError
+
+from hf_cosdisc.errors import InputError, check_choice, first_line
+from hf_cosdisc.io.hub import hub_errors, is_hub_id, quiet_downloads, status_of
+from hf_cosdisc.io.processes import default_device
+
+ADAPTER = "adapter_config.json"
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+Device = str | torch.device | None
+Dtype = Literal["float32", "bfloat16", "float16"] | torch.dtype | None
+Token = str | bool | None
+
+
+@dataclass(frozen=True)
+class Loading:
+    """How to load and run a base model. Each is as `CosDisc.from_pretrained` describes it.
+
+    `task` picks the route of a model with a Router. `loaded` keeps each model that is loaded, for
+    a caller that needs several fits of one.
+    """
+
+    revision: str | None = None
+    token: Token = None
+    device: Device = None
+    dtype: Dtype = None
+    tokenizer: Any = None
+    trust_remote_code: bool = False
+    task: str | None = None
+    loaded: dict[object, Any] = field(default_factory=dict, compare=False)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a model came from: a Hub id and commit, or an absolute path."""
+
+    name: str
+    revision: str | None = None
+    token: str | bool | None = None
+
+    @property
+    def is_local(self) -> bool:
+        return Path(self.name).is_absolute()
+
+    def file(self, filename: str) -> Path | None:
+        """One of the model's files, or None if it has no such file.
+
+        Raises FileNotFoundError if that cannot be told, since the Hub is out of reach.
+        """
+        if not (self.is_local or is_hub_id(self.name)):
+            return None
+        path = Path(self.name, filename)
+        if not self.is_local:
+            cached = try_to_load_from_cache(self.name, filename, revision=self.revision)
+            path = Path(cached if isinstance(cached, str) else "")
+            if cached is None:
+                with hub_errors(f"model {self.name}"):
+                    path = self._downloaded(filename)
+        return path if path.is_file() else None
+
+    def checkpoints(self) -> dict["Source", list[Path]]:
+        """The safetensors files on this machine: of the folder, or of each cached commit."""
+        folders = {self: Path(self.name)}
+        if not self.is_local:
+            folders = {replace(self, revision=path.name): path for path in snapshots(self.name)}
+        files = {source: sorted(f.glob("model*.safetensors")) for source, f in folders.items()}
+        return {source: paths for source, paths in files.items() if paths}
+
+    def read_json(self, filename: str) -> Any:
+        path = self.file(filename)
+        return path and json.loads(path.read_bytes())
+
+    def card_languages(self) -> list[str]:
+        """The languages that the model's card lists, as far as the card can be had and read."""
+        try:
+            card = self.file("README.md")
+            listed = ((card and metadata_load(card)) or {}).get("language") or []
+        except (FileNotFoundError, ValueError, YAMLError):
+            return []
+        return list(map(str, listed if isinstance(listed, list) else [listed]))
+
+    def _downloaded(self, filename: str) -> Path:
+        """No file where the Hub, or a mirror, answers that there is none."""
+        try:
+            with quiet_downloads():
+                return Path(
+                    hf_hub_download(self.name, filename, revision=self.revision, token=self.token)
+                )
+        except EntryNotFoundError as error:
+            if status_of(error) not in (403, 404):
+                raise
+            return Path()
+
+
+def snapshots(hub_id: str) -> list[Path]:
+    """The folders of a Hub model's commits in the cache."""
+    repository = Path(constants.HF_HUB_CACHE, f"models--{hub_id.replace('/', '--')}")
+    return sorted(repository.glob("snapshots/*"))
+
+
+def locate(name: str | Path, revision: str | None = None, token: Token = None) -> Source:
+    """Pin a model's name to a folder or a commit."""
+    if not is_hub_id(name):
+        if not is_model_folder(Path(name)):
+            raise FileNotFoundError(f"No model at {name}: there is no config.json.")
+        return Source(str(Path(name).resolve()))
+
+    def download(filename: str) -> Source:
+        with hub_errors(f"model {name}"):
+            path = hf_hub_download(str(name), filename, revision=revision, token=token)
+        return Source(str(name), Path(path).parent.name, token)
+
+    try:
+        return download("config.json")
+    except FileNotFoundError:  # A sentence model with a Router or an adapter has none at its top.
+        return download("modules.json")
+
+
+def is_model_folder(folder: Path) -> bool:
+    """Raises InputError for a PEFT adapter on its own."""
+    is_model = (folder / "config.json").is_file() or (folder / "modules.json").is_file()
+    if not is_model and (folder / ADAPTER).is_file():
+        raise InputError(
+            "That is a PEFT adapter without its model. Load the two with peft or transformers, and "
+            "pass the result with tokenizer=."
+        )
+    return is_model
+
+
+def choose_dtype(dtype: str | torch.dtype | None) -> torch.dtype:
+    name = str(dtype or "float32").removeprefix("torch.")
+    check_choice("dtype", name, DTYPES)
+    return DTYPES[name]
+
+
+def choose_device(device: str | torch.device | None) -> torch.device:
+    device = device or default_device()
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"Cannot use the device {device!r}: {first_line(error)}") from error
+
+
+def load(source: Source, dtype: torch.dtype, trust_remote_code: bool) -> tuple[Any, Any]:
+    """The model and tokenizer. Raises InputError if any weight in use is missing."""
+    options: dict[str, Any] = {
+        "revision": source.revision,
+        "token": source.token,
+        "trust_remote_code": trust_remote_code,
+    }
+    name = _cached_folder(source) or source.name
+    try:
+        with quiet():
+            config = transformers.AutoConfig.from_pretrained(name, **options)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
+            loader: Any = transformers.AutoModel
+            if config.model_type in ("t5", "mt5", "umt5"):
+                loader = transformers.AutoModelForTextEncoding
+            elif config.model_type == "t5gemma" and not config.is_encoder_decoder:
+                loader = transformers.T5GemmaEncoderModel
+            model, report = loader.from_pretrained(
+                name, dtype=dtype, output_loading_info=True, **options
+            )
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        reason = first_line(error)
+        if "trust_remote_code" in str(error):
+            reason = "it runs its own code. If you trust it, pass trust_remote_code=True."
+        raise InputError(f"Cannot load the model {source.name}: {reason}") from error
+    unused = ("pooler.", "decoder.") if model.config.is_encoder_decoder else ("pooler.",)
+    if missing := [key for key in report["missing_keys"] if not key.startswith(unused)]:
+        raise InputError(f"The model {source.name} lacks weights, such as {min(missing)}.")
+    return model, tokenizer
+
+
+def _cached_folder(source: Source) -> str | None:
+    """Where a pinned model is, if it is all on disk, so that the Hub need not be asked."""
+    if source.is_local:
+        return None
+    names = ("model.safetensors", "tokenizer.json", "tokenizer_config.json")
+    paths = [try_to_load_from_cache(source.name, name, revision=source.revision) for name in names]
+    return str(Path(str(paths[0])).parent) if all(isinstance(p, str) for p in paths) else None
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Hide the report on unused task heads, and the bars for reading and writing weights."""
+    controls: Any = transformers.utils.logging
+    level, had_bars = controls.get_verbosity(), controls.is_progress_bar_enabled()
+    controls.set_verbosity(max(level, logging.ERROR))
+    if had_bars:
+        _switch_bars(controls.disable_progress_bar)
+    try:
+        yield
+    finally:
+        controls.set_verbosity(level)
+        if had_bars:
+            _switch_bars(controls.enable_progress_bar)
+
+
+def _switch_bars(switch: Callable[[], None]) -> None:
+    """transformers' switch moves the Hub client's too, whose bars for downloads are put back."""
+    client: Any = import_module("huggingface_hub.utils")
+    were_off = client.are_progress_bars_disabled()
+    with warnings.catch_warnings(action="ignore"):  # An environment variable may overrule both.
+        switch()
+        (client.disable_progress_bars if were_off else client.enable_progress_bars)()

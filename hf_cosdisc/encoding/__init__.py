@@ -1,1 +1,0 @@
-"""Targets to tokens, windows, batches and the forward pass."""

@@ -1,0 +1,296 @@
+"""A fit in memory: its model, its parameters, the record of how it was made, and its signature."""
+
+import hashlib
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import Field
+
+from hf_cosdisc import __version__
+from hf_cosdisc.encoder.backbone import Backbone
+from hf_cosdisc.encoder.weights import Adapter, Fingerprint, weights_digest
+from hf_cosdisc.errors import InputError, LeftOut, check_choice
+from hf_cosdisc.formula.discount import Head
+from hf_cosdisc.formula.parameters import Frozen, Parameters, Verdict, language_key
+from hf_cosdisc.formula.transform import Transform
+from hf_cosdisc.frequency.lexicon import Lexicon, Tables
+from hf_cosdisc.frequency.words import Languages
+from hf_cosdisc.inputs.levels import LEVELS, Level, LevelName
+from hf_cosdisc.io.forks import cached_property
+from hf_cosdisc.io.hub import HUB_ID
+
+# In order of preference, where a folder has several.
+Method = Literal["calibrated", "tuned", "semcor", "unlabelled", "paper", "reranking", "plain"]
+METHODS: tuple[Method, ...] = get_args(Method)
+
+
+class BaseModelRecord(Frozen):
+    """`name` is a Hub id or an absolute path, and empty for a model that came from neither."""
+
+    name: str
+    revision: Annotated[str, Field(pattern=r"^[\w./-]+$")] | None = None
+    fingerprint: Fingerprint
+
+
+class TrainingSet(Frozen):
+    name: str
+    rows: int
+    licence: str = ""
+
+
+class Step(Frozen):
+    """One thing that the fit tried, and its measures on held-out training data."""
+
+    name: str
+    kept: bool
+    detail: str = ""
+    measures: dict[str, float] = Field(default_factory=dict)
+
+
+class Result(Frozen):
+    """The measures of the fit, or of a baseline, on one data set."""
+
+    data: str
+    rows: int
+    system: str
+    measures: dict[str, float]
+    intervals: dict[str, tuple[float, float]] = Field(default_factory=dict)
+
+
+class Omission(Frozen):
+    """How much of a data set was left out for one reason. Which rows or files stays private."""
+
+    data: str
+    reason: str
+    count: int
+
+
+class Record(Frozen):
+    data: tuple[TrainingSet, ...] = ()
+    seed: int | None = None
+    steps: tuple[Step, ...] = ()
+    results: tuple[Result, ...] = ()
+    notes: tuple[str, ...] = ()
+    left_out: tuple[Omission, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """What was learned for one model at one level.
+
+    `languages` are those that it was fitted on. `reference` names the recipe and text of a fit
+    that any machine makes alike. `insisted` turns the checks of language off, for this run only.
+    """
+
+    level: LevelName
+    method: Method
+    base_model: BaseModelRecord
+    parameters: Parameters
+    transform: Transform = field(default_factory=Transform)
+    lexicon: Lexicon = field(default_factory=Lexicon)
+    record: Record = field(default_factory=Record)
+    languages: tuple[str, ...] = ("en",)
+    reference: str = ""
+    reads_default_prompt: bool = True
+    insisted: bool = False
+    adapter: Adapter | None = None
+
+    @classmethod
+    def plain(cls, backbone: Backbone, level: LevelName, layer: int | None = None) -> "Fit":
+        """Every correction off: cosine on one raw layer, the last by default."""
+        check_choice("level", level, LEVELS)
+        depth, source = backbone.network.depth, backbone.source
+        layer = depth if layer is None else layer
+        check_choice("layer", layer, range(depth + 1))
+        pooling = backbone.pooling() if level == "sentence" else "mean"
+        model = BaseModelRecord(
+            name=source.name, revision=source.revision, fingerprint=backbone.fingerprint
+        )
+        return cls(level, "plain", model, Parameters(layers=(layer,), pooling=pooling))
+
+    def for_fitting(self, backbone: Backbone) -> "Fit":
+        """This plain fit as a recipe starts from it. A decoder must read past its target."""
+        twice = LEVELS[self.level].has_targets and backbone.network.is_causal
+        return self.with_parameters(twice=twice)
+
+    def level_on(self, backbone: Backbone) -> Level:
+        """What turns texts into a Batch for this fit, with its prompt or else the model's."""
+        own, kind = backbone.settings, LEVELS[self.level]
+        default = own.prompt if self.reads_default_prompt else ""
+        prompt = default if self.parameters.prompt is None else self.parameters.prompt
+        return kind(backbone.splitter, self.parameters, self.lexicon, prompt, own.pools_prompt)
+
+    def head(self, backbone: Backbone | None = None) -> Head:
+        """With a `backbone`, it also does what a sentence model does after its pooling."""
+        own = self.parameters
+        dense = backbone.dense if backbone and self.level == "sentence" else None
+        return Head(
+            self.transform, own.discount, own.discounts, LEVELS[self.level].most_alpha, dense
+        )
+
+    def verdict_for(self, first: str, second: str) -> Verdict | None:
+        """The verdict for a pair in these two languages, if the fit is calibrated for it."""
+        general = self.parameters.verdict if {first, second} <= set(self.languages) else None
+        return self.parameters.verdicts.get(language_key(first, second), general)
+
+    @property
+    def known_languages(self) -> set[str]:
+        """Those that it was fitted on or is calibrated for."""
+        calibrated = (code for key in self.parameters.verdicts for code in key.split("-"))
+        return {*self.languages, *calibrated}
+
+    def uncorrected(self, backbone: Backbone, level: LevelName | None = None) -> "Fit":
+        """Plain cosine on the last layer, with this fit's frequencies, pooling and inputs."""
+        own, last = self.parameters, (backbone.network.depth,)
+        raw = Parameters(
+            layers=last, token_type=own.token_type, pooling=own.pooling, prompt=own.prompt
+        )
+        return replace(
+            self, level=level or self.level, parameters=raw, transform=Transform(), adapter=None
+        )
+
+    @property
+    def name(self) -> str:
+        return f"{self.level}-{self.method}"
+
+    @property
+    def hub_model(self) -> str | None:
+        """The base model's Hub id. A local path is never shown to others."""
+        name = self.base_model.name
+        return name if HUB_ID.fullmatch(name) else None
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of everything but the model that a score depends on."""
+        lexicon = self.lexicon
+        own = sorted((code, table.origin.name) for code, table in lexicon.counted.items())
+        stop = sorted((code, sorted(words)) for code, words in lexicon.stop_words.items() if words)
+        parameters = self.parameters.model_dump_json(exclude_defaults=True)
+        digest = hashlib.sha256(repr((self.level, parameters, own, stop)).encode())
+        for tensor in self.transform.tensors.values():
+            # Machines round a reference fit's tensors differently, so its recipe stands for them.
+            digest.update(self.reference.encode() or tensor.cpu().numpy().tobytes())
+        if self.adapter:
+            digest.update(self.adapter.digest)
+        return digest.hexdigest()[:10]
+
+    def with_parameters(self, **changes: Any) -> "Fit":
+        return replace(self, parameters=self.parameters.model_copy(update=changes))
+
+    def with_frequencies(self, frequencies: Tables, language: Languages = None) -> "Fit":
+        return replace(self, lexicon=self.lexicon.with_frequencies(frequencies, language))
+
+    def with_prompt(self, backbone: Backbone, prompt: str | None, name: str | None) -> "Fit":
+        """Another prompt moves all the scores, so the thresholds do not survive it."""
+        chosen = backbone.settings.prompt_for(prompt, name)
+        if chosen is None or chosen == self.level_on(backbone).prompt:
+            return self
+        return self.with_parameters(prompt=chosen, verdict=None, verdicts={})
+
+    def with_record(self, **changes: Any) -> "Fit":
+        return replace(self, record=self.record.model_copy(update=changes))
+
+    def with_left_out(self, data: str, left_out: LeftOut) -> "Fit":
+        """This fit, with the counts of what was left out of a data set added to its record."""
+        added = [Omission(data=data, reason=r, count=len(items)) for r, items in left_out.items()]
+        return self.with_record(left_out=tuple(dict.fromkeys([*self.record.left_out, *added])))
+
+    def named(self, name: str, revision: str | None = None) -> "Fit":
+        """This fit, with its model to be found under another name, or under none."""
+        record = self.base_model.model_copy(update={"name": name, "revision": revision})
+        return replace(self, base_model=record)
+
+    def named_after(self, backbone: Backbone) -> "Fit":
+        """This fit, with its model to be found where `backbone`'s weights are, if anywhere."""
+        return self.named(backbone.origin.name, backbone.origin.revision)
+
+    def check_model(self, name: str, fingerprint: Fingerprint) -> None:
+        """Raise InputError unless the model is the one that this fit was made for."""
+        own = self.base_model.fingerprint
+        if not own.matches(fingerprint):
+            part = "weights" if own.vocabulary == fingerprint.vocabulary else "vocabulary"
+            raise InputError(
+                f"This fit is for another model: it is for {self.hub_model or 'a local one'}, "
+                f"and the fingerprint of {name or 'this model'} differs in the {part}. "
+                f"Fit this one ({fit_command(name, self.level)}), or pass allow_mismatch=True."
+            )
+
+    def check_shape(self, backbone: Backbone) -> None:
+        """Raise InputError unless the fit can run on a model of this shape."""
+        network = backbone.network
+        depth, width, token_types = network.depth, network.width, network.token_types
+        widths = {t.shape[-1] for t in (self.transform.mean,) if t is not None}
+        widths |= {t.shape[0] for t in (self.transform.basis,) if t is not None}
+        layer, token_type = max(self.parameters.layers), self.parameters.token_type
+        if layer > depth or widths - set(network.widths) or token_type >= token_types:
+            raise InputError(
+                f"The fit needs layer {layer}, width {max(widths or {width})} and token type "
+                f"{token_type}; the model has {depth} layers, width {width} and {token_types} "
+                "token types."
+            )
+        if self.level == "sentence" and backbone.settings.is_composite and widths:
+            raise InputError(
+                "This fit whitens a pooled vector, which does not suit a model with a Dense or "
+                "Router module. Leave it out to get the model's own fit."
+            )
+
+
+def fit_command(model: str, level: str | None, method: str | None = None) -> str:
+    """The command that makes the missing fit: from plain texts, unless a method needs labels."""
+    if method == "reranking":
+        return f'Reranker({model or "MODEL"!r}).save_pretrained("my-reranker")'
+    data = "--corpus TEXTS.txt"
+    if method in ("calibrated", "paper", "tuned"):
+        data = f"--method {method} --train PAIRS.csv"
+    if method == "semcor":
+        data = "--method tuned --train semcor3.0.tar.gz"
+    model = shlex.quote(model or "MODEL")
+    return f"cosdisc fit --model {model} --level {level or 'word'} {data} --output my-fit"
+
+
+class NoFit(InputError):
+    """A model has no fit of the kind asked for."""
+
+    @classmethod
+    def of(
+        cls, name: str, level: str | None, method: str | None, has: Iterable[str], model: str
+    ) -> "NoFit":
+        kind = " ".join(filter(None, [level and f"{level}-level", method, "fit"]))
+        others = f" (it has {listed})" if (listed := ", ".join(has)) else ""
+        labelled = (
+            "" if method else "\nWith labelled pairs, give --train PAIRS.csv in place of --corpus."
+        )
+        return cls(
+            f"{name or 'This model'} has no {kind}{others}. "
+            f"Make one: {fit_command(model, level, method)}{labelled}"
+        )
+
+
+def signature(backbone: Backbone, fit: Fit, prompt: str) -> str:
+    lexicon, own, actual = fit.lexicon, fit.base_model.fingerprint, backbone.fingerprint
+    languages = dict.fromkeys(lexicon.side_languages)
+    tables = dict.fromkeys(lexicon.table(code).origin.name for code in languages)
+    dense = backbone.dense if fit.level == "sentence" or fit.parameters.reranking else None
+    # A copy in a lower precision goes by the name of the weights that the fit was made for.
+    weights = (own if own.all_weights else actual).label
+    fields = {
+        "cosdisc": __version__,
+        "model": fit.hub_model or "local",
+        "weights": weights if own.matches(actual) else f"other-{actual.label}",
+        "level": fit.level,
+        "method": fit.method,
+        "fit": fit.digest,
+        "language": ",".join(languages),
+        "frequencies": ",".join(tables),
+        "length": backbone.max_length,
+        "prompt": prompt and _digest(f"{backbone.settings.pools_prompt}{prompt}"),
+        "dense": dense and weights_digest(dense).hex()[:8],
+        "dtype": str(backbone.dtype).removeprefix("torch."),
+    }
+    return "|".join(f"{key}:{value}" for key, value in fields.items() if value)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]

@@ -1,0 +1,1 @@
+"""From texts and targets to a Batch."""

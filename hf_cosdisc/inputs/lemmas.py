@@ -1,0 +1,326 @@
+"""Finding a word in a text, in any of its forms. `(text, word)` and corpora both go through here."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache, lru_cache
+
+import regex
+
+from hf_cosdisc.frequency.table import default_table
+from hf_cosdisc.frequency.words import INVISIBLE, SEGMENTED, clean, spelling, word_spans
+
+LONGEST_WORD = 200
+_DICTIONARY_CODES = {"sh": "hbs", "fil": "tl"}
+_CAPITALISED_NOUNS = ("de", "lb")
+# The dictionaries have these as forms of a shorter word, which they next to never are.
+_LOOKALIKES = {"during", "earring", "evening", "herring", "inning", "odds", "shilling", "wicked"}
+# A reading of a form counts unless it is this many times rarer than the other.
+_NEGLIGIBLE = 30
+
+
+@lru_cache(maxsize=65536)
+def folded(word: str, language: str) -> str:
+    """A word without its letter case. Full case folding would take "Maße" for "Masse"."""
+    if "ß" in word or language in SEGMENTED:
+        return clean(word).lower()
+    return spelling(word, language)
+
+
+@lru_cache(maxsize=65536)
+def lemma(written: str, language: str) -> str:
+    """The folded lemma. Empty where simplemma has no dictionary for the language."""
+    if language == "en" and written.lower() in _LOOKALIKES:
+        return written.lower()
+    return folded(_dictionary_lemma(written, language), language)
+
+
+def word_key(written: str, language: str) -> str:
+    """What a word's forms have in common, as far as the dictionary knows."""
+    return folded(_dictionary_lemma(written, language), language) or written.casefold()
+
+
+def lemma_spellings(word: str, language: str) -> set[str]:
+    """The lemmas that a word's forms may be filed under: "Schlosses" is under "Schloß"."""
+    spellings = {folded(word, language), lemma(word, language)}
+    return {name for name in spellings if name.casefold() == folded(word, language).casefold()}
+
+
+def listed_forms(word: str, language: str) -> set[str]:
+    """The folded forms that are known without their lemma, the word itself among them."""
+    word = folded(word, language)
+    return {word, *(_english_forms(word) - _LOOKALIKES if language == "en" else ())}
+
+
+def is_noun_by_case(written: str, language: str) -> bool:
+    """Whether a capital makes this a noun, as in German, where "schloss" is not "Schloss"."""
+    return language in _CAPITALISED_NOUNS and _dictionary_lemma(written, language)[:1].isupper()
+
+
+def differs_by_case(written: str, word: str, language: str) -> bool:
+    """Whether letter case shows that `written` is another word than `word`."""
+    if written.isupper():
+        return False
+    return is_noun_by_case(written, language) != is_noun_by_case(word, language)
+
+
+@lru_cache(maxsize=65536)
+def is_another_word(form: str, word: str, language: str) -> bool:
+    """Whether a form of `word` is also a word of its own, as "left" is, or another word's form."""
+    form = folded(form, language)
+    if form in lemma_spellings(word, language):
+        return False
+    if language == "en":
+        return _is_another_english_word(form, folded(word, language))
+    return has_dictionary(language) and form in _words_filed_as_forms(language)
+
+
+@cache
+def has_dictionary(language: str) -> bool:
+    from simplemma.strategies.dictionaries.dictionary_factory import SUPPORTED_LANGUAGES
+
+    return _DICTIONARY_CODES.get(language, language) in SUPPORTED_LANGUAGES
+
+
+def _dictionary_lemma(written: str, language: str) -> str:
+    import simplemma
+
+    code, word = _DICTIONARY_CODES.get(language, language), clean(written)
+    if not has_dictionary(language) or not 0 < len(word) <= LONGEST_WORD:
+        return ""
+    return simplemma.lemmatize(word.lower() if word.isupper() else word, code)
+
+
+@cache
+def _words_filed_as_forms(language: str) -> set[str]:
+    """Lemmas that are forms too: "été" is filed under "être", and "étés" under "été".
+
+    The dictionaries have many next to unused ones, so a lemma's own forms must be in use.
+    """
+    from simplemma.strategies import DEFAULT_DICTIONARY_FACTORY
+
+    lemmas = DEFAULT_DICTIONARY_FACTORY.get_dictionary(_DICTIONARY_CODES.get(language, language))
+    shares = default_table(language).counts
+    of_forms: dict[str, float] = defaultdict(float)
+    for form, share in shares.items():
+        name = lemmas.get(form, form)
+        if name != form and lemmas.get(name, name) != name:
+            of_forms[name] += share
+    return {name for name, share in of_forms.items() if _NEGLIGIBLE * share > shares.get(name, 0)}
+
+
+@lru_cache(maxsize=8192)
+def _english_forms(word: str) -> set[str]:
+    """simplemma gives a form one lemma, so it misses "left" for "leave". LemmInflect has both."""
+    import lemminflect
+    import simplemma
+
+    # Of nouns and verbs only: its comparatives would take "number" for "numb".
+    inflections = lemminflect.getAllInflections(word)
+    listed = {form for tag, forms in inflections.items() if tag[0] in "NV" for form in forms}
+    regular = {
+        form
+        for kind in (["NOUN"] if inflections else ["NOUN", "VERB"])
+        for forms in lemminflect.getAllInflectionsOOV(word, kind).values()
+        for form in forms
+        if len(word) > 2
+    }
+    # "news" is a word of its own, and no plural of "new".
+    words = {f for f in regular if simplemma.is_known(f, "en") and lemma(f, "en") == f}
+    return listed | (regular - words)
+
+
+def _is_another_english_word(form: str, word: str) -> bool:
+    import lemminflect
+    from wordfreq import word_frequency
+
+    def is_common(reading: str, beside: str) -> bool:
+        return bool(_NEGLIGIBLE * word_frequency(reading, "en") > word_frequency(beside, "en"))
+
+    readings = lemminflect.getAllLemmas(form)
+    lemmas = {name for kind in ("NOUN", "VERB") for name in readings.get(kind, ())}
+    if any(is_common(other, word) for other in lemmas - {form, word}):
+        return True
+    # Most regular forms are listed as nouns too. "meetings" shows a real one, "runnings" does not.
+    if form.endswith(("ing", "ed")):
+        return form in lemmas and is_common(f"{form}s", form)
+    if form in (f"{word}s", f"{word}es", f"{word[:-1]}ies"):
+        return lemma(form, "en") == form and form in lemmas
+    return form in lemmas
+
+
+Span = tuple[int, int]
+
+# In these scripts each character is a token. Korean is one, as particles are written onto a word.
+_SPACELESS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Hangul}ー"
+_LETTER = rf"[[\w\p{{M}}]--[{_SPACELESS}_ʼ]]"
+_WORD = regex.compile(rf"{_LETTER}+(?:[{INVISIBLE}]+{_LETTER}+)*", regex.V1)
+_TOKEN = regex.compile(rf"{_WORD.pattern}|\s[\s{INVISIBLE}]*|(?![{INVISIBLE}])\X", regex.V1)
+_JOINED = regex.compile(rf"(?<!{_LETTER}){_LETTER}++(?:[-']{_LETTER}++)+", regex.V1)
+# No word ends before the "'t" of "won't", or starts between two Korean syllables.
+_NO_END = regex.compile(r"'[tT]\b")
+_NO_START = regex.compile(r"(?<=\p{Hangul})\p{Hangul}")
+
+_PLAIN_MARKS = str.maketrans("’‘ʼ“”„‐‑", "'''\"\"\"--")
+_TAG = r"(?<=\w)_(?:nn[sp]?|vb[dgnpz]?|jj|rb|noun|verb|adj|adv)\b"
+_EMPHASIS = r"(?<![\w*])[_*]++(?=\w)|(?<=[^\s_*])[_*]++(?!\w)"
+_MARKUP = regex.compile(f"(?i){_TAG}|{_EMPHASIS}")
+
+
+class WordFinder:
+    """Finds words and phrases, in any letter case.
+
+    With `inflected`, a word is also found in the dictionaries' forms, and in its `forms`, if the
+    user lists some. Without, it is found as a frequency table spells it.
+    """
+
+    def __init__(
+        self,
+        words: Iterable[str],
+        language: str,
+        forms: Mapping[str, Sequence[str]] | None = None,
+        inflected: bool = True,
+    ) -> None:
+        self.language, self._inflected, self._forms = language, inflected, forms or {}
+        self._fold = folded if inflected else spelling
+        # A path is the folded tokens of a word. Each token is reached by a form or by a lemma.
+        self._words: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        self._prefixes: set[tuple[str, ...]] = set()
+        self._by_form: dict[str, set[str]] = defaultdict(set)
+        self._by_lemma: dict[str, set[str]] = defaultdict(set)
+        self._has_joined_words = False
+        self._readings = lru_cache(200_000)(self._look_up)
+        for word in words:
+            for form in word, *self._forms.get(word, ()):
+                self._add(word, clean(form).translate(_PLAIN_MARKS))
+
+    def find(self, text: str) -> dict[str, list[Span]]:
+        """The spans of each word that the text has, in order."""
+        text = text.translate(_PLAIN_MARKS)
+        places: dict[str, list[Span]] = {}
+        for start, end, path in sorted(self._matches(text)):
+            if _NO_START.match(text, start) or _NO_END.match(text, end):
+                continue
+            for word in self._words[path]:
+                spans = places.setdefault(word, [])
+                if not spans or spans[-1][1] <= start:
+                    spans.append((start, end))
+        return places
+
+    def doubt(self, text: str, span: Span, word: str) -> tuple[str, str] | None:
+        """Why a place that `find` gave may not be a use of `word`, and what is written there.
+
+        Whoever gives `(text, word)` vouches that the word is there. Nobody does for a corpus.
+        """
+        written, language = text[slice(*span)], self.language
+        listed = self._forms.get(word)
+        if listed is None and language in SEGMENTED:
+            other = _other_segments(text, span, language)
+            return ("forms that are part of another word", other) if other else None
+        if not self._inflected or written in (word, *(listed or ())):
+            return None
+        if listed is not None:
+            key = self._fold(written, language)
+            alike = [form for form in (word, *listed) if self._fold(form, language) == key]
+            if all(differs_by_case(written, form, language) for form in alike):
+                return "forms that you did not list", written
+        elif _WORD.fullmatch(written) and (
+            differs_by_case(written, word, language) or is_another_word(written, word, language)
+        ):
+            return "forms that are also other words; list a word's forms to count them", written
+        return None
+
+    def _add(self, word: str, form: str) -> None:
+        if not 0 < len(form) <= LONGEST_WORD:
+            return
+        splits = [_TOKEN.findall(form)]
+        if self._inflected and _JOINED.fullmatch(form):  # A dictionary may have it only whole.
+            splits.append([form])
+            self._has_joined_words = True
+        for tokens in splits:
+            path = tuple(self._fold(token, self.language) for token in tokens)
+            self._words[path].append(word)
+            self._prefixes.update(path[: n + 1] for n in range(len(path)))
+            for token, part in zip(tokens, path, strict=True):
+                self._by_form[part].add(part)
+                if self._inflected and token[0].isalpha():
+                    for key in listed_forms(token, self.language):
+                        self._by_form[key].add(part)
+                    for key in lemma_spellings(token, self.language):
+                        self._by_lemma[key].add(part)
+
+    def _look_up(self, token: str) -> set[str]:
+        """The tokens of the words that `token` is a form of."""
+        parts = self._by_form.get(self._fold(token, self.language), set())
+        if self._by_lemma:
+            return parts | self._by_lemma.get(lemma(token, self.language), set())
+        return parts
+
+    def _matches(self, text: str) -> Iterator[tuple[int, int, tuple[str, ...]]]:
+        readings = list(map(self._readings, _TOKEN.findall(text)))
+        spans = [token.span() for token in _TOKEN.finditer(text)] if any(readings) else []
+        for first in (n for n, parts in enumerate(readings) if parts):
+            paths: list[tuple[str, ...]] = [()]
+            for last in range(first, len(readings)):
+                longer = ((*path, part) for path in paths for part in readings[last])
+                if not (paths := [path for path in longer if path in self._prefixes]):
+                    break
+                for path in self._words.keys() & paths:
+                    yield spans[first][0], spans[last][1], path
+        for joined in _JOINED.finditer(text) if self._has_joined_words else ():
+            for part in self._readings(joined[0]):
+                if (part,) in self._words:
+                    yield joined.start(), joined.end(), (part,)
+
+
+def find_word(text: str, word: str, language: str) -> list[Span]:
+    """The spans of `word` and of its inflected forms in `text`, in any letter case."""
+    return WordFinder([word], language).find(text).get(word, [])
+
+
+def is_form(written: str, word: str, language: str) -> bool:
+    """Whether `written` is `word`, or a dictionary has it as an inflection of `word`."""
+    return find_word(written, word, language) == [(0, len(written))]
+
+
+def spaced_words(text: str) -> list[Span]:
+    """The spans of the words, in scripts that set their words apart."""
+    return [match.span() for match in _WORD.finditer(text)]
+
+
+def without_tag(word: str) -> str:
+    """A word without a tag for its part of speech, as in SemEval's "plane_nn"."""
+    return re.sub(_TAG, "", word, flags=re.IGNORECASE)
+
+
+def plain_text(text: str, spans: Sequence[Span] = ()) -> tuple[str, tuple[Span, ...]]:
+    """`text` with straight quotes, and without _emphasis_ or tags; and where `spans` are in it.
+
+    These differ between editions, and a model would read them as a difference of meaning.
+    """
+    cuts = [match.span() for match in _MARKUP.finditer(text)] if spans else []
+
+    def moved(place: int) -> int:
+        return place - sum(min(place, end) - start for start, end in cuts if start < place)
+
+    plain = _MARKUP.sub("", text) if "_" in text or "*" in text else text
+    return plain.translate(_PLAIN_MARKS), tuple((moved(start), moved(end)) for start, end in spans)
+
+
+def _other_segments(text: str, span: Span, language: str) -> str:
+    """The segmenter's words at `span`, if it only happens to be written among them.
+
+    A compound holds a use of its parts, as 中国银行 does of 银行. But 和服 is not in 和|服务员,
+    and one character of a longer word is not a word.
+    """
+    start, end = span
+    touched = [(a, b) for a, b in _segments(text, language) if a < end and start < b]
+    if not touched or (touched[0][0] >= start and touched[-1][1] <= end):
+        return ""
+    is_in_compound = len(touched) == 1 and end - start > 1
+    return "" if is_in_compound else text[touched[0][0] : touched[-1][1]]
+
+
+@lru_cache(maxsize=1)
+def _segments(text: str, language: str) -> list[Span]:
+    return list(word_spans(text, language))

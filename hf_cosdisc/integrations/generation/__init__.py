@@ -1,1 +1,0 @@
-"""Scoring generated text: what the metric and `compare_systems` share."""

@@ -1,0 +1,90 @@
+"""The metric's options, under our names and under bertscore's."""
+
+from collections.abc import Mapping
+from typing import Any, TypedDict, cast
+
+from hf_cosdisc.encoder.loading import Device, Dtype, Token
+from hf_cosdisc.errors import InputError, check_positive
+from hf_cosdisc.fits.fit import Method
+from hf_cosdisc.frequency.lexicon import Tables
+from hf_cosdisc.frequency.words import Languages
+from hf_cosdisc.inputs.levels import LevelName
+from hf_cosdisc.model import ModelLike
+
+
+class CallOptions(TypedDict, total=False):
+    """bertscore's arguments of `compute`. The metric's card says what each does here."""
+
+    lang: str | None
+    model_type: "ModelLike | None"
+    num_layers: int | None
+    batch_size: int | None
+    device: Device
+    idf: bool
+    rescale_with_baseline: bool
+    verbose: bool
+    nthreads: int
+    use_fast_tokenizer: bool
+    all_layers: bool
+    baseline_path: None
+
+
+class MetricOptions(CallOptions, total=False):
+    """The options of `evaluate.load`. The metric's card describes them."""
+
+    model: "ModelLike | None"
+    level: LevelName | None
+    method: Method | None
+    layer: int | None
+    labelled: bool
+    frequencies: Tables
+    language: Languages
+    prompt: str | None
+    prompt_name: str | None
+    allow_mismatch: bool
+    model_revision: str | None
+    token: Token
+    dtype: Dtype
+    trust_remote_code: bool
+
+
+_OUR_NAMES = {"lang": "language", "model_type": "model", "num_layers": "layer"}
+_REFUSED = {
+    "all_layers": "A score has one layer. Call once for each, with num_layers=.",
+    "baseline_path": "bertscore's baselines are for its own scores. With "
+    "rescale_with_baseline=True alone, the baseline is measured for this model and language.",
+}
+_SCIBERT = "allenai/scibert_scivocab_uncased"
+
+
+def in_our_names(given: Mapping[str, Any], earlier: MetricOptions | None = None) -> MetricOptions:
+    """The options that are set, over any `earlier` ones, checked as far as that needs no model."""
+    if unknown := set(given) - MetricOptions.__optional_keys__:
+        raise InputError(f"The metric has no option {min(unknown)!r}.")
+    options = {name: value for name, value in given.items() if value is not None}
+    for name, remedy in _REFUSED.items():
+        if options.get(name):
+            raise InputError(f"The metric does not take {name}. {remedy}")
+    if isinstance(options.get("idf"), Mapping):
+        raise InputError(
+            "idf takes True or False. For weights of your own, give word counts to "
+            "evaluate.load as frequencies=."
+        )
+    for theirs, ours in _OUR_NAMES.items():
+        if theirs in options:
+            value = options.pop(theirs)
+            if options.get(ours, value) != value:
+                raise InputError(f"{theirs} and {ours} are one option, and have two values.")
+            options[ours] = value
+    options = {**(earlier or {}), **options}
+    if given.get("num_layers") is not None and "model" not in options:
+        raise InputError(
+            "num_layers is a layer of one model, and our default is not bertscore's. Give its "
+            'model_type too: "roberta-large" for English, or "bert-base-multilingual-cased".'
+        )
+    if str(options.get("language")).lower() == "en-sci":
+        if "model" not in options:
+            raise InputError(f'For lang="en-sci", give lang="en", model_type="{_SCIBERT}".')
+        options["language"] = "en"
+    check_positive("batch_size", options.get("batch_size"))
+    return cast(MetricOptions, options)

@@ -1,0 +1,72 @@
+"""Carrying a similarity threshold over from one model's scores to another's."""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from hf_cosdisc.errors import InputError, as_list, check_rows
+from hf_cosdisc.inputs.targets import check_text
+
+if TYPE_CHECKING:
+    from sentence_transformers import SentenceTransformer
+
+MAX_TEXTS = 50_000
+_FEWEST_PAIRS, _SCORES_AT_ONCE, _BINS = 10, 1 << 23, 1 << 20
+
+
+def carry_threshold(
+    original: "SentenceTransformer",
+    attached: "SentenceTransformer",
+    texts: Iterable[str],
+    threshold: float,
+) -> float:
+    """The threshold at which `attached` finds as many pairs among `texts` as `original` does.
+
+    Args:
+        original, attached: The model before and after `attach`.
+        texts: Up to 50,000 of your own, with their duplicates left in.
+        threshold: The one that you use with `original.similarity`.
+
+    Example:
+        >>> carry_threshold(encoder, attach(encoder), texts, 0.9)
+    """
+    listed = as_list(texts, "texts")
+    if not 2 <= len(listed) <= MAX_TEXTS:
+        raise InputError(f"Give from 2 to {MAX_TEXTS:,} texts, not {len(listed):,}.")
+    check_rows(check_text, listed)
+    found = sum(int((own > threshold).sum()) for own in _Pairs(original, listed))
+    if found < _FEWEST_PAIRS:
+        raise InputError(
+            f"Only {found} pairs of these texts score above {threshold}, and carrying it over "
+            f"needs {_FEWEST_PAIRS}. Give more texts, with their duplicates."
+        )
+    pairs = _Pairs(attached, listed)
+    low, high = pairs.bounds()
+    step, counts = (high - low) / (_BINS - 1), torch.zeros(_BINS, dtype=torch.long)
+    for scores in pairs:
+        counts += torch.bincount(((high - scores) / step).long(), minlength=_BINS)
+    above = counts.cumsum(0)
+    last = int(torch.searchsorted(above, found))
+    # Half-way to the next pair, so that rounding cannot move one across.
+    following = int(torch.searchsorted(above, above[last], right=True))
+    return high - step * (last + 1 + following) / 2
+
+
+class _Pairs:
+    """The scores of all pairs of different rows, a block at a time, on the CPU."""
+
+    def __init__(self, model: "SentenceTransformer", texts: list[str]) -> None:
+        self._similarity = model.similarity
+        self._vectors: Tensor = model.encode(texts, convert_to_tensor=True).float()
+
+    def __iter__(self) -> Iterator[Tensor]:
+        vectors, rows = self._vectors, max(1, _SCORES_AT_ONCE // len(self._vectors))
+        for first in range(0, len(vectors) - 1, rows):
+            scores = self._similarity(vectors[first : first + rows], vectors[first:])
+            yield scores[torch.ones_like(scores, dtype=torch.bool).triu(1)].cpu().double()
+
+    def bounds(self) -> tuple[float, float]:
+        ends = [float(end) for scores in self for end in scores.aminmax()]
+        return min(ends) - 1e-3, max(ends) + 1e-3

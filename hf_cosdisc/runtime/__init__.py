@@ -1,1 +1,0 @@
-"""Devices, processes, forks, progress bars, and work in parts."""

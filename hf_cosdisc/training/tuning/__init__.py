@@ -1,1 +1,0 @@
-"""Level `word`, method `tuned`: a LoRA adapter, trained through the Head."""

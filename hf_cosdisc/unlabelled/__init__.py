@@ -1,1 +1,0 @@
-"""Fits from plain texts, which need a model and no labels."""

@@ -1,0 +1,254 @@
+"""The right model, table and verdict for a language."""
+
+import json
+import shlex
+import shutil
+
+import evaluate
+import numpy as np
+import pytest
+from sentence_transformers import SentenceTransformer
+
+from hf_cosdisc import METRIC_PATH, CosDisc, DiscountTrainer, FrequencyTable, attach, audit
+from hf_cosdisc.frequency.words import other_language
+from tests.support import tiny
+from tests.support.hub_server import TOKEN
+
+PAIRS = tiny.word_pairs(120)
+SIDES = tiny.sides(PAIRS)
+FRENCH = "Il est assis sur la <t>rive</t> du fleuve.", "La <t>rive</t> est très calme le soir."
+GERMAN = "Sie saß auf einer <t>Bank</t> im Park.", "Die <t>Bank</t> hat den Kredit nicht bewilligt."
+
+
+def stated(rows, language):
+    return [row | {"language": language} for row in rows]
+
+
+@pytest.mark.parametrize(
+    "text, said, found",
+    [
+        ("La banque est fermée le lundi.", "en", "fr"),
+        ("Der Hund schläft in der Küche.", "en", "de"),
+        ("Это был очень длинный день.", "en", "ru"),
+        ("我今天去银行取了钱。", "en", "zh"),
+        ("The bank is shut on Mondays.", "fr", "en"),
+        ("The bank is shut on Mondays.", "en", None),
+        ("We flew from Los Angeles to La Paz via São Paulo.", "en", None),
+        ("BRCA1 mRNA phosphorylation kinase assay", "en", None),
+        ("Hyvää huomenta, mitä sinulle kuuluu tänään?", "fi", None),
+        ("東京都知事選挙結果", "ja", None),
+    ],
+)
+def test_text_that_is_plainly_in_another_language(text, said, found):
+    assert other_language(text, said) == found
+
+
+def test_it_gets_no_verdict_and_no_fit_unless_the_user_insists(
+    saved, model, cosdisc, write, caplog
+):
+    message = "texts look like 'fr'"
+    rows = [{"sentence1": FRENCH[0], "sentence2": FRENCH[1], "label": n % 2} for n in range(12)]
+    for call in (
+        lambda: model.compare(*FRENCH).same,
+        lambda: audit(saved, rows),
+        lambda: DiscountTrainer(CosDisc.plain(model), rows).train(),
+    ):
+        with pytest.raises(ValueError, match=message):
+            call()
+    caplog.clear()
+    metric = evaluate.load(METRIC_PATH, model=model)
+    assert metric.compute(predictions=FRENCH[0], references=FRENCH[1])["same"] == [None]
+    assert message in caplog.text
+    command = ["score", write("pairs.jsonl", json.dumps(rows[0])), "-m", saved, "--json"]
+    assert json.loads(cosdisc(*command).stdout)[0]["same"] is None
+    assert json.loads(cosdisc(*command, "--allow-mismatch").stdout)[0]["same"] is not None
+    mixed = metric.compute(
+        predictions=[*SIDES[0][:9], FRENCH[0]], references=[*SIDES[1][:9], FRENCH[1]]
+    )
+    assert [same is None for same in mixed["same"]] == [False] * 9 + [True]
+
+
+def test_a_model_whose_card_says_english_is_refused_another_language(base, tmp_path):
+    own = shutil.copytree(base, tmp_path / "model")
+    (own / "README.md").write_text("---\nlanguage: en\n---\n")
+    for call in (
+        lambda: CosDisc.from_pretrained(own, language="fr"),
+        lambda: CosDisc.plain(own).compare(*FRENCH, language="fr"),
+        lambda: attach(SentenceTransformer(str(own))).encode(["la rive"], language="fr"),
+    ):
+        with pytest.raises(ValueError, match=r"English only.*allow_mismatch"):
+            call()
+    assert len(CosDisc.plain(own, language="fr", allow_mismatch=True).compare(*FRENCH)) == 1
+
+
+def test_the_default_for_another_language_is_multilingual(bert, pretrained, cosdisc, write):
+    name = pretrained("FacebookAI/xlm-roberta-base")
+    model = CosDisc.from_pretrained(language="de")
+    assert f"model:{name}|" in model.signature
+    pairs = write("a.jsonl", json.dumps({"text1": GERMAN[0], "text2": GERMAN[1], "language": "de"}))
+    assert f"model:{name}|" in cosdisc("score", pairs).stderr
+    with pytest.raises(ValueError, match=f"English only.*{name}"):
+        bert.compare(*GERMAN, language="de")
+
+
+def test_a_german_bench_is_no_bank(pretrained):
+    name = pretrained("FacebookAI/xlm-roberta-base")
+    model = CosDisc.from_pretrained(name, method="tuned", language="de")
+    account = "Ich habe ein Konto bei der <t>Bank</t>."
+    assert model.compare([GERMAN[0], account], [GERMAN[1]] * 2).same.tolist() == [False, True]
+
+
+def test_a_language_for_each_row_and_each_call(base, model):
+    dog, chien = "a <t>dog</t>", "un <t>chien</t>"
+    apart = np.concatenate([model.encode(dog), model.encode(chien, language="fr")])
+    np.testing.assert_allclose(model.encode([dog, chien], language=["en", "fr"]), apart, atol=1e-6)
+    np.testing.assert_allclose(
+        attach(SentenceTransformer(base), model).encode([chien], language="fr"),
+        apart[1:],
+        atol=1e-5,
+    )
+    for language in ["en", ("fr", "en")], (["en", "fr"], "en"):
+        found = model.compare([dog, chien], [dog, dog], language=language)
+        np.testing.assert_allclose(found.score, apart @ apart[0], atol=1e-5)
+    with pytest.raises(ValueError, match="each of the 2 rows, not 3"):
+        model.encode([dog, dog], language=["en"] * 3)
+
+
+def test_a_language_with_no_calibration_gets_scores_and_no_verdict(model, saved, cosdisc):
+    for found in (
+        model.compare(*FRENCH, language="fr"),
+        model.compare("<t>txakur</t>", "<t>katu</t>", language="eu"),
+    ):
+        assert np.isfinite(found.score).all()
+        with pytest.raises(ValueError, match=r"no threshold for '(fr|eu)'.*calibrate"):
+            _ = found.probability
+    assert "calibrate" in cosdisc("compare", *FRENCH, "-m", saved, "--language", "fr").stdout
+
+
+@pytest.mark.parametrize("kind", ["word", "sentence", "tokens"])
+def test_calibrating_keeps_the_vectors_and_the_other_languages(models, saved, tmp_path, kind):
+    rows = (
+        PAIRS[:30]
+        if kind == "word"
+        else [r | {"label": r["label"] > 2} for r in tiny.text_pairs(30)]
+    )
+    before, sides = (
+        CosDisc.from_pretrained(saved, level=kind, allow_mismatch=True),
+        tiny.sides(rows),
+    )
+    after = before.calibrate(rows, language="sw")
+    found, labels = after.compare(*sides, language="sw"), [row["label"] for row in rows]
+    np.testing.assert_array_equal(found.score, before.compare(*sides, language="sw").score)
+    assert (
+        found.same.mean() == pytest.approx(np.mean(labels)) and after.signature != before.signature
+    )
+    np.testing.assert_array_equal(after.compare(*sides).score, before.compare(*sides).score)
+    assert after.fit.verdict_for("en", "en") == before.fit.verdict_for("en", "en")
+    loaded = CosDisc.from_pretrained(after.save_pretrained(tmp_path))
+    np.testing.assert_allclose(
+        loaded.compare(*sides, language="sw").probability, found.probability, atol=1e-6
+    )
+    with pytest.raises(ValueError, match="needs 30 pairs"):
+        before.calibrate(rows[:29])
+
+
+def test_calibrating_another_language_leaves_english_alone(model, saved, cosdisc, write, tmp_path):
+    pairs = write("pairs.jsonl", "\n".join(map(json.dumps, PAIRS[:40])))
+    done = cosdisc("fit", "--from", saved, "--train", pairs, "--language", "sw", "-o", tmp_path)
+    threshold = model.calibrate(PAIRS[:40], language="sw").fit.verdict_for("sw", "sw").threshold
+    for calibrated in (
+        CosDisc.from_pretrained(tmp_path),
+        DiscountTrainer(model, PAIRS[:40], language="sw").train(),
+    ):
+        np.testing.assert_allclose(calibrated.encode(SIDES[0]), model.encode(SIDES[0]), atol=1e-6)
+        assert calibrated.threshold == model.threshold
+        assert calibrated.fit.verdict_for("sw", "sw").threshold == pytest.approx(
+            threshold, abs=1e-5
+        )
+    assert done.stdout.rstrip().endswith("--language sw")
+
+
+def test_the_command_that_fit_prints_loads_that_fit(base, saved, cosdisc, write, tmp_path):
+    folder = shutil.copytree(saved, tmp_path / "my fits")
+    corpus = write("texts.txt", "\n".join(tiny.sentences(400)))
+    done = cosdisc("fit", "-m", base, "--corpus", corpus, "--level", "sentence", "-o", folder)
+    arguments = shlex.split(done.stdout.partition("Use it with ")[2])
+    assert "level:sentence|method:unlabelled" in cosdisc("compare", "a", "b", *arguments).stdout
+
+
+@pytest.mark.parametrize(
+    "first, second, has_verdict",
+    [
+        ("Order <t>chili</t> con carne, por favor.", "The <t>chili</t> is too hot.", True),
+        ("The <t>bank</t> of the river is calm.", FRENCH[0], False),
+        (*FRENCH, False),
+    ],
+)
+def test_a_verdict_never_depends_on_the_other_rows(model, first, second, has_verdict):
+    for others in [], list(zip(*SIDES, strict=True))[:6], [FRENCH] * 6:
+        result = model.compare(*map(list, zip((first, second), *others, strict=True)))
+        assert (0 not in result.verdicts.withheld) == has_verdict
+    assert ("same=array([None]" not in str(model.compare(first, second))) == has_verdict
+
+
+def test_few_pairs_never_cost_a_fit_its_transform(model, saved, cosdisc, write, tmp_path):
+    pairs = write("pairs.jsonl", "\n".join(map(json.dumps, PAIRS[:40])))
+    done = cosdisc(
+        "fit", "--from", saved, "--train", pairs, "--eval", pairs, "-o", tmp_path / "fit"
+    )
+    assert "discounted" in done.stdout
+    for own in (
+        DiscountTrainer(model, PAIRS[:40]).train(),
+        CosDisc.from_pretrained(tmp_path / "fit"),
+    ):
+        np.testing.assert_allclose(own.encode(SIDES[0]), model.encode(SIDES[0]), atol=1e-6)
+        assert own.threshold == pytest.approx(model.calibrate(PAIRS[:40]).threshold, abs=1e-5)
+        assert own.threshold != model.threshold
+
+
+def test_each_language_of_the_training_pairs_gets_its_own_verdict(base, table):
+    strict = [
+        row for n, row in enumerate(tiny.word_pairs(400, 1)) if not row["label"] or n % 8 == 1
+    ]
+    tables = [table, FrequencyTable.from_counts(table.counts, "sw")]
+    model = DiscountTrainer(base, [PAIRS, stated(strict, "sw")], frequencies=tables).train()
+    for rows, language in (PAIRS, "en"), (strict, "sw"):
+        same = model.compare(*tiny.sides(rows), language=language).same
+        assert same.mean() == pytest.approx(np.mean([row["label"] for row in rows]), abs=0.05)
+    with pytest.raises(ValueError, match="no threshold for 'en,sw'"):
+        _ = model.compare(*SIDES, language=("en", "sw")).same
+
+
+def test_frequencies_take_a_published_fit_or_table(hub, model, saved, table, tmp_path):
+    model.push_to_hub("me/fit", token=TOKEN, include_weights=True, private=False)
+    table.save(tmp_path / "table.parquet")
+    hub.add("datasets/me/table", {"frequencies.parquet": (tmp_path / "table.parquet").read_bytes()})
+    for source in "me/fit", "me/table", saved:
+        assert CosDisc.plain(model, frequencies=source).frequencies.counts == table.counts
+    with pytest.raises(FileNotFoundError, match="me/typo"):
+        CosDisc.plain(model, frequencies="me/typo")
+
+
+def test_prompts_work_as_in_sentence_transformers(base, table):
+    original, rows = SentenceTransformer(base, prompts={"query": "a letter: "}), tiny.text_pairs(60)
+    plain, texts = CosDisc.plain(original, level="sentence"), tiny.sides(rows)[0]
+    for option in {"prompt_name": "query"}, {"prompt": "the king: "}:
+        expected = original.encode(texts, normalize_embeddings=True, **option)
+        np.testing.assert_allclose(plain.encode(texts, **option), expected, atol=1e-5)
+        assert plain.compare(texts[:1], texts[1:2], **option).score == pytest.approx(
+            expected[0] @ expected[1], abs=1e-5
+        )
+    with pytest.raises(ValueError, match="Unknown prompt_name 'passage'"):
+        plain.encode(texts, prompt_name="passage")
+    typed = [{k: f"a letter: {v}" if k != "label" else v for k, v in row.items()} for row in rows]
+    options = {"level": "sentence", "frequencies": table, "steps": 1}
+    fit = DiscountTrainer(original, rows, prompt_name="query", **options).train()
+    expected = DiscountTrainer(original, typed, **options).train().encode(tiny.sides(typed)[0])
+    for own in fit, attach(original, fit):
+        np.testing.assert_allclose(own.encode(texts), expected, atol=1e-4)
+    np.testing.assert_allclose(attach(original, fit).encode_document(texts), expected, atol=1e-4)
+    with pytest.raises(ValueError, match="under the same prompt"):
+        _ = fit.calibrate(rows).compare(texts, texts, prompt="the king: ").same
+    reports = audit(plain, rows, prompt_name="query"), audit(plain, typed)
+    first, second = (report.to_dict()["systems"]["plain"]["spearman"] for report in reports)
+    assert first == pytest.approx(second)
