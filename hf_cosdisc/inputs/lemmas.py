@@ -1,4 +1,4 @@
-"""Finding a word in a text, in any of its forms. `(text, word)` and corpora both go through here."""
+"""Finding a word in a text, in any of its forms, for `(text, word)` and for corpora alike."""
 
 import re
 from collections import defaultdict
