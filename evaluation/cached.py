@@ -12,7 +12,7 @@ from hf_cosdisc.encoder.cache import default_cache
 from hf_cosdisc.encoder.states import DistributedReader
 from hf_cosdisc.fits.comparison import of_vectors
 from hf_cosdisc.fits.fit import Fit
-from hf_cosdisc.fits.languages import verdicts_for
+from hf_cosdisc.fits.languages import calibrations_for
 from hf_cosdisc.inputs.batch import for_alpha
 from hf_cosdisc.inputs.targets import Use
 
@@ -38,14 +38,14 @@ class _EveryLayer(DistributedReader):
 def sharing_layers(model: CosDisc) -> CosDisc:
     """As `cached`, but one forward pass serves all of a model's fits that have no adapter."""
     backbone = model.backbone.distributed(cache=True)
-    backbone.reader = _EveryLayer(backbone.network, default_cache())
+    backbone.encoder = _EveryLayer(backbone.network, default_cache())
     return CosDisc(backbone, model.fit)
 
 
 def every_layer(model: CosDisc, fit: Fit, uses: list[Use]) -> torch.Tensor:
     """(uses, layers, width) pooled states, as `fit` reads the uses."""
     backbone = model.backbone.distributed(cache=True)
-    reader = backbone.reader_with(fit.adapter)
+    reader = backbone.encoder_with(fit.adapter)
     return reader.pooled(fit.level_on(backbone).batch(uses), backbone.network.layers)
 
 
@@ -54,5 +54,5 @@ def compared(model: CosDisc, fit: Fit, uses: list[Use]) -> Comparison:
     states = every_layer(model, fit, uses)[:, list(fit.parameters.layers)]
     frequencies = fit.lexicon.look_up([(use.target, use.language) for use in uses])
     vectors = fit.head()(states, *for_alpha(frequencies))
-    verdicts = verdicts_for(model.backbone, fit, uses[: len(uses) // 2], uses[len(uses) // 2 :])
+    verdicts = calibrations_for(model.backbone, fit, uses[: len(uses) // 2], uses[len(uses) // 2 :])
     return replace(of_vectors(vectors, frequencies), verdicts=verdicts)

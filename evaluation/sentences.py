@@ -20,7 +20,7 @@ def sts_scores(model: CosDisc, prompt: str = "", language: str = "en") -> np.nda
     pairs, backbone = data.stsb("dev", language).to_dict(), model.backbone.distributed(cache=True)
     fit = model.fit.with_prompt(backbone, prompt, None)
     texts = Texts.read(
-        backbone, fit, model.batcher.parse(pairs["sentence1"] + pairs["sentence2"], language)
+        backbone, fit, model.preprocessor.parse(pairs["sentence1"] + pairs["sentence2"], language)
     )
     frequencies = texts.unweighted.batch.frequencies
     vectors = model.head(texts.pooled(fit.parameters.weighting), *for_alpha(frequencies))

@@ -10,20 +10,20 @@ import torch
 from torch import Tensor, nn
 
 from hf_cosdisc.encoder.backbone import Backbone
-from hf_cosdisc.encoder.loading import Device, Dtype, Loading, Token
+from hf_cosdisc.encoder.loading import Device, Dtype, LoadOptions, Token
 from hf_cosdisc.errors import InputError, check_positive
 from hf_cosdisc.fits import comparison
 from hf_cosdisc.fits.comparison import Comparison
 from hf_cosdisc.fits.fit import Fit, Method, signature
 from hf_cosdisc.fits.languages import (
-    Usage,
+    Overrides,
+    calibrations_for,
     check_languages,
     check_model_knows,
     default_model,
-    verdicts_for,
     warn_of_wrong_table,
 )
-from hf_cosdisc.fits.resolve import Wanted, backbone_of, resolve
+from hf_cosdisc.fits.resolve import FitSelector, backbone_of, resolve
 from hf_cosdisc.fits.sharing import Shareable
 from hf_cosdisc.formula.matching import MatchedTexts, greedy_match
 from hf_cosdisc.formula.similarity import Listed, Scores, Vectors, dot, dot_pairwise
@@ -37,7 +37,7 @@ from hf_cosdisc.io.parts import parts_of_pairs
 from hf_cosdisc.io.terminal import progress
 
 if TYPE_CHECKING:
-    from transformers import PreTrainedTokenizerBase as Tokenizer
+    from transformers import PreTrainedTokenizerBase
 
     from hf_cosdisc.data.pairs import LabelledPairs, Pairs
 
@@ -55,8 +55,11 @@ class CosDisc(Shareable):
 
     def __init__(self, backbone: Backbone, fit: Fit) -> None:
         fit.check_shape(backbone)
-        self.backbone, self.fit, self.reader = backbone, fit, backbone.reader_with(fit.adapter)
-        self.batcher, self.head = fit.level_on(backbone), fit.head(backbone).to(backbone.device)
+        self.backbone, self.fit, self.encoder = backbone, fit, backbone.encoder_with(fit.adapter)
+        self.preprocessor, self.head = (
+            fit.level_on(backbone),
+            fit.head(backbone).to(backbone.device),
+        )
 
     @classmethod
     def from_pretrained(
@@ -75,7 +78,7 @@ class CosDisc(Shareable):
         token: Token = None,
         device: Device = None,
         dtype: Dtype = None,
-        tokenizer: "Tokenizer | None" = None,
+        tokenizer: "PreTrainedTokenizerBase | None" = None,
         trust_remote_code: bool = False,
     ) -> "CosDisc":
         """Load a fit, or any model. One with no fit gets an unlabelled fit, made once and cached.
@@ -103,9 +106,9 @@ class CosDisc(Shareable):
         Example:
             >>> model = CosDisc.from_pretrained("google-bert/bert-base-uncased")
         """
-        options = Loading(revision, token, device, dtype, tokenizer, trust_remote_code)
-        usage = Usage(frequencies, language, prompt, prompt_name, allow_mismatch)
-        return load(name, Wanted(level, method), options, usage, base_model)
+        options = LoadOptions(revision, token, device, dtype, tokenizer, trust_remote_code)
+        usage = Overrides(frequencies, language, prompt, prompt_name, allow_mismatch)
+        return load(name, FitSelector(level, method), options, usage, base_model)
 
     @classmethod
     def plain(
@@ -123,7 +126,7 @@ class CosDisc(Shareable):
         token: Token = None,
         device: Device = None,
         dtype: Dtype = None,
-        tokenizer: "Tokenizer | None" = None,
+        tokenizer: "PreTrainedTokenizerBase | None" = None,
         trust_remote_code: bool = False,
     ) -> "CosDisc":
         """Any model with every correction off: cosine on the raw `layer`, the last by default.
@@ -133,9 +136,9 @@ class CosDisc(Shareable):
         Example:
             >>> baseline = CosDisc.plain("google-bert/bert-base-uncased", level="tokens", layer=9)
         """
-        options = Loading(revision, token, device, dtype, tokenizer, trust_remote_code)
+        options = LoadOptions(revision, token, device, dtype, tokenizer, trust_remote_code)
         backbone = backbone_of(model, options)
-        usage = Usage(frequencies, language, prompt, prompt_name, allow_mismatch)
+        usage = Overrides(frequencies, language, prompt, prompt_name, allow_mismatch)
         return cls(backbone, usage.applied(backbone, Fit.plain(backbone, level, layer)))
 
     @overload
@@ -187,12 +190,12 @@ class CosDisc(Shareable):
             >>> vectors = model.encode(["The river <t>bank</t>.", ("Two banks failed.", "bank")])
         """
         check_positive("batch_size", batch_size)
-        if not self.batcher.is_pooled:
+        if not self.preprocessor.is_pooled:
             raise InputError(
                 'Level "tokens" has no single vector. Use compare(), or level="sentence".'
             )
-        parsed = self.batcher.parse(uses, language)
-        batch = _prompted(self, prompt, prompt_name).batcher.batch(parsed).checked()
+        parsed = self.preprocessor.parse(uses, language)
+        batch = _prompted(self, prompt, prompt_name).preprocessor.batch(parsed).checked()
         warn_of_wrong_table(self.backbone, self.fit, batch.frequencies, parsed)
         vectors = embed(self, batch, batch_size)
         return vectors if convert_to_tensor else vectors.cpu().numpy()
@@ -223,7 +226,7 @@ class CosDisc(Shareable):
             >>> model.compare("The river <t>bank</t>.", "The <t>bank</t> lent it.").same
         """
         check_positive("batch_size", batch_size)
-        first, second = self.batcher.parse_pairs(uses_a, uses_b, language)
+        first, second = self.preprocessor.parse_pairs(uses_a, uses_b, language)
         model = _prompted(self, prompt, prompt_name)
         found, frequencies = compare_uses(model, first, second, batch_size)
         warn_of_wrong_table(self.backbone, self.fit, frequencies, first, second)
@@ -247,7 +250,7 @@ class CosDisc(Shareable):
 
         lexicon = self.fit.lexicon
         checked = labelled_pairs(
-            pairs, self.batcher.has_targets, language or lexicon.sides, lexicon.language
+            pairs, self.preprocessor.has_targets, language or lexicon.sides, lexicon.language
         )
         return calibrate(self, checked)
 
@@ -304,7 +307,7 @@ class CosDisc(Shareable):
     @property
     def threshold(self) -> float | None:
         """The score above which two uses count as the same, if the default language has one."""
-        verdict = self.fit.verdict_for(*self.fit.lexicon.side_languages)
+        verdict = self.fit.calibration_for(*self.fit.lexicon.side_languages)
         return verdict.threshold if verdict else None
 
     @property
@@ -315,7 +318,7 @@ class CosDisc(Shareable):
     @property
     def signature(self) -> str:
         """One line that pins down what produced a score."""
-        return signature(self.backbone, self.fit, self.batcher.prompt)
+        return signature(self.backbone, self.fit, self.preprocessor.prompt)
 
     def __repr__(self) -> str:
         return f"CosDisc({self.signature})"
@@ -323,9 +326,9 @@ class CosDisc(Shareable):
 
 def load(
     source: "ModelLike | Backbone | None",
-    wanted: Wanted,
-    options: Loading,
-    usage: Usage,
+    wanted: FitSelector,
+    options: LoadOptions,
+    usage: Overrides,
     base_model: "ModelLike | None" = None,
     make: Callable[[Backbone, Lexicon], Fit] | None = None,
 ) -> CosDisc:
@@ -371,14 +374,14 @@ def _prompted(model: CosDisc, prompt: str | None, name: str | None) -> CosDisc:
 
 def embed(model: CosDisc, batch: Batch, batch_size: int | None = None) -> Tensor:
     """(uses, width) discounted vectors."""
-    states = model.reader.pooled(batch, model.fit.parameters.layers, batch_size)
+    states = model.encoder.pooled(batch, model.fit.parameters.layers, batch_size)
     vectors: Tensor = model.head(states, *for_alpha(batch.frequencies))
     return vectors
 
 
-def embed_pieces(model: CosDisc, batch: Batch, batch_size: int | None = None) -> MatchedTexts:
+def embed_tokens(model: CosDisc, batch: Batch, batch_size: int | None = None) -> MatchedTexts:
     """A discounted vector for each piece."""
-    states = model.reader.pieces(batch, model.fit.parameters.layers, batch_size)
+    states = model.encoder.pieces(batch, model.fit.parameters.layers, batch_size)
     vectors = model.head(states, batch.log_frequency)
     return MatchedTexts(vectors, batch.weights, batch.unknown, batch.sizes)
 
@@ -392,14 +395,14 @@ def compare_uses(
 ) -> tuple[Comparison, Frequencies]:
     """Score parsed uses. The frequencies are those of `first` and then of `second`."""
     check_model_knows(model.backbone, model.fit, {use.language for use in (*first, *second)})
-    if model.batcher.is_pooled:
-        batch = model.batcher.batch_of_pairs(first, second, name)
+    if model.preprocessor.is_pooled:
+        batch = model.preprocessor.batch_of_pairs(first, second, name)
         frequencies = batch.frequencies
         found = comparison.of_vectors(embed(model, batch, batch_size), frequencies)
     else:
         found, frequencies = _match(model, first, second, batch_size, name)
     return replace(
-        found, verdicts=verdicts_for(model.backbone, model.fit, first, second)
+        found, verdicts=calibrations_for(model.backbone, model.fit, first, second)
     ), frequencies
 
 
@@ -410,15 +413,18 @@ def _match(
     batch_size: int | None,
     name: RowNames,
 ) -> tuple[Comparison, Frequencies]:
-    model.batcher.check_lengths(first, second, name)
+    model.preprocessor.check_lengths(first, second, name)
     pairs = zip(first, second, strict=True)
     chunks = list(parts_of_pairs(pairs, lambda use: len(use.text), _CHARACTERS_AT_ONCE))
     matches, predictions, references = [], [], []
     for chunk in progress("Matching", chunks or [[]], unit="part"):
         numbers: dict[Use, int] = {}
         flat = [numbers.setdefault(use, len(numbers)) for pair in chunk for use in pair]
-        batch, (a, b) = model.batcher.batch(list(numbers)), np.array(flat, int).reshape(-1, 2).T
-        texts = embed_pieces(model, batch, batch_size)
+        batch, (a, b) = (
+            model.preprocessor.batch(list(numbers)),
+            np.array(flat, int).reshape(-1, 2).T,
+        )
+        texts = embed_tokens(model, batch, batch_size)
         matches.append(greedy_match(texts, torch.from_numpy(a), torch.from_numpy(b)))
         del texts  # Or two parts' vectors are held at once.
         predictions.append(batch.frequencies[a])

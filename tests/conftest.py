@@ -20,7 +20,7 @@ from hf_cosdisc.encoder.loading import locate
 from hf_cosdisc.fits import languages
 from hf_cosdisc.formula.discount import ExponentialDiscount, Line, PaperDiscount
 from hf_cosdisc.formula.matching import Weighting
-from hf_cosdisc.formula.parameters import Verdict
+from hf_cosdisc.formula.parameters import Calibration
 from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.frequency.lexicon import Lexicon
 from hf_cosdisc.frequency.table import FrequencyTable
@@ -97,7 +97,7 @@ def models(base, table):
             fit = replace(fit, transform=transform)
         return CosDisc(model.backbone, fit)
 
-    verdict, weighting = Verdict(1.0, 8, 0.9, 0.85), Weighting(0.01, 0.2, 0.1)
+    verdict, weighting = Calibration(1.0, 8, 0.9, 0.85), Weighting(0.01, 0.2, 0.1)
     lines = PaperDiscount(stop=Line(0.005, 1), other=Line(0.004, 5))
     curve = ExponentialDiscount(0.02, -12, -24, -3)
     return {

@@ -19,7 +19,7 @@ from hf_cosdisc.fits.fit import Fit, TrainingSet
 from hf_cosdisc.fits.format import write_fit
 from hf_cosdisc.fits.resolve import SHIPPED
 from hf_cosdisc.formula.discount import Line, PaperDiscount
-from hf_cosdisc.formula.parameters import Verdict, sharpness
+from hf_cosdisc.formula.parameters import Calibration, sharpness
 from hf_cosdisc.formula.statistics import best_threshold
 from hf_cosdisc.frequency.lexicon import Lexicon, choose_stop_words
 from hf_cosdisc.training.thresholds import Multilingual
@@ -53,7 +53,7 @@ def paper() -> None:
     labels = np.array(train["label"], dtype=float)
     plain = best_threshold(found.cosine, labels, smoothing=0)
     slope = sharpness(found.score, PAPER_THRESHOLD, labels, np.ones(len(labels)))
-    fit = fit.with_parameters(verdict=Verdict(PAPER_THRESHOLD, slope, plain, plain))
+    fit = fit.with_parameters(verdict=Calibration(PAPER_THRESHOLD, slope, plain, plain))
     results = results_on(cached(model, fit), labelled_pairs(data.wic("dev"), targets=True))
     used = TrainingSet(name="WiC train", rows=len(train), licence=train.info.license)
     ship(

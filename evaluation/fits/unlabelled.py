@@ -36,7 +36,7 @@ def words() -> None:
         labelled = cached(CosDisc.from_pretrained(name))
         model = cached(fitted(labelled))
         word_states = WordStates.read(
-            model.backbone, model.fit, repeated_words(model.batcher, texts, 0)
+            model.backbone, model.fit, repeated_words(model.preprocessor, texts, 0)
         )
         falls.append(unlabelled.fall(word_states, word_states.standardised()))
         slopes.append(getattr(labelled.fit.parameters.discount, "m", 0.0))

@@ -12,7 +12,7 @@ from evaluation.cached import remembered
 from evaluation.retrieval.collections import Collection
 from hf_cosdisc import Reranker
 from hf_cosdisc.encoder.backbone import Backbone
-from hf_cosdisc.encoder.states import Reader
+from hf_cosdisc.encoder.states import Encoder
 from hf_cosdisc.formula.discount import piece_discount
 from hf_cosdisc.formula.matching import SURPRISAL, Weighting, match_query
 from hf_cosdisc.frequency.words import clean
@@ -36,7 +36,7 @@ def reranker_for(name: str, language: str, **options) -> Reranker:
 
 
 @dataclass(frozen=True, eq=False)
-class _EveryLayer(Reader):
+class _EveryLayer(Encoder):
     """Runs each batch once, and keeps all the layers that a recipe may ask for."""
 
     layers: list[int]
@@ -86,7 +86,7 @@ def _prepared(name: str, language: str) -> tuple[Backbone, tuple[str, str]]:
     dtype = "float32" if name in (data.MINILM, data.E5) else "bfloat16"
     reranker = reranker_for(name, language, dtype=dtype)
     backbone = copy.copy(reranker.backbone)
-    backbone.reader = _EveryLayer(backbone.network, list(backbone.network.layers_at(*TWELFTHS)))
+    backbone.encoder = _EveryLayer(backbone.network, list(backbone.network.layers_at(*TWELFTHS)))
     return backbone, (reranker.queries.prompt, reranker.documents.prompt)
 
 

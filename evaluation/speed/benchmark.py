@@ -56,7 +56,10 @@ def needed_flops(model: CosDisc, uses: list) -> float:
 
     In the last layer, every piece needs its key and value, and only targets need the rest.
     """
-    config, batch = model.backbone.model.config, model.batcher.batch(model.batcher.parse(uses))
+    config, batch = (
+        model.backbone.model.config,
+        model.preprocessor.batch(model.preprocessor.parse(uses)),
+    )
     distinct = {tuple(ids.tolist()) for ids in batch.ids.split(batch.lengths.tolist())}
     lengths, width = np.array(list(map(len, distinct))), config.hidden_size
     own_piece = 4 * width**2 + 4 * width * config.intermediate_size
@@ -82,7 +85,7 @@ def words() -> None:
     seconds = medians(
         {n: lambda n=n, way=way: found.update({n: way(uses)}) for n, way in ways.items()}
     )
-    frequencies = model.batcher.batch(model.batcher.parse(uses)).frequencies
+    frequencies = model.preprocessor.batch(model.preprocessor.parse(uses)).frequencies
     exact = of_vectors(model.head(found[ALONE], *for_alpha(frequencies)), frequencies).score
     rate = best_rate(model.backbone.device)
     limit = needed_flops(model, uses) / rate

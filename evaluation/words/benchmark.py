@@ -16,7 +16,7 @@ from hf_cosdisc.data.pairs import LabelledPairs, labelled_pairs
 from hf_cosdisc.fits.card import points, step_table
 from hf_cosdisc.fits.comparison import Comparison
 from hf_cosdisc.fits.fit import Fit
-from hf_cosdisc.formula.parameters import Verdict
+from hf_cosdisc.formula.parameters import Calibration
 from hf_cosdisc.formula.statistics import (
     assign_folds,
     best_threshold,
@@ -58,7 +58,7 @@ def systems(model: CosDisc) -> list[Fit]:
 
 
 def with_threshold(fit: Fit, threshold: float) -> Fit:
-    return fit.with_parameters(verdict=Verdict(threshold, 1, threshold, threshold))
+    return fit.with_parameters(verdict=Calibration(threshold, 1, threshold, threshold))
 
 
 def cells(pairs: LabelledPairs, found: list[Comparison]) -> list[str]:

@@ -83,7 +83,9 @@ def ranking() -> None:
 
 def sampled(model: CosDisc) -> dict[str, list]:
     """Each word's uses from both periods, as `rank_change` draws them."""
-    first, second = Sampling(model.batcher, None, USES, 0).two_periods(ENGLISH.uses, None).values()
+    first, second = (
+        Sampling(model.preprocessor, None, USES, 0).two_periods(ENGLISH.uses, None).values()
+    )
     return {word: first[word] + second[word] for word in first}
 
 

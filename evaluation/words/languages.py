@@ -26,7 +26,7 @@ _MOST_LEMMAS = 300
 
 def readable(model: CosDisc, pairs: LabelledPairs) -> LabelledPairs:
     """Without the pairs whose target is not in the model's vocabulary."""
-    bad = {use % len(pairs) for use in model.batcher.batch(pairs.uses).problems}
+    bad = {use % len(pairs) for use in model.preprocessor.batch(pairs.uses).problems}
     return pairs.subset([row not in bad for row in range(len(pairs))])
 
 
@@ -35,7 +35,7 @@ def examples_of(sets: list[LabelledPairs]) -> Examples:
 
 
 def english_part(fit: Fit) -> Fit:
-    return replace(fit.with_parameters(discounts={}, verdicts={}), insisted=True)
+    return replace(fit.with_parameters(discounts={}, verdicts={}), allow_mismatch=True)
 
 
 def multilingual(model: CosDisc) -> tuple[Multilingual, list[LabelledPairs]]:

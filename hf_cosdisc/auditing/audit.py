@@ -19,12 +19,12 @@ from hf_cosdisc.auditing.report import Report
 from hf_cosdisc.data.corpora import sample_passages
 from hf_cosdisc.data.pairs import Pairs, check_direction, labelled_pairs
 from hf_cosdisc.encoder.cache import Cache
-from hf_cosdisc.encoder.loading import Device, Dtype, Loading, Token
+from hf_cosdisc.encoder.loading import Device, Dtype, LoadOptions, Token
 from hf_cosdisc.errors import InputError, LeftOut
 from hf_cosdisc.fits.card import Rows, bracket, coverage_note, estimate, gain, points, title
 from hf_cosdisc.fits.fit import Method
-from hf_cosdisc.fits.languages import Usage, check_languages
-from hf_cosdisc.fits.resolve import Wanted
+from hf_cosdisc.fits.languages import Overrides, check_languages
+from hf_cosdisc.fits.resolve import FitSelector
 from hf_cosdisc.formula.statistics import classification
 from hf_cosdisc.frequency.corpus import Corpus, CorpusFiles
 from hf_cosdisc.frequency.lexicon import LOW_COVERAGE, Tables, choose_stop_words
@@ -34,9 +34,9 @@ from hf_cosdisc.inputs.targets import Use
 from hf_cosdisc.model import CosDisc, ModelLike, load
 
 if TYPE_CHECKING:
-    from transformers import PreTrainedTokenizerBase as Tokenizer
+    from transformers import PreTrainedTokenizerBase
 
-    from hf_cosdisc.auditing.figures import Plate
+    from hf_cosdisc.auditing.figures import CaptionedFigure
 
 Found = Mapping[str, Any]
 _ENOUGH_PAIRS = 100
@@ -195,7 +195,7 @@ class BiasReport(Report):
         yield from self.left_out.notes()
         yield from notes(self.to_dict())
 
-    def plates(self) -> Iterator["Plate"]:
+    def plates(self) -> Iterator["CaptionedFigure"]:
         from hf_cosdisc.auditing.figures import plates
 
         return plates(self.scored, self.profile)
@@ -262,7 +262,7 @@ def audit(
     token: Token = None,
     device: Device = None,
     dtype: Dtype = None,
-    tokenizer: "Tokenizer | None" = None,
+    tokenizer: "PreTrainedTokenizerBase | None" = None,
     trust_remote_code: bool = False,
 ) -> Report:
     """Measure a model's frequency bias, and what its fit does about it.
@@ -280,12 +280,12 @@ def audit(
     """
     if pairs is None and corpus is None:
         raise InputError("An audit needs labelled pairs, or a corpus of plain texts.")
-    options = Loading(revision, token, device, dtype, tokenizer, trust_remote_code)
-    is_chosen = options != Loading() or (level, method, frequencies, base_model) != (None,) * 4
+    options = LoadOptions(revision, token, device, dtype, tokenizer, trust_remote_code)
+    is_chosen = options != LoadOptions() or (level, method, frequencies, base_model) != (None,) * 4
     if isinstance(model, CosDisc) and is_chosen:
         raise InputError("A loaded CosDisc takes no loading options.")
-    usage = Usage(frequencies, language, prompt, prompt_name, allow_mismatch)
-    loaded = load(model, Wanted(level, method), options, usage, base_model)
+    usage = Overrides(frequencies, language, prompt, prompt_name, allow_mismatch)
+    loaded = load(model, FitSelector(level, method), options, usage, base_model)
     loaded = CosDisc(loaded.backbone.distributed(cache), loaded.fit)
     return _report(loaded, pairs, corpus, language, seed)
 
@@ -307,7 +307,7 @@ def _report(
                 "occur in two texts, which takes about a hundred sentences."
             )
         return BiasReport(model.signature, seed, None, {}, {}, profile, left_out)
-    checked = labelled_pairs(pairs, model.batcher.has_targets, language, code, "validation")
+    checked = labelled_pairs(pairs, model.preprocessor.has_targets, language, code, "validation")
     left_out.merge(checked.left_out)
     model.fit.lexicon.check_used({use.language for use in checked.uses})
     check_languages(model.backbone, model.fit, checked.first, checked.second)

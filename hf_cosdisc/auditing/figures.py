@@ -35,7 +35,7 @@ LITERAL: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
-class Plate:
+class CaptionedFigure:
     title: str
     caption: str
     figure: Figure
@@ -70,16 +70,16 @@ def save_figure(figure: Figure, path: str | Path) -> None:
 _AXIS = "log2 frequency"
 
 
-def plates(scored: Scored | None, profile: Profile | None) -> Iterator[Plate]:
+def plates(scored: Scored | None, profile: Profile | None) -> Iterator[CaptionedFigure]:
     """The figures that the data allows, numbered as in the paper."""
     if scored:
-        yield Plate(
+        yield CaptionedFigure(
             "1. Cosine against frequency",
             "Plain cosine for each pair, by people's label. A falling line is the bias.",
             _by_label(scored, [PLAIN]),
         )
     if profile:
-        yield Plate(
+        yield CaptionedFigure(
             "2. Norm against frequency",
             "The paper plots the mean of a word's norms, on the left; the norm of its mean, on the "
             "right, is also shorter the more its uses differ, so it tends to fall with frequency. "
@@ -89,16 +89,16 @@ def plates(scored: Scored | None, profile: Profile | None) -> Iterator[Plate]:
     frequencies: Any = scored.log_frequency if scored else profile.log_frequency if profile else []
     figure, (axes,) = canvas("pairs" if scored else "words")
     axes.hist(frequencies, 30, color=BLUE)
-    yield Plate("3. Frequencies", "How the data is spread over frequency.", figure)
+    yield CaptionedFigure("3. Frequencies", "How the data is spread over frequency.", figure)
     if scored:
         names = [name for name in (PLAIN, DISCOUNTED) if name in scored.systems]
         missing = "" if DISCOUNTED in names else " No fit was applied, so there is no after."
-        yield Plate(
+        yield CaptionedFigure(
             "4. Before and after",
             "Level lines mean that frequency no longer moves the score." + missing,
             _by_label(scored, names),
         )
-        yield Plate(
+        yield CaptionedFigure(
             '5. The share of "same"',
             "In ten bins of equal size, or fewer where frequencies are tied. "
             "One threshold suits every frequency where "
@@ -108,7 +108,7 @@ def plates(scored: Scored | None, profile: Profile | None) -> Iterator[Plate]:
     if profile:
         figure, (axes,) = canvas("mean cosine between a word's uses")
         cloud(axes, profile.log_frequency, profile.self_similarity, "words", BLUE)
-        yield Plate(
+        yield CaptionedFigure(
             "Self-similarity against frequency",
             "Part of any fall is bias, and part is that frequent words have more meanings.",
             figure,

@@ -10,7 +10,7 @@ from hf_cosdisc.data.pairs import LabelledPairs
 from hf_cosdisc.encoder.backbone import Backbone
 from hf_cosdisc.fits.comparison import Comparison, of_vectors
 from hf_cosdisc.fits.fit import Fit, Result
-from hf_cosdisc.fits.languages import verdicts_for
+from hf_cosdisc.fits.languages import calibrations_for
 from hf_cosdisc.fits.unlabelled import WordStates, repeated_words
 from hf_cosdisc.formula.statistics import (
     Array,
@@ -151,7 +151,7 @@ def score_pairs(model: CosDisc, pairs: LabelledPairs, seed: int = 0) -> Scored:
     if model.method != "plain":
         scores[UNDISCOUNTED] = np.concatenate([part.cosine for part in fitted])
         scores[DISCOUNTED] = np.concatenate([part.score for part in fitted])
-    v = verdicts_for(model.backbone, model.fit, pairs.first, pairs.second)
+    v = calibrations_for(model.backbone, model.fit, pairs.first, pairs.second)
     thresholds = {}
     if v and not v.withheld:
         thresholds[PLAIN] = v.plain_threshold
@@ -235,12 +235,12 @@ def _compare(
     first, second, name = pairs.first[rows], pairs.second[rows], pairs.places[rows].__getitem__
     backbone, own = model.backbone, model.fit.parameters
     plain = CosDisc(backbone, model.fit.uncorrected(backbone))
-    if own.twice or model.fit.adapter or not model.batcher.has_targets:
+    if own.twice or model.fit.adapter or not model.preprocessor.has_targets:
         fitted, frequencies = compare_uses(model, first, second, name=name)
         return fitted, compare_uses(plain, first, second, name=name)[0], frequencies
     # Both pool the same pieces, so one pass serves both.
-    batch = model.batcher.batch_of_pairs(first, second, name)
-    states = backbone.reader.pooled(batch, backbone.network.layers)
+    batch = model.preprocessor.batch_of_pairs(first, second, name)
+    states = backbone.encoder.pooled(batch, backbone.network.layers)
 
     def compared(system: CosDisc) -> Comparison:
         layers = list(system.fit.parameters.layers)

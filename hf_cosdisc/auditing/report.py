@@ -21,7 +21,7 @@ from hf_cosdisc.io.forks import cached_property
 from hf_cosdisc.io.terminal import for_stdout, text_table
 
 if TYPE_CHECKING:
-    from hf_cosdisc.auditing.figures import Plate
+    from hf_cosdisc.auditing.figures import CaptionedFigure
 
 REPORT_SUFFIXES = (".html", ".htm", ".json")
 
@@ -73,7 +73,7 @@ class Report(ABC):
     def notes(self) -> Iterator[str]: ...
 
     @abstractmethod
-    def plates(self) -> Iterator["Plate"]: ...
+    def plates(self) -> Iterator["CaptionedFigure"]: ...
 
     @cached_property
     def _json(self) -> str:

@@ -59,13 +59,13 @@ def compare(
         dtype=dtype,
         trust_remote_code=trust_remote_code,
     )
-    if word is not None and not loaded.batcher.has_targets:
+    if word is not None and not loaded.preprocessor.has_targets:
         raise InputError(f"--word needs a fit at level word; this one is at level {loaded.level}.")
     items = [text if word is None else (text, word) for text in (first, second)]
     sides = zip(items, loaded.fit.lexicon.side_languages, strict=True)
     names = ["In the first text", "In the second text"]
     try:
-        uses = check_rows(lambda s: loaded.batcher.parse_item(*s), sides, names.__getitem__)
+        uses = check_rows(lambda s: loaded.preprocessor.parse_item(*s), sides, names.__getitem__)
     except RowErrors as error:
         raise InputError("\n".join(map(": ".join, error.problems))) from None
     found = loaded.compare(uses[:1], uses[1:])

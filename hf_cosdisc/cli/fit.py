@@ -70,10 +70,10 @@ def fit(
     check_writable(output / "cosdisc")
     from hf_cosdisc.data.pairs import WIC, find_pairs
     from hf_cosdisc.data.senses import tagged_uses
-    from hf_cosdisc.encoder.loading import Loading
+    from hf_cosdisc.encoder.loading import LoadOptions
     from hf_cosdisc.fits import card as summary
-    from hf_cosdisc.fits.languages import Usage
-    from hf_cosdisc.fits.resolve import Wanted
+    from hf_cosdisc.fits.languages import Overrides
+    from hf_cosdisc.fits.resolve import FitSelector
     from hf_cosdisc.frequency.words import side_languages
     from hf_cosdisc.io.processes import rank_and_size
     from hf_cosdisc.model import load
@@ -112,8 +112,8 @@ def fit(
         "trust_remote_code": trust_remote_code,
     }
     if start:
-        overrides = Usage(**usage, keeps_default_language=True)
-        kept = load(start, Wanted(level, method), Loading(**loading), overrides)
+        overrides = Overrides(**usage, keeps_default_language=True)
+        kept = load(start, FitSelector(level, method), LoadOptions(**loading), overrides)
         fitted = calibrated_on(kept, training, held_out, language, seed)
     else:
         trainer = DiscountTrainer(

@@ -61,7 +61,7 @@ class ScoredFile:
 
     def _pair(self, row: Row) -> Pair:
         model = self._model
-        targets, default = model.batcher.has_targets, model.fit.lexicon.language
+        targets, default = model.preprocessor.has_targets, model.fit.lexicon.language
         pair = parse_pair(
             self._file.cells(row.record()), targets, self._language, default, labelled=False
         )
@@ -69,7 +69,7 @@ class ScoredFile:
 
     def _check(self) -> tuple[int, list[str]]:
         """The number of rows and their columns. Raises all bad rows together."""
-        level, count, problems = self._model.batcher, 0, []
+        level, count, problems = self._model.preprocessor, 0, []
         columns: dict[str, None] = {}
         languages: set[str] = set()
         first: list[Pair] = []

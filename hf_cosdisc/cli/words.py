@@ -78,7 +78,7 @@ def senses(
         dtype=dtype,
         trust_remote_code=trust_remote_code,
     )
-    sampling = Sampling(loaded.batcher, [word], uses, seed, listed_forms)
+    sampling = Sampling(loaded.preprocessor, [word], uses, seed, listed_forms)
     found, periods = sampling.of_word(word, sources)
     order = list(dict.fromkeys(periods or ()))
     result = senses_by_period(loaded, found, periods, order, threshold=threshold)

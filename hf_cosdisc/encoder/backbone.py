@@ -11,7 +11,7 @@ from torch import nn
 
 from hf_cosdisc.encoder import loading
 from hf_cosdisc.encoder.cache import Cache, cache_folder
-from hf_cosdisc.encoder.loading import Loading, Source
+from hf_cosdisc.encoder.loading import LoadOptions, Source
 from hf_cosdisc.encoder.network import Network
 from hf_cosdisc.encoder.sentence_models import (
     SentenceSettings,
@@ -20,7 +20,7 @@ from hf_cosdisc.encoder.sentence_models import (
     load_modules,
     route_of,
 )
-from hf_cosdisc.encoder.states import DistributedReader, Reader
+from hf_cosdisc.encoder.states import DistributedReader, Encoder
 from hf_cosdisc.encoder.weights import (
     Adapter,
     Fingerprint,
@@ -34,7 +34,7 @@ from hf_cosdisc.encoder.weights import (
 )
 from hf_cosdisc.errors import InputError, first_line
 from hf_cosdisc.formula.parameters import PoolingMode
-from hf_cosdisc.inputs.batch import Splitter
+from hf_cosdisc.inputs.batch import Tokenizer
 from hf_cosdisc.io.forks import cached_property
 
 # These also come without their decoder.
@@ -56,7 +56,7 @@ class Backbone:
     is the route for their task. `dense` are the modules with weights after a model's pooling.
     """
 
-    def __init__(self, model: Any, options: Loading) -> None:
+    def __init__(self, model: Any, options: LoadOptions) -> None:
         self._loaded_here = isinstance(model, str | Path)
         tokenizer = copy.deepcopy(options.tokenizer)
         self.dense: nn.Sequential | None = None
@@ -86,32 +86,32 @@ class Backbone:
         if not hasattr(tokenizer, "backend_tokenizer"):
             raise InputError(f"{self.source.name} has no fast tokenizer, which offsets need.")
         settings = settings or SentenceSettings.of_files(self.source)
-        self.encoder = encoder_of(self.model)
+        self.transformer = encoder_of(self.model)
         if not is_placed_by_owner(self.model):  # Moved once, so that every network shares it.
-            self.encoder.to(self.device)
+            self.transformer.to(self.device)
         self.max_length = _max_length(
-            self.encoder, settings.max_length or tokenizer.model_max_length
+            self.transformer, settings.max_length or tokenizer.model_max_length
         )
         self.settings = replace(settings, max_length=self.max_length)
         if settings.lower_case:
             backend = tokenizer.backend_tokenizer
             steps = [normalizers.Lowercase(), backend.normalizer]
             backend.normalizer = normalizers.Sequence([s for s in steps if s is not None])
-        self.tokenizer, self.splitter = tokenizer, Splitter(tokenizer, self.max_length)
+        self.tokenizer, self.splitter = tokenizer, Tokenizer(tokenizer, self.max_length)
         try:
-            self.network = self.network_of(self.encoder)
+            self.network = self.network_of(self.transformer)
         except (AttributeError, TypeError, ValueError) as error:
             raise InputError(
-                f"{type(self.encoder).__name__} gives no hidden states for text alone "
+                f"{type(self.transformer).__name__} gives no hidden states for text alone "
                 f"({first_line(error)}). Use a text model, or pass this one's text encoder."
             ) from error
         if self.dense is not None:
             watched = nn.ModuleList([self.network.module, self.dense.to(self.device)])
             self.network.watch = WeightWatch(watched)
-        self.reader = Reader(self.network)
+        self.encoder = Encoder(self.network)
         self._adapted: dict[bytes, Network] = {}
 
-    def check_options(self, options: Loading) -> None:
+    def check_options(self, options: LoadOptions) -> None:
         """Raise InputError for options that ask for another model than this loaded one."""
         differs = {
             "device": options.device and loading.choose_device(options.device) != self.device,
@@ -129,7 +129,7 @@ class Backbone:
         """Of a model with a Router that was loaded for one task, the route for another."""
         if self._routed is None:
             return self
-        options = Loading(self.source.revision, self.source.token, self.device, self.dtype)
+        options = LoadOptions(self.source.revision, self.source.token, self.device, self.dtype)
         return Backbone(self._routed, replace(options, task=task))
 
     def network_of(self, encoder: nn.Module) -> Network:
@@ -137,18 +137,18 @@ class Backbone:
         probe = self.tokenizer.backend_tokenizer.encode("a b c").ids
         return Network(encoder, self.device, self.tokenizer.pad_token_id or 0, probe)
 
-    def reader_with(self, adapter: Adapter | None) -> Reader:
+    def encoder_with(self, adapter: Adapter | None) -> Encoder:
         """The reader, with `adapter` merged into a copy of the weights. The latest copy is kept."""
         if adapter is None:
-            return self.reader
+            return self.encoder
         if (network := self._adapted.get(adapter.digest)) is None:
-            network = self.network_of(adapter.merged_into(self.encoder))
+            network = self.network_of(adapter.merged_into(self.transformer))
             network.watch = self.network.watch
             self._adapted.clear()
             self._adapted[adapter.digest] = network
-        return replace(self.reader, network=network)
+        return replace(self.encoder, network=network)
 
-    def _adopt(self, model: Any, options: Loading) -> None:
+    def _adopt(self, model: Any, options: LoadOptions) -> None:
         # An offloaded model's weights are on no device until it runs.
         hooks = (getattr(module, "_hf_hook", None) for module in model.modules())
         places = (getattr(hook, "execution_device", None) for hook in hooks)
@@ -168,7 +168,7 @@ class Backbone:
 
     @cached_property
     def fingerprint(self) -> Fingerprint:
-        return fingerprint(self.encoder, self.tokenizer.backend_tokenizer)
+        return fingerprint(self.transformer, self.tokenizer.backend_tokenizer)
 
     @cached_property
     def origin(self) -> Source:
@@ -178,7 +178,9 @@ class Backbone:
         """
         if self._loaded_here or not self.source.name or not (stored := self.source.checkpoints()):
             return self.source
-        same = (s for s, files in stored.items() if has_weights_of(files, self.encoder, self.dtype))
+        same = (
+            s for s, files in stored.items() if has_weights_of(files, self.transformer, self.dtype)
+        )
         return next(same, Source(""))
 
     @cached_property
@@ -187,7 +189,9 @@ class Backbone:
         origin = self.origin
         if self._loaded_here or not origin.name:
             return self._loaded_here
-        options = Loading(origin.revision, origin.token, "cpu", self.dtype, None, self._trusts_code)
+        options = LoadOptions(
+            origin.revision, origin.token, "cpu", self.dtype, None, self._trusts_code
+        )
         try:
             stored = Backbone(origin.name, options)
         except (FileNotFoundError, InputError):
@@ -226,7 +230,7 @@ class Backbone:
         """A copy that deals its work out among a launcher's processes, and may cache it."""
         own = copy.copy(self)
         # The cache's key is a hash of the weights, which does not reach packed ones.
-        own.reader = DistributedReader(
+        own.encoder = DistributedReader(
             self.network, None if is_placed_by_owner(self.model) else cache_folder(cache)
         )
         return own
@@ -254,7 +258,7 @@ def _load(
     return SentenceTransformer(modules=modules, device="cpu", **own).to(dtype), None
 
 
-def _source_of(model: Any, options: Loading) -> Source:
+def _source_of(model: Any, options: LoadOptions) -> Source:
     name = model.name_or_path
     if name and Path(name).is_dir():
         return Source(str(Path(name).resolve()))

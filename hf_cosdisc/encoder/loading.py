@@ -30,7 +30,7 @@ Token = str | bool | None
 
 
 @dataclass(frozen=True)
-class Loading:
+class LoadOptions:
     """How to load and run a base model. Each is as `CosDisc.from_pretrained` describes it.
 
     `task` picks the route of a model with a Router. `loaded` keeps each model that is loaded, for

@@ -119,7 +119,7 @@ _PASSES_PER_EXCHANGE = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Reader:
+class Encoder:
     """Gives float32 states on the model's device. Each distinct input runs once."""
 
     network: Network
@@ -156,7 +156,7 @@ class Reader:
 
 
 @dataclass(frozen=True, eq=False)
-class DistributedReader(Reader):
+class DistributedReader(Encoder):
     """Deals the passes out among a launcher's processes, through a cache in `folder`, if any.
 
     Every process must make the same calls, and each gets every result, on the CPU.

@@ -123,7 +123,7 @@ def _made(backbone: Backbone, start: Fit, folder: Path, layer: int | None) -> Fi
 
 def _folder(backbone: Backbone, start: Fit, layer: int | None) -> Path:
     """In the cache, named after all that the fit depends on."""
-    own, config = backbone.settings, backbone.encoder.config.to_dict()
+    own, config = backbone.settings, backbone.transformer.config.to_dict()
     shape = sorted(str(item) for item in config.items() if item[0] not in _HOW_IT_WAS_LOADED)
     reading = own.prompt, own.pools_prompt, own.max_length, backbone.splitter.split(["Aa"]).ids
     kind = own.is_composite, backbone.is_sentence_model

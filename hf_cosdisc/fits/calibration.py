@@ -8,10 +8,10 @@ from hf_cosdisc.data.pairs import LabelledPairs, check_direction
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.fits.comparison import Comparison
 from hf_cosdisc.fits.fit import Fit, TrainingSet
-from hf_cosdisc.formula.parameters import Verdict
+from hf_cosdisc.formula.parameters import Calibration
 
 FEWEST_PAIRS = 30
-NO_VERDICT = "It was made without labels, so it gives scores but no verdict or probability."
+NOT_CALIBRATED = "It was made without labels, so it gives scores but no verdict or probability."
 
 
 def check_enough(pairs: LabelledPairs, fewest: int) -> None:
@@ -33,13 +33,13 @@ def calibrated(fit: Fit, pairs: LabelledPairs, found: Comparison, plain: Compari
             own[rows].astype(float) for own in (found.score, found.cosine, plain.score)
         )
         check_direction(scores, pairs.shares[rows], pairs.name)
-        verdicts[key] = Verdict.fitted(
+        verdicts[key] = Calibration.fitted(
             scores, cosines, baseline, pairs.shares[rows], np.ones(len(scores))
         )
     data = TrainingSet(
         name=f"{pairs.name}, for the threshold", rows=len(pairs), licence=pairs.licence
     )
-    notes = tuple(note for note in fit.record.notes if note != NO_VERDICT)
+    notes = tuple(note for note in fit.record.notes if note != NOT_CALIBRATED)
     if len(fit.languages) == 1 and fit.languages[0] in verdicts:  # Nothing reads the general one.
         fit = fit.with_parameters(verdict=None)
     # The results on record were measured under the thresholds that these may replace.

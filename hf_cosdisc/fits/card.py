@@ -83,7 +83,7 @@ def step_note(fit: Fit) -> str:
     ):
         return note
     counted = ", with each word counted once" if fit.level == "word" else ""
-    discount = "; the discount, by the gaps" if fit.parameters.has_verdict else ""
+    discount = "; the discount, by the gaps" if fit.parameters.is_calibrated else ""
     return (
         f"{note} The measures are from held-out training data{counted}. "
         f"A step is judged by the first measure{discount}."

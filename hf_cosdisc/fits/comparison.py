@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from hf_cosdisc.errors import Unavailable
-from hf_cosdisc.formula.parameters import Verdicts
+from hf_cosdisc.formula.parameters import PairCalibrations
 from hf_cosdisc.frequency.lexicon import Frequencies
 
 
@@ -27,7 +27,7 @@ class Comparison:
     seen_b: np.ndarray
     precision: np.ndarray | None = None
     recall: np.ndarray | None = None
-    verdicts: Verdicts | None = None
+    verdicts: PairCalibrations | None = None
 
     def __len__(self) -> int:
         return len(self.score)
@@ -61,7 +61,7 @@ class Comparison:
         mean: np.ndarray = (np.log2(self.frequency_a) + np.log2(self.frequency_b)) / 2
         return mean
 
-    def _verdict(self) -> Verdicts:
+    def _verdict(self) -> PairCalibrations:
         if self.verdicts is None:
             raise Unavailable(
                 "This fit has no verdict or probability: those need a threshold, fitted under the "

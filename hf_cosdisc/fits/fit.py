@@ -13,7 +13,7 @@ from hf_cosdisc.encoder.backbone import Backbone
 from hf_cosdisc.encoder.weights import Adapter, Fingerprint, weights_digest
 from hf_cosdisc.errors import InputError, LeftOut, check_choice
 from hf_cosdisc.formula.discount import Head
-from hf_cosdisc.formula.parameters import Frozen, Parameters, Verdict, language_key
+from hf_cosdisc.formula.parameters import Calibration, Frozen, Parameters, language_key
 from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.frequency.lexicon import Lexicon, Tables
 from hf_cosdisc.frequency.words import Languages
@@ -81,7 +81,7 @@ class Fit:
     """What was learned for one model at one level.
 
     `languages` are those that it was fitted on. `reference` names the recipe and text of a fit
-    that any machine makes alike. `insisted` turns the checks of language off, for this run only.
+    that any machine makes alike. `allow_mismatch` turns the language checks off, and is not saved.
     """
 
     level: LevelName
@@ -94,7 +94,7 @@ class Fit:
     languages: tuple[str, ...] = ("en",)
     reference: str = ""
     reads_default_prompt: bool = True
-    insisted: bool = False
+    allow_mismatch: bool = False
     adapter: Adapter | None = None
 
     @classmethod
@@ -127,10 +127,10 @@ class Fit:
         own = self.parameters
         dense = backbone.dense if backbone and self.level == "sentence" else None
         return Head(
-            self.transform, own.discount, own.discounts, LEVELS[self.level].most_alpha, dense
+            self.transform, own.discount, own.discounts, LEVELS[self.level].max_alpha, dense
         )
 
-    def verdict_for(self, first: str, second: str) -> Verdict | None:
+    def calibration_for(self, first: str, second: str) -> Calibration | None:
         """The verdict for a pair in these two languages, if the fit is calibrated for it."""
         general = self.parameters.verdict if {first, second} <= set(self.languages) else None
         return self.parameters.verdicts.get(language_key(first, second), general)

@@ -11,7 +11,7 @@ from hf_cosdisc.errors import InputError
 from hf_cosdisc.fits.fit import Fit
 from hf_cosdisc.fits.format import read_config
 from hf_cosdisc.fits.resolve import shipped_for
-from hf_cosdisc.formula.parameters import Verdicts
+from hf_cosdisc.formula.parameters import PairCalibrations
 from hf_cosdisc.frequency.lexicon import Frequencies, Tables
 from hf_cosdisc.frequency.words import Languages, other_language
 from hf_cosdisc.inputs.lemmas import is_form
@@ -41,7 +41,7 @@ def default_model(
 def check_model_knows(backbone: Backbone, fit: Fit, languages: Collection[str]) -> None:
     """Raise InputError if the model is for English only, and the fit knows no better."""
     others = set(languages) - {"en", *fit.known_languages}
-    if not others or fit.insisted:
+    if not others or fit.allow_mismatch:
         return
     if _is_shipped_for_english(backbone.fingerprint) or backbone.card_languages == ["en"]:
         raise InputError(
@@ -56,7 +56,7 @@ def wrong_language(backbone: Backbone, fit: Fit, *sides: Sequence[Use]) -> str:
 
     Raises InputError for a language that the model lacks.
     """
-    for uses in () if fit.insisted else sides:
+    for uses in () if fit.allow_mismatch else sides:
         check_model_knows(backbone, fit, {use.language for use in uses})
         sample = uses[:: len(uses) // _SAMPLE + 1]
         doubts = list(filter(None, map(doubt_about, sample)))
@@ -103,27 +103,27 @@ _UNSEEN_CONTEXT = (
 )
 
 
-def verdicts_for(
+def calibrations_for(
     backbone: Backbone, fit: Fit, first: Sequence[Use], second: Sequence[Use]
-) -> Verdicts | None:
+) -> PairCalibrations | None:
     """Each pair's threshold and probability, or why it has none. None for a fit without any."""
-    if not fit.parameters.has_verdict:
+    if not fit.parameters.is_calibrated:
         return None
     pairs = list(zip(first, second, strict=True))
     by_languages = {
-        own: fit.verdict_for(*own) for own in {(a.language, b.language) for a, b in pairs}
+        own: fit.calibration_for(*own) for own in {(a.language, b.language) for a, b in pairs}
     }
     verdicts = [by_languages[a.language, b.language] for a, b in pairs]
     ignores_rest = fit.level == "word" and not fit.parameters.twice and backbone.network.is_causal
     withheld = {}
     for row, (a, b) in enumerate(pairs):
-        if not fit.insisted and (doubt := _doubt_about_pair(a, b)):
+        if not fit.allow_mismatch and (doubt := _doubt_about_pair(a, b)):
             withheld[row] = doubt
         elif verdicts[row] is None:
             withheld[row] = how_to_calibrate(a.language, b.language)
         elif ignores_rest and _differ_after_target_only(a, b):
             withheld[row] = _UNSEEN_CONTEXT
-    return Verdicts.of(verdicts, withheld)
+    return PairCalibrations.of(verdicts, withheld)
 
 
 @cache
@@ -154,7 +154,7 @@ def _differ_after_target_only(a: Use, b: Use) -> bool:
 
 
 @dataclass(frozen=True)
-class Usage:
+class Overrides:
     """Each is as `CosDisc.from_pretrained` describes it.
 
     With `keeps_default_language`, `language` is only that of the pairs to calibrate on.
@@ -171,7 +171,7 @@ class Usage:
         default = fit.lexicon
         fit = fit.with_frequencies(self.frequencies, self.language)
         fit = fit.with_prompt(backbone, self.prompt, self.prompt_name)
-        fit = replace(fit, insisted=fit.insisted or self.allow_mismatch)
+        fit = replace(fit, allow_mismatch=fit.allow_mismatch or self.allow_mismatch)
         check_model_knows(backbone, fit, fit.lexicon.side_languages)
         if self.keeps_default_language and self.language:
             lexicon = replace(fit.lexicon, language=default.language, sides=default.sides)

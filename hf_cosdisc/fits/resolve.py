@@ -10,7 +10,7 @@ from typing import TypeVar
 from huggingface_hub import snapshot_download
 
 from hf_cosdisc.encoder.backbone import Backbone
-from hf_cosdisc.encoder.loading import ADAPTER, Loading, is_model_folder, snapshots
+from hf_cosdisc.encoder.loading import ADAPTER, LoadOptions, is_model_folder, snapshots
 from hf_cosdisc.encoder.weights import Fingerprint
 from hf_cosdisc.errors import InputError, check_choice
 from hf_cosdisc.fits.fit import METHODS, Fit, Method, NoFit
@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Wanted:
+class FitSelector:
     """Which of several fits to take. None is any, with the `usual` level preferred."""
 
     level: LevelName | None = None
@@ -45,7 +45,7 @@ class Wanted:
         """Whether it needs no data from the user."""
         return self.method in (None, "unlabelled", "reranking")
 
-    def at_usual_level(self) -> "Wanted":
+    def at_usual_level(self) -> "FitSelector":
         """For shipped fits, where one that happens to be alone is not therefore the one meant."""
         return replace(self, level=self.level or self.usual)
 
@@ -72,8 +72,8 @@ class _Found:
 
 def resolve(
     source: object,
-    wanted: Wanted,
-    options: Loading,
+    wanted: FitSelector,
+    options: LoadOptions,
     base_model: object,
     make: Callable[[Backbone, LevelName], Fit],
 ) -> tuple[Backbone, Fit]:
@@ -104,7 +104,7 @@ def resolve(
     return backbone, found.fit.named_after(backbone)  # The weights may have moved since.
 
 
-def backbone_of(model: object, options: Loading) -> Backbone:
+def backbone_of(model: object, options: LoadOptions) -> Backbone:
     """A Backbone for anything that stands for a model."""
     if isinstance(loaded := getattr(model, "backbone", model), Backbone):
         loaded.check_options(options)
@@ -120,7 +120,7 @@ def backbone_of(model: object, options: Loading) -> Backbone:
     return backbone
 
 
-def _from_name(name: str, options: Loading) -> Backbone:
+def _from_name(name: str, options: LoadOptions) -> Backbone:
     backbone = Backbone(name, options)
     if shipped := shipped_by_name(name):
         record = read_config(next(iter(fits_in(shipped).values()))).base_model
@@ -153,7 +153,7 @@ def _by_any_name(name: str, load: Callable[[str], T]) -> T:
 
 
 def base_model_of(fit: Fit) -> Backbone:
-    return _base_model_of(_Found(fit, fit.base_model.name, fit.base_model.revision), Loading())
+    return _base_model_of(_Found(fit, fit.base_model.name, fit.base_model.revision), LoadOptions())
 
 
 def shipped_by_name(name: str) -> Path | None:
@@ -171,7 +171,7 @@ def once_shipped(model: str, digest: str) -> Fit | None:
     return next((fit for fit in fits if fit.digest == digest), None)
 
 
-def _own_fit(model: object, backbone: Backbone, wanted: Wanted) -> Fit:
+def _own_fit(model: object, backbone: Backbone, wanted: FitSelector) -> Fit:
     if wanted.method == "plain":
         return Fit.plain(backbone, wanted.level or wanted.usual)
     attached = getattr(getattr(model, "discount", model), "fit", None)
@@ -183,7 +183,9 @@ def _own_fit(model: object, backbone: Backbone, wanted: Wanted) -> Fit:
     fits = {} if is_own else shipped_for(backbone.fingerprint)
     if name and not fits and not isinstance(model, str | Path):
         with suppress(FileNotFoundError, InputError):  # It may have come from a folder with a fit.
-            found = _find(name, wanted, Loading(backbone.source.revision, backbone.source.token))
+            found = _find(
+                name, wanted, LoadOptions(backbone.source.revision, backbone.source.token)
+            )
             if (
                 found
                 and not is_own
@@ -202,7 +204,7 @@ def shipped_for(fingerprint: Fingerprint) -> dict[str, Path]:
     return {}
 
 
-def _find(name: str | Path, wanted: Wanted, options: Loading) -> _Found | None:
+def _find(name: str | Path, wanted: FitSelector, options: LoadOptions) -> _Found | None:
     """None means that `name` is a model with no such fit in its folder."""
     if Path(name).is_dir():
         root = Path(name).resolve()
@@ -229,7 +231,7 @@ def _find(name: str | Path, wanted: Wanted, options: Loading) -> _Found | None:
     return _by_any_name(str(name), lambda repo: _from_hub(repo, wanted, options))
 
 
-def _choose(fits: dict[str, Path], wanted: Wanted, source: str) -> str:
+def _choose(fits: dict[str, Path], wanted: FitSelector, source: str) -> str:
     try:
         return wanted.among(fits, source, source)
     except NoFit:  # The advice is to fit the model that the other fits here are for.
@@ -244,7 +246,7 @@ def _read(folder: Path) -> _Found:
     return _Found(fit, fit.base_model.name, fit.base_model.revision)
 
 
-def _from_hub(repo: str, wanted: Wanted, options: Loading) -> _Found | None:
+def _from_hub(repo: str, wanted: FitSelector, options: LoadOptions) -> _Found | None:
     def download(pattern: str | list[str], revision: str | None) -> Path:
         with hub_errors(f"fit or model {repo}"):
             token = options.token
@@ -270,7 +272,7 @@ def _from_hub(repo: str, wanted: Wanted, options: Loading) -> _Found | None:
     return found if weights or is_hub_id(found.model) else _Found(found.fit, "")
 
 
-def _base_model_of(found: _Found, options: Loading) -> Backbone:
+def _base_model_of(found: _Found, options: LoadOptions) -> Backbone:
     if not found.model:
         raise InputError("This fit names no model that can be loaded. Give one as base_model=.")
     try:

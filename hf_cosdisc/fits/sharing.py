@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete, HfApi, errors
 
 from hf_cosdisc.encoder.backbone import Backbone
-from hf_cosdisc.encoder.loading import Loading, Token
+from hf_cosdisc.encoder.loading import LoadOptions, Token
 from hf_cosdisc.errors import InputError, first_line
 from hf_cosdisc.fits.card import render_card
 from hf_cosdisc.fits.fit import Fit
@@ -73,7 +73,7 @@ def push(
     if base_model is not None:
         if not is_hub_id(base_model):
             raise InputError(f"base_model must be a Hub id, not the path {base_model}.")
-        remote = backbone_of(base_model, Loading(token=to.token, device="cpu"))
+        remote = backbone_of(base_model, LoadOptions(token=to.token, device="cpu"))
         fit.check_model(base_model, remote.fingerprint)
         fit = fit.named(remote.source.name, remote.source.revision)
     elif not bundled and not fit.hub_model:

@@ -16,7 +16,7 @@ from torch.nn.functional import normalize
 from hf_cosdisc.data.corpora import sample_passages, word_uses
 from hf_cosdisc.encoder.backbone import Backbone
 from hf_cosdisc.errors import InputError
-from hf_cosdisc.fits.calibration import NO_VERDICT
+from hf_cosdisc.fits.calibration import NOT_CALIBRATED
 from hf_cosdisc.fits.fit import Fit, Step
 from hf_cosdisc.formula.discount import ExponentialDiscount, Head, piece_discount
 from hf_cosdisc.formula.matching import Weighting
@@ -50,7 +50,7 @@ class Texts:
         level = fit.level_on(backbone)
         assert isinstance(level, SentenceLevel)
         pieces = level.unweighted(uses)
-        return cls(backbone.reader.pieces(pieces.batch, fit.parameters.layers).cpu(), pieces)
+        return cls(backbone.encoder.pieces(pieces.batch, fit.parameters.layers).cpu(), pieces)
 
     @cached_property
     def ordinary(self) -> Tensor:
@@ -109,7 +109,7 @@ class WordStates:
         """`fit` is at level `word`."""
         batch = fit.level_on(backbone).batch([use for own in uses.values() for use in own])
         counts = np.array([len(own) for own in uses.values()], dtype=int)
-        states = backbone.reader.pooled(batch, fit.parameters.layers).cpu()
+        states = backbone.encoder.pooled(batch, fit.parameters.layers).cpu()
         return cls(batch.frequencies[counts.cumsum() - counts], counts, states)
 
     @property
@@ -181,7 +181,7 @@ def transform_from_crops(
     early = [crop(use, choose.choice([0, 0, 1]), choose.randint(2, 5)) for use in chosen]
     late = [crop(use, choose.randint(2, 5), choose.randint(0, 2)) for use in chosen]
     batch = fit.level_on(backbone).batch(early + late)
-    short = backbone.reader.pooled(batch, fit.parameters.layers).cpu()
+    short = backbone.encoder.pooled(batch, fit.parameters.layers).cpu()
     weights = torch.cat([word_states.weights, torch.full((len(short),), 1 / len(short))])
     transform = standardiser(torch.cat([word_states.states, short]), weights)
     firsts = torch.from_numpy(np.cumsum(word_states.counts) - word_states.counts)
@@ -234,7 +234,7 @@ def fit_unlabelled(
         raise InputError(f"In most of the corpus, {problem} Or give the language that it knows.")
     batch.frequencies.check_coverage()
     readable = [use for number, use in enumerate(uses) if number not in batch.problems]
-    return _RECIPES[fit.level](backbone, fit, readable, seed).with_record(notes=(NO_VERDICT,))
+    return _RECIPES[fit.level](backbone, fit, readable, seed).with_record(notes=(NOT_CALIBRATED,))
 
 
 def fall(word_states: WordStates, vectors: torch.Tensor) -> float:

@@ -94,12 +94,12 @@ class Head(nn.Module):
         transform: Transform,
         discount: DiscountCurve | None,
         discounts: Mapping[str, DiscountCurve] | None = None,
-        most_alpha: float = math.inf,
+        max_alpha: float = math.inf,
         dense: nn.Module | None = None,
     ) -> None:
         super().__init__()
         self.discount, self.discounts = discount, dict(discounts or {})
-        self.most_alpha, self.dense = most_alpha, dense
+        self.max_alpha, self.dense = max_alpha, dense
         for name, tensor in vars(transform).items():
             self.register_buffer(name, tensor)
 
@@ -145,7 +145,7 @@ class Head(nn.Module):
         for language, discount in self.discounts.items():
             if languages is not None and (is_own := torch.from_numpy(languages == language)).any():
                 alpha = torch.where(is_own, discount(log_frequency, is_stop), alpha)
-        return alpha.clamp(max=self.most_alpha)
+        return alpha.clamp(max=self.max_alpha)
 
     def lengths(
         self,

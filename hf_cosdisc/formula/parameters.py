@@ -14,7 +14,7 @@ from hf_cosdisc.formula.statistics import Array, best_threshold
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Calibration:
     """A threshold on the score, and a logistic curve around it.
 
     The other two thresholds are the baselines' own, fitted on the same pairs.
@@ -28,7 +28,7 @@ class Verdict:
     @classmethod
     def fitted(
         cls, scores: Array, cosines: Array, plain: Array, shares: Array, weights: Array
-    ) -> "Verdict":
+    ) -> "Calibration":
         """The threshold that says "same" as often as people do, which few pairs can pin down."""
         threshold = matching_threshold(scores, shares, weights)
         slope = sharpness(scores, threshold, shares, weights)
@@ -40,7 +40,7 @@ class Verdict:
 
 
 @dataclass(frozen=True, eq=False)
-class Verdicts:
+class PairCalibrations:
     """A Verdict for each pair, as arrays. `withheld` says why some pairs have none."""
 
     threshold: Array
@@ -50,7 +50,9 @@ class Verdicts:
     withheld: Mapping[int, str]
 
     @classmethod
-    def of(cls, verdicts: Sequence[Verdict | None], withheld: Mapping[int, str]) -> "Verdicts":
+    def of(
+        cls, verdicts: Sequence[Calibration | None], withheld: Mapping[int, str]
+    ) -> "PairCalibrations":
         fields = {own: astuple(own) if own else (np.nan,) * 4 for own in set(verdicts)}
         threshold, slope, plain, undiscounted = np.reshape([fields[v] for v in verdicts], (-1, 4)).T
         return cls(threshold, slope, plain, undiscounted, withheld)
@@ -114,9 +116,9 @@ class Parameters(Frozen):
     pooling: PoolingMode = "mean"
     weighting: Weighting | None = None
     discount: Annotated[DiscountCurve, Field(discriminator="kind")] | None = None
-    verdict: Verdict | None = None
+    verdict: Calibration | None = None
     discounts: dict[str, ExponentialDiscount] = {}
-    verdicts: dict[str, Verdict] = {}
+    verdicts: dict[str, Calibration] = {}
     prompt: str | None = None
     reranking: Reranking | None = None
 
@@ -125,7 +127,7 @@ class Parameters(Frozen):
         return bool(self.discount or self.discounts)
 
     @property
-    def has_verdict(self) -> bool:
+    def is_calibrated(self) -> bool:
         return bool(self.verdict or self.verdicts)
 
 

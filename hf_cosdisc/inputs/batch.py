@@ -9,8 +9,9 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import tokenizers
 import torch
-from tokenizers import Encoding, Regex, Tokenizer, models, pre_tokenizers
+from tokenizers import Encoding, Regex, models, pre_tokenizers
 from torch import Tensor
 
 from hf_cosdisc.errors import RowErrors
@@ -78,7 +79,7 @@ _BLANKS = ("▁", "Ġ")
 
 
 @dataclass(frozen=True, eq=False)
-class Pieces:
+class Tokens:
     """Pieces end to end, in groups of `lengths`: a group is a text, or a model input.
 
     `starts` and `ends` count characters of the texts joined by spaces, and are equal for special
@@ -106,10 +107,10 @@ class Pieces:
         """A value for each group as a value for each piece."""
         return np.repeat(values, self.lengths)
 
-    def taken(self, numbers: np.ndarray, lengths: np.ndarray) -> "Pieces":
+    def taken(self, numbers: np.ndarray, lengths: np.ndarray) -> "Tokens":
         own = self.ids, self.starts, self.ends, self.special, self.unknown
         ids, starts, ends, special, unknown = (values[numbers] for values in own)
-        return Pieces(ids, starts, ends, special, unknown, lengths)
+        return Tokens(ids, starts, ends, special, unknown, lengths)
 
 
 def text_starts(texts: Sequence[str]) -> np.ndarray:
@@ -119,7 +120,7 @@ def text_starts(texts: Sequence[str]) -> np.ndarray:
     return starts
 
 
-def pieces_of(encodings: Sequence[Encoding], texts: Sequence[str], tokenizer: Any) -> Pieces:
+def pieces_of(encodings: Sequence[Encoding], texts: Sequence[str], tokenizer: Any) -> Tokens:
     """The pieces that a `transformers` tokenizer has made of `texts`."""
     backend = tokenizer.backend_tokenizer
     lengths = np.fromiter(map(len, encodings), int, len(encodings))
@@ -136,10 +137,10 @@ def pieces_of(encodings: Sequence[Encoding], texts: Sequence[str], tokenizer: An
         written = joined[starts[n] : ends[n]]
         normal = backend.normalizer.normalize_str(written) if backend.normalizer else written
         unknown[n] = 1 + zlib.crc32(normal.strip().encode())
-    return Pieces(ids, starts, ends, np.zeros(len(ids), bool), unknown, lengths)
+    return Tokens(ids, starts, ends, np.zeros(len(ids), bool), unknown, lengths)
 
 
-def keep_special_tokens_apart(backend: Tokenizer) -> None:
+def keep_special_tokens_apart(backend: tokenizers.Tokenizer) -> None:
     """A Unigram vocabulary has "</s>" as a piece too, so it is cut after its first character."""
     specials = [t.content for t in backend.get_added_tokens_decoder().values() if t.special]
     if isinstance(backend.model, models.Unigram) and (long := [s for s in specials if s[1:]]):
@@ -152,7 +153,7 @@ def has_special_tokens(prompt: str, tokenizer: Any) -> bool:
     return bool(prompt) and any(token in prompt for token in tokenizer.all_special_tokens)
 
 
-class Splitter:
+class Tokenizer:
     """Tokenises as the model expects, except that special tokens in a text stay text.
 
     It configures `tokenizer`, so it needs one of its own. `room` is how many pieces of text fit
@@ -170,7 +171,7 @@ class Splitter:
         self.head, self.tail = probe.ids[: own[0]], probe.ids[own[-1] + 1 :]
         self.room = max_length - len(self.head) - len(self.tail)
 
-    def split(self, texts: Sequence[str], prompt: str = "") -> Pieces:
+    def split(self, texts: Sequence[str], prompt: str = "") -> Tokens:
         """The pieces of `texts`, which start with `prompt`, without special tokens around them."""
         backend = self.tokenizer.backend_tokenizer
         if has_special_tokens(prompt, self.tokenizer):
@@ -181,13 +182,13 @@ class Splitter:
         return pieces_of(encodings, texts, self.tokenizer)
 
     @cached_property
-    def _with_special_tokens(self) -> Tokenizer:
+    def _with_special_tokens(self) -> tokenizers.Tokenizer:
         """A copy that reads special tokens as such. Switching the original for each call would
         take its lock, and disturb other threads."""
-        backend: Tokenizer = copy.deepcopy(self.tokenizer.backend_tokenizer)
+        backend: tokenizers.Tokenizer = copy.deepcopy(self.tokenizer.backend_tokenizer)
         return backend
 
-    def windows(self, pieces: Pieces, *stretches: tuple[np.ndarray, np.ndarray]) -> Pieces:
+    def windows(self, pieces: Tokens, *stretches: tuple[np.ndarray, np.ndarray]) -> Tokens:
         """Model inputs. Each of `stretches` gives every input some pieces: (firsts, counts)."""
         added, count = np.array([*self.head, *self.tail], int), len(pieces.ids)
         nothing, ones = np.zeros_like(added), np.ones_like(stretches[0][0])

@@ -13,7 +13,7 @@ from hf_cosdisc.formula.matching import Weighting
 from hf_cosdisc.formula.parameters import Parameters
 from hf_cosdisc.frequency.lexicon import Frequencies, Lexicon
 from hf_cosdisc.frequency.words import RowLanguages, row_codes, side_languages
-from hf_cosdisc.inputs.batch import Batch, Pieces, RowNames, Splitter, runs, text_starts
+from hf_cosdisc.inputs.batch import Batch, RowNames, Tokenizer, Tokens, runs, text_starts
 from hf_cosdisc.inputs.targets import Use, has_markers, parse_text, parse_use
 
 _OTHER_MODEL = "Use a model that knows them, such as FacebookAI/xlm-roberta-base."
@@ -23,7 +23,7 @@ _OTHER_MODEL = "Use a model that knows them, such as FacebookAI/xlm-roberta-base
 class Level:
     """`prompt` goes before each text, and `pools_prompt` says whether it counts as part of it."""
 
-    splitter: Splitter
+    splitter: Tokenizer
     parameters: Parameters
     lexicon: Lexicon
     prompt: str = ""
@@ -32,7 +32,7 @@ class Level:
     has_targets: ClassVar[bool] = False
     # Whether a use has one vector. If not, its pieces are matched.
     is_pooled: ClassVar[bool] = True
-    most_alpha: ClassVar[float] = math.inf
+    max_alpha: ClassVar[float] = math.inf
 
     @staticmethod
     def parse_item(item: object, language: str) -> Use:
@@ -108,7 +108,7 @@ class Level:
             if torch.equal(ids[n], ids[n + half]) and not torch.equal(unknown[n], unknown[n + half])
         }
 
-    def _prompt_pieces(self, pieces: Pieces, starts: np.ndarray, prompt: str) -> np.ndarray:
+    def _prompt_pieces(self, pieces: Tokens, starts: np.ndarray, prompt: str) -> np.ndarray:
         """How many pieces of each text, which begins at `starts`, lie within its prompt."""
         if not prompt:
             return np.zeros_like(pieces.lengths)
@@ -132,7 +132,7 @@ def _of_sides(language: Any) -> Sequence[object]:
 
 
 def unreadable(
-    pieces: Pieces, owners: np.ndarray, counted: np.ndarray, texts: Sequence[str]
+    pieces: Tokens, owners: np.ndarray, counted: np.ndarray, texts: Sequence[str]
 ) -> dict[int, str]:
     """The uses in which most characters of the `counted` pieces are not in the vocabulary."""
     if not pieces.unknown.any():
@@ -214,7 +214,7 @@ def _spans(uses: Sequence[Use]) -> np.ndarray:
     return spans
 
 
-def _overlaps(windows: Pieces, spans: np.ndarray) -> np.ndarray:
+def _overlaps(windows: Tokens, spans: np.ndarray) -> np.ndarray:
     """Whether each piece shares a character with its window's target."""
     found = np.zeros(len(windows.ids), bool)
     for start, end in spans.transpose(0, 2, 1):
@@ -239,7 +239,7 @@ class Unweighted:
 
     batch: Batch
     owners: np.ndarray
-    pieces: Pieces
+    pieces: Tokens
     word_sizes: np.ndarray
 
     def weighted(self, weighting: Weighting | None) -> Batch:
@@ -265,7 +265,7 @@ class SentenceLevel(Level):
         texts = [self.prompt + use.text for use in uses]
         return self.annotated(*self.windows(texts), texts, [use.language for use in uses])
 
-    def windows(self, texts: Sequence[str], even: bool = True) -> tuple[Pieces, np.ndarray]:
+    def windows(self, texts: Sequence[str], even: bool = True) -> tuple[Tokens, np.ndarray]:
         """Model inputs that cover `texts`, each with the prompt, and the text that each is for.
 
         They are of near-equal length if `even`. Otherwise a text's first is what truncating leaves.
@@ -281,7 +281,7 @@ class SentenceLevel(Level):
         return self.splitter.windows(pieces, (first, lead[owners]), stretch), owners
 
     def annotated(
-        self, windows: Pieces, owners: np.ndarray, texts: Sequence[str], languages: Sequence[str]
+        self, windows: Tokens, owners: np.ndarray, texts: Sequence[str], languages: Sequence[str]
     ) -> Unweighted:
         """`windows` are model inputs for `texts`, which start with the prompt, and `owners` say
         for which. They come from this level, or from a sentence model's own tokenising."""
@@ -327,7 +327,7 @@ class SentenceLevel(Level):
         """An empty text is its special tokens, where the model has any."""
         return int(bool(self.splitter.head or self.splitter.tail or self.prompt.strip()))
 
-    def _shares(self, windows: Pieces, text_starts: np.ndarray) -> np.ndarray:
+    def _shares(self, windows: Tokens, text_starts: np.ndarray) -> np.ndarray:
         """Each piece's weight under the model's own pooling."""
         places, last, skip = windows.places, windows.each(windows.lengths - 1), 0
         if self.prompt and not self.pools_prompt:  # Counted as sentence-transformers counts it.
@@ -349,7 +349,7 @@ MAX_PAIR_CHARACTERS = 50_000
 
 class TokenLevel(SentenceLevel):
     is_pooled = False
-    most_alpha = 1.0
+    max_alpha = 1.0
 
     @staticmethod
     def check_length(first: Use, second: Use) -> None:
@@ -363,7 +363,7 @@ class TokenLevel(SentenceLevel):
     def _fewest_windows(self) -> int:
         return 0
 
-    def _shares(self, windows: Pieces, text_starts: np.ndarray) -> np.ndarray:
+    def _shares(self, windows: Tokens, text_starts: np.ndarray) -> np.ndarray:
         """Special tokens and the prompt can be matched, but do not count themselves."""
         is_prompt = bool(self.prompt) & (windows.ends <= text_starts + len(self.prompt))
         shares: np.ndarray = ~(windows.special | is_prompt)

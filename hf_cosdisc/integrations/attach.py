@@ -9,7 +9,7 @@ from typing import Any
 from huggingface_hub import snapshot_download
 from sentence_transformers import SentenceTransformer
 
-from hf_cosdisc.encoder.loading import Loading, Source, Token, choose_device
+from hf_cosdisc.encoder.loading import LoadOptions, Source, Token, choose_device
 from hf_cosdisc.encoder.sentence_models import (
     CARRIED_OVER,
     DROPPED,
@@ -21,8 +21,8 @@ from hf_cosdisc.encoder.sentence_models import (
 from hf_cosdisc.errors import InputError, first_line
 from hf_cosdisc.fits.fit import Fit, Method, fit_command
 from hf_cosdisc.fits.format import damaged
-from hf_cosdisc.fits.languages import Usage
-from hf_cosdisc.fits.resolve import Wanted
+from hf_cosdisc.fits.languages import Overrides
+from hf_cosdisc.fits.resolve import FitSelector
 from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.frequency.lexicon import Tables
 from hf_cosdisc.frequency.words import language_code
@@ -60,17 +60,19 @@ def attach(
     """
     if not is_sentence_transformer(model):
         raise InputError(f"attach takes a SentenceTransformer, not {type(model).__name__}.")
-    wanted, earlier = Wanted(level, method, usual="sentence"), getattr(model, "discount", None)
+    wanted, earlier = FitSelector(level, method, usual="sentence"), getattr(model, "discount", None)
     if isinstance(fit, CosDisc) and not wanted.accepts(fit.level, fit.method):
         raise InputError(f"The fit given is {fit.fit.name}, not the level or method asked for.")
     if earlier and fit is None:
         allow_mismatch = allow_mismatch or earlier.allow_mismatch
-    usage = Usage(frequencies, language and language_code(language), allow_mismatch=allow_mismatch)
-    twin = load(fit or model, wanted, Loading(revision, token), usage, model)
+    usage = Overrides(
+        frequencies, language and language_code(language), allow_mismatch=allow_mismatch
+    )
+    twin = load(fit or model, wanted, LoadOptions(revision, token), usage, model)
     chosen, own = suited(twin), twin.backbone.settings
     modules, width = route_of(model)[:1], twin.backbone.network.width
-    pooling = DROPPED if own.is_composite and twin.batcher.has_targets else own.pooling
-    if own.is_composite and not twin.batcher.has_targets:
+    pooling = DROPPED if own.is_composite and twin.preprocessor.has_targets else own.pooling
+    if own.is_composite and not twin.preprocessor.has_targets:
         modules, width = [m for m in model if m is not earlier], model.get_embedding_dimension()
     discount = Discount(chosen, width, pooling, own.pools_prompt, allow_mismatch)
     settings = {name: getattr(model, name) for name in CARRIED_OVER}
@@ -128,9 +130,9 @@ def _assembled(
 def suited(twin: CosDisc) -> Fit:
     """The fit as it can be attached to the model."""
     fit, backbone = twin.fit, twin.backbone
-    if not twin.batcher.is_pooled:
+    if not twin.preprocessor.is_pooled:
         raise InputError('Level "tokens" has no single vector. Use the evaluate metric for it.')
-    if twin.batcher.has_targets:
+    if twin.preprocessor.has_targets:
         return fit
     if fit.parameters.layers != (backbone.network.depth,):
         raise InputError("At level sentence, attach takes a fit of the last layer only.")

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from hf_cosdisc import __version__
 from hf_cosdisc.encoder.backbone import Backbone
-from hf_cosdisc.encoder.loading import Loading
+from hf_cosdisc.encoder.loading import LoadOptions
 from hf_cosdisc.encoder.network import quick_linear_layers
 from hf_cosdisc.encoder.sentence_models import SETTINGS, is_routed, route_of
 from hf_cosdisc.errors import InputError
@@ -32,7 +32,7 @@ from hf_cosdisc.formula.discount import Head
 from hf_cosdisc.frequency.words import language_code
 from hf_cosdisc.inputs.batch import (
     Batch,
-    Pieces,
+    Tokens,
     for_alpha,
     has_special_tokens,
     keep_special_tokens_apart,
@@ -65,7 +65,7 @@ def batch_of(
         raise InputError("This model wraps texts in a chat template, so words cannot be weighted.")
     else:  # Offsets would count the template's characters, and only weights need them.
         nothing = np.zeros(mask.numel(), int)
-        pieces = Pieces(nothing, nothing, nothing, nothing > 0, nothing, nothing[:0])
+        pieces = Tokens(nothing, nothing, nothing, nothing > 0, nothing, nothing[:0])
     rows = mask.flatten().nonzero()[:, 0]
     windows = pieces.taken(rows.numpy(), mask.sum(1).numpy())
     languages = [language] * len(texts)
@@ -84,7 +84,7 @@ def texts_in(item: object) -> list[str]:
 
 def _placed(
     level: SentenceLevel, encodings: Any, parts: list[list[str]], texts: list[str]
-) -> Pieces:
+) -> Tokens:
     """The padded pieces, with the second text of a pair placed after the first."""
     splitter = level.splitter
     pieces = pieces_of(encodings, texts, splitter.tokenizer)
@@ -229,14 +229,14 @@ class DiscountedSentenceTransformer(SentenceTransformer):
         uses = [Use(text, (), language) for text in texts]
         if doubt := wrong_language(twin.backbone, twin.fit, uses):
             logger.warning("%s", doubt)
-        if twin.batcher.has_targets:
+        if twin.preprocessor.has_targets:
             if given.get("output_value") == "token_embeddings":
                 raise InputError(
                     "A word-level model gives one vector for each text, and no tokens."
                 )
             if not all(isinstance(item, str) for item in given["inputs"]):
                 raise InputError("Give each use as one text with its word marked: <t>word</t>.")
-            twin.batcher.parse(given["inputs"])  # Batches would number their bad rows anew.
+            twin.preprocessor.parse(given["inputs"])  # Batches would number their bad rows anew.
         return super().encode(*args, **kwargs)
 
     def preprocess(
@@ -251,7 +251,7 @@ class DiscountedSentenceTransformer(SentenceTransformer):
         twin = twin_of(self, kwargs.get("task"))
         twin.backbone.network.watch.check()
         prompt = prompt or twin.fit.parameters.prompt
-        level = replace(twin.batcher, prompt=prompt or "")
+        level = replace(twin.preprocessor, prompt=prompt or "")
         code = language_code(language) if language else level.lexicon.language
         if isinstance(level, SentenceLevel):
             features = super().preprocess(inputs, prompt, **self._as_text(level, kwargs))
@@ -273,7 +273,7 @@ class DiscountedSentenceTransformer(SentenceTransformer):
     def forward(self, input: dict[str, Any], **kwargs: Any) -> Any:
         """Words take our own pass: the stock one cuts off a late target."""
         twin = twin_of(self)
-        if twin.batcher.has_targets:
+        if twin.preprocessor.has_targets:
             return {"sentence_embedding": embed(twin, input["cosdisc"][0])}
         with quick_linear_layers(twin.backbone.device, twin.backbone.network.width):
             return super().forward(input, **kwargs)
@@ -347,7 +347,7 @@ def twin_of(model: DiscountedSentenceTransformer, task: str | None = None) -> Co
         if twin is not None:
             twin.backbone.network.watch.check()
         with torch.inference_mode(False):
-            backbone = Backbone(model, Loading(task=task))
+            backbone = Backbone(model, LoadOptions(task=task))
         if task:  # Another route may have another encoder, and pool otherwise.
             fit = fit.with_parameters(layers=(backbone.network.depth,), pooling=backbone.pooling())
         twin = CosDisc(backbone, fit)

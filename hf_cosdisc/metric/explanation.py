@@ -13,7 +13,7 @@ from hf_cosdisc.frequency.words import word_spans
 from hf_cosdisc.inputs.batch import text_starts
 from hf_cosdisc.inputs.levels import TokenLevel
 from hf_cosdisc.io.terminal import for_stdout, text_table
-from hf_cosdisc.model import CosDisc, embed_pieces
+from hf_cosdisc.model import CosDisc, embed_tokens
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -105,7 +105,7 @@ def explain(model: CosDisc, prediction: str, reference: str) -> Explanation:
         >>> tokens = CosDisc.from_pretrained("google-bert/bert-base-uncased", level="tokens")
         >>> print(explain(tokens, "A man is cooking.", "Someone makes dinner."))
     """
-    level = model.batcher
+    level = model.preprocessor
     if not isinstance(level, TokenLevel):
         raise InputError(f'Words are matched at level "tokens". This model\'s is {model.level!r}.')
     first, second = level.parse_pairs([prediction], [reference], None)
@@ -113,7 +113,7 @@ def explain(model: CosDisc, prediction: str, reference: str) -> Explanation:
     if not all(0 < len(use.text) <= MAX_CHARACTERS for use in uses):
         raise InputError(f"Each text needs from 1 to {MAX_CHARACTERS:,} characters to be shown.")
     read = level.unweighted(uses)
-    texts = embed_pieces(model, read.weighted(level.parameters.weighting))
+    texts = embed_tokens(model, read.weighted(level.parameters.weighting))
     (a, _, unknown_a), (b, _, unknown_b) = (texts.padded(torch.tensor([n])) for n in (0, 1))
     scores = piece_scores(a, b, (unknown_a, unknown_b))[0].clamp(0, 1).cpu().numpy()
     starts = text_starts([level.prompt + use.text for use in uses]) + len(level.prompt)

@@ -10,13 +10,13 @@ import numpy as np
 
 from hf_cosdisc.data.pair_columns import parse_label
 from hf_cosdisc.encoder.backbone import Backbone
-from hf_cosdisc.encoder.loading import Loading
+from hf_cosdisc.encoder.loading import LoadOptions
 from hf_cosdisc.errors import InputError, as_list, check_choice, check_rows, excerpt
 from hf_cosdisc.fits.automatic import BASELINE, reference_fit, unrelated_pairs
 from hf_cosdisc.fits.comparison import Comparison, result_columns
 from hf_cosdisc.fits.fit import Fit
-from hf_cosdisc.fits.languages import Usage, warn_of_wrong_table
-from hf_cosdisc.fits.resolve import Wanted, backbone_of
+from hf_cosdisc.fits.languages import Overrides, warn_of_wrong_table
+from hf_cosdisc.fits.resolve import FitSelector, backbone_of
 from hf_cosdisc.formula.matching import SURPRISAL
 from hf_cosdisc.formula.statistics import classification, frequency_gap
 from hf_cosdisc.frequency.words import clean
@@ -103,7 +103,7 @@ class Scorer:
 
     @property
     def parser(self) -> RowParser:
-        return RowParser(type(self.model.batcher), self.model.fit.lexicon.side_languages)
+        return RowParser(type(self.model.preprocessor), self.model.fit.lexicon.side_languages)
 
     @cached_property
     def baseline(self) -> dict[str, float]:
@@ -113,7 +113,7 @@ class Scorer:
         return {name: float(own.mean(dtype=float)) for name, own in _measures(found).items()}
 
     def check(self, options: MetricOptions) -> None:
-        if options.get("rescale_with_baseline") and self.model.batcher.has_targets:
+        if options.get("rescale_with_baseline") and self.model.preprocessor.has_targets:
             raise InputError('rescale_with_baseline needs level "tokens" or "sentence".')
 
     def result(
@@ -125,7 +125,7 @@ class Scorer:
         has_text = np.array([bool(row.prediction) for row in rows], bool)
         best = _best_pairs(found.score, rows)
         # An empty prediction gets the lowest score: that of no match, or of opposite vectors.
-        lowest = -1 if self.model.batcher.is_pooled else 0
+        lowest = -1 if self.model.preprocessor.is_pooled else 0
         result: dict[str, Any] = {}
         for measure, values in _measures(found).items():
             pairs = _best_pairs(values, rows) if measure == "undiscounted_scores" else best
@@ -212,8 +212,11 @@ class Scorers:
 
 
 def _loaded(given: MetricOptions, backbones: dict[object, Any]) -> CosDisc:
-    model, wanted = given.get("model"), Wanted(given.get("level"), given.get("method"), "tokens")
-    options = Loading(
+    model, wanted = (
+        given.get("model"),
+        FitSelector(given.get("level"), given.get("method"), "tokens"),
+    )
+    options = LoadOptions(
         given.get("model_revision"),
         given.get("token"),
         given.get("device"),
@@ -221,7 +224,7 @@ def _loaded(given: MetricOptions, backbones: dict[object, Any]) -> CosDisc:
         trust_remote_code=given.get("trust_remote_code", False),
         loaded=backbones,
     )
-    usage = Usage(
+    usage = Overrides(
         given.get("frequencies"),
         given.get("language"),
         given.get("prompt"),

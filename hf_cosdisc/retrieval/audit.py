@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from hf_cosdisc.data.collections import Collection
-from hf_cosdisc.encoder.loading import Device, Dtype, Loading
+from hf_cosdisc.encoder.loading import Device, Dtype, LoadOptions
 from hf_cosdisc.errors import InputError, check_seed
 from hf_cosdisc.fits.fit import Fit
-from hf_cosdisc.fits.languages import Usage, check_languages
-from hf_cosdisc.fits.resolve import Wanted
+from hf_cosdisc.fits.languages import Overrides, check_languages
+from hf_cosdisc.fits.resolve import FitSelector
 from hf_cosdisc.formula.statistics import CUT_OFF, ranking_measures
 from hf_cosdisc.frequency.lexicon import Frequencies, Tables
 from hf_cosdisc.frequency.words import clean
@@ -185,8 +185,8 @@ def _hits(collection: Collection, ranked: Tensor) -> np.ndarray:
 def _attached_fit(reranker: Reranker) -> Fit:
     """The fit that `attach` would use, with the reranker's table."""
     lexicon = reranker.fit.lexicon
-    usage = Usage(language=lexicon.language, allow_mismatch=True)
-    attached = load(reranker.backbone, Wanted("sentence"), Loading(), usage)
+    usage = Overrides(language=lexicon.language, allow_mismatch=True)
+    attached = load(reranker.backbone, FitSelector("sentence"), LoadOptions(), usage)
     return replace(suited(attached), lexicon=replace(attached.fit.lexicon, tables=lexicon.tables))
 
 

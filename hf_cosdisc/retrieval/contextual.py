@@ -107,7 +107,7 @@ class Side:
     def _states(self, whole: Unweighted, batch_size: int | None) -> tuple[Tensor, Tensor]:
         network, (layer,) = self.backbone.network, self.fit.parameters.layers
         layers = sorted({layer, network.depth})
-        states = self.backbone.reader.pieces(whole.batch, layers, batch_size)
+        states = self.backbone.encoder.pieces(whole.batch, layers, batch_size)
         return states[:, :1], states[:, -1, : network.width]
 
 

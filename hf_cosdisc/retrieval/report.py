@@ -13,7 +13,7 @@ from hf_cosdisc.formula.statistics import Array, frequency_bins, mean_intervals
 from hf_cosdisc.frequency.lexicon import Frequencies
 
 if TYPE_CHECKING:
-    from hf_cosdisc.auditing.figures import Plate
+    from hf_cosdisc.auditing.figures import CaptionedFigure
 
 ALONE, ATTACHED, QUERIES_ONLY, RERANKED = "model alone", "attached", "attached queries", "reranked"
 _NDCG = "ndcg@10"
@@ -101,13 +101,13 @@ class RetrievalReport(Report):
         yield from self.left_out.notes()
         yield coverage_note(self.frequencies.coverage, "the queries' words")
 
-    def plates(self) -> Iterator["Plate"]:
-        from hf_cosdisc.auditing.figures import BLUE, Plate, canvas, cloud
+    def plates(self) -> Iterator["CaptionedFigure"]:
+        from hf_cosdisc.auditing.figures import BLUE, CaptionedFigure, canvas, cloud
 
         figure, (axes,) = canvas("gain in nDCG@10, × 100")
         cloud(axes, self.frequencies.log, 100 * self._gains(RERANKED), "queries", BLUE)
         caption = "What reranking does for each query, against the mean frequency of its words."
-        yield Plate("Gain against frequency", caption, figure)
+        yield CaptionedFigure("Gain against frequency", caption, figure)
 
     def _gains(self, system: str, measure: str = _NDCG) -> Array:
         gains: Array = self.measures[system][measure] - self.measures[ALONE][measure]

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from hf_cosdisc.encoder.backbone import Backbone
-from hf_cosdisc.encoder.loading import Device, Dtype, Loading, Token
+from hf_cosdisc.encoder.loading import Device, Dtype, LoadOptions, Token
 from hf_cosdisc.errors import InputError, as_list, check_positive, check_rows, excerpt
 from hf_cosdisc.fits.fit import Fit, signature
-from hf_cosdisc.fits.languages import Usage, wrong_language
-from hf_cosdisc.fits.resolve import Wanted
+from hf_cosdisc.fits.languages import Overrides, wrong_language
+from hf_cosdisc.fits.resolve import FitSelector
 from hf_cosdisc.fits.sharing import Shareable
 from hf_cosdisc.formula.matching import match_query
 from hf_cosdisc.formula.parameters import Reranking
@@ -77,8 +77,10 @@ class Reranker(Shareable):
         dtype: Dtype = None,
         trust_remote_code: bool = False,
     ) -> None:
-        options = Loading(revision, token, device, dtype, None, trust_remote_code, task="document")
-        usage = Usage(
+        options = LoadOptions(
+            revision, token, device, dtype, None, trust_remote_code, task="document"
+        )
+        usage = Overrides(
             frequencies, language and language_code(language), allow_mismatch=allow_mismatch
         )
 
@@ -88,7 +90,7 @@ class Reranker(Shareable):
             for_documents = for_documents if document_prompt is None else document_prompt
             return reranking_fit(backbone, lexicon.language, (for_queries, for_documents))
 
-        loaded = load(encoder, Wanted("tokens", "reranking"), options, usage, base_model, make)
+        loaded = load(encoder, FitSelector("tokens", "reranking"), options, usage, base_model, make)
         self.backbone, fit = loaded.backbone, loaded.fit
         if (own := fit.parameters.reranking) is None or len(fit.parameters.layers) > 1:
             raise InputError("The saved reranker is damaged. Copy or save it again.")

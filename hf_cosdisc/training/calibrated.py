@@ -18,8 +18,8 @@ from hf_cosdisc.formula.transform import Transform, contrasts, scatter, standard
 from hf_cosdisc.frequency.lexicon import Frequencies
 from hf_cosdisc.io.terminal import progress
 from hf_cosdisc.training.examples import Examples, cosines_of
-from hf_cosdisc.training.search import BayesianSearch, Ladder, Point
-from hf_cosdisc.training.thresholds import PAIRS_FOR_STEPS, Calibration, with_verdicts
+from hf_cosdisc.training.search import BayesianSearch, ForwardSelection, Point
+from hf_cosdisc.training.thresholds import PAIRS_FOR_STEPS, DiscountFitter, with_verdicts
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Task:
     def states(self, fit: Fit | None = None) -> Tensor:
         """The uses' pooled (uses, layers, width) states, on every layer."""
         batch = (fit or self.fit).level_on(self.backbone).batch(self.examples.uses)
-        return self.backbone.reader.pooled(batch, self.backbone.network.layers)
+        return self.backbone.encoder.pooled(batch, self.backbone.network.layers)
 
     def plain_cosines(self, states: Tensor) -> Array:
         """Those of the last layer of `states`, unless the plain model would read otherwise."""
@@ -55,9 +55,11 @@ Layers = tuple[int, ...]
 def fit_calibrated_words(task: Task) -> Fit:
     examples, states = task.examples, task.states()
     last: Layers = (task.backbone.network.depth,)
-    calibration = Calibration(examples, task.frequencies.log.reshape(2, -1))
+    calibration = DiscountFitter(examples, task.frequencies.log.reshape(2, -1))
     plain = task.plain_cosines(states)
-    ladder = Ladder(examples, spearman if examples.graded else auc, plain, calibration.describe)
+    ladder = ForwardSelection(
+        examples, spearman if examples.graded else auc, plain, calibration.describe
+    )
     if task.fit.parameters.twice:
         ladder.impose("read the text twice", cosines_of(states[:, -1]))
     transform, layers = Transform(), last
@@ -97,7 +99,7 @@ def _window_cosines(states: Tensor, transform: Transform) -> dict[Layers, Array]
 
 
 def _add_directions(
-    ladder: Ladder, examples: Examples, transform: Transform, vectors: Tensor
+    ladder: ForwardSelection, examples: Examples, transform: Transform, vectors: Tensor
 ) -> Transform:
     name = "rescale directions"
     if len(examples) < _PAIRS_FOR_DIRECTIONS:
@@ -140,7 +142,7 @@ def fit_calibrated_sentences(task: Task) -> Fit:
         visited = ladder.explore(task.search, lambda at: cosines(weights(at)), _WEIGHT_BOUNDS)
         return {weights(at): scores for at, scores in visited.items()}
 
-    ladder, weighting = Ladder(task.examples, spearman, cosines(None)), None
+    ladder, weighting = ForwardSelection(task.examples, spearman, cosines(None)), None
     if fit.parameters.pooling in ("cls", "lasttoken"):
         ladder.skip("weight by frequency", "the model pools a single piece")
     else:

@@ -17,7 +17,7 @@ from transformers.pytorch_utils import Conv1D
 
 from hf_cosdisc.encoder.backbone import Backbone
 from hf_cosdisc.encoder.cache import verified, with_checksum
-from hf_cosdisc.encoder.states import Reader
+from hf_cosdisc.encoder.states import Encoder
 from hf_cosdisc.encoder.weights import DOWN, UP, Adapter, check_adaptable, share_weights
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.fits.fit import Fit
@@ -68,7 +68,7 @@ _REMEMBERED_USES = 6
 _GAIN_RATE, _SLOPE_RATE, _VERDICT_RATE = 5.0, 0.2, 3.0
 
 
-class Student(nn.Module):
+class LoraModel(nn.Module):
     """Its `state_dict` is all that tuning changes. `words` has the number of each sense's word."""
 
     centres: Tensor
@@ -78,18 +78,18 @@ class Student(nn.Module):
         self, backbone: Backbone, fit: Fit, tuning: Tuning, sample: Sequence[Use], words: list[int]
     ) -> None:
         super().__init__()
-        check_adaptable(backbone.encoder)
+        check_adaptable(backbone.transformer)
         top = backbone.network.layers_at(11)[0]
         self.fit = fit.with_parameters(layers=(top,))
         self.level, self.discounts = self.fit.level_on(backbone), tuning.discount
-        encoder = share_weights(backbone.encoder)
-        self.reader = Reader(
+        encoder = share_weights(backbone.transformer)
+        self.encoder = Encoder(
             backbone.network_of(encoder.bfloat16() if tuning.bfloat16 else encoder)
         )
-        self.names, self.lora = _with_lora(self.reader, top, tuning.rank)
+        self.names, self.lora = _with_lora(self.encoder, top, tuning.rank)
         batch = self.level.batch(sample)
         with torch.no_grad():
-            states = self.reader.pooled(batch, (top,)).cpu()
+            states = self.encoder.pooled(batch, (top,)).cpu()
         # Machines may round differently, so all start from the first process's statistics.
         states = gather([states])[0]
         standard = standardiser(states)
@@ -111,7 +111,7 @@ class Student(nn.Module):
 
     def vectors(self, uses: Sequence[Use]) -> Tensor:
         batch = self.level.batch(uses)
-        states = self.reader.pooled(batch, self.fit.parameters.layers)
+        states = self.encoder.pooled(batch, self.fit.parameters.layers)
         curve = replace(self.curve, m=self.slope.cpu() * _SLOPE_RATE)  # type: ignore[arg-type]
         head = Head(self._transform(), curve if self.discounts else None)
         vectors: Tensor = head(states, *for_alpha(batch.frequencies))
@@ -174,7 +174,7 @@ class Student(nn.Module):
                 self.centres[sense] += (vector - self.centres[sense]) / self.counts[sense]
 
 
-def _with_lora(reader: Reader, top: int, rank: int) -> tuple[list[str], nn.ParameterList]:
+def _with_lora(reader: Encoder, top: int, rank: int) -> tuple[list[str], nn.ParameterList]:
     """Puts LoRA on the linear layers of the upper half of the blocks that run."""
     from peft import LoraConfig, inject_adapter_in_model
 
@@ -222,7 +222,7 @@ class History:
     kept_step: int = 0
     kept: dict[str, torch.Tensor] = field(default_factory=dict)
 
-    def check(self, student: Student, measure: float) -> None:
+    def check(self, student: LoraModel, measure: float) -> None:
         self.measures.append((self.step, measure))
         logger.info("Step %d: %.1f on held-out words.", self.step, 100 * measure)
         if measure >= max(own for _, own in self.measures) - _NOISE:
@@ -234,7 +234,7 @@ class History:
 
 
 def train(
-    student: Student,
+    student: LoraModel,
     lessons: list[Lesson],
     learning_rate: float,
     measure: Callable[[], float],
@@ -270,7 +270,7 @@ def train(
 
 
 def _save(
-    path: Path | None, student: Student, optimiser: torch.optim.Optimizer, history: History
+    path: Path | None, student: LoraModel, optimiser: torch.optim.Optimizer, history: History
 ) -> None:
     if path is None or rank_and_size()[0]:
         return
@@ -287,7 +287,7 @@ def _save(
         logger.warning("Going on without a checkpoint at %s: %s", path, error)
 
 
-def _resumed(path: Path | None, student: Student, optimiser: torch.optim.Optimizer) -> History:
+def _resumed(path: Path | None, student: LoraModel, optimiser: torch.optim.Optimizer) -> History:
     """The first process reads the checkpoint, since only its machine is sure to have it."""
     content = None
     if path is not None and not rank_and_size()[0]:

@@ -10,7 +10,7 @@ from hf_cosdisc.errors import InputError
 from hf_cosdisc.fits.fit import Fit, Step
 from hf_cosdisc.fits.unlabelled import Texts
 from hf_cosdisc.formula.discount import Line, PaperDiscount
-from hf_cosdisc.formula.parameters import Verdict, sharpness
+from hf_cosdisc.formula.parameters import Calibration, sharpness
 from hf_cosdisc.formula.statistics import Array, bin_means, classification, spearman
 from hf_cosdisc.training.calibrated import Task
 from hf_cosdisc.training.examples import cosines_of
@@ -116,7 +116,7 @@ def fit_paper_words(task: Task) -> Fit:
         step("discount", scores, threshold, strength > 0, shrunk or f"by {task.objective}"),
     )
     slope = sharpness(scores, threshold, labels, np.ones(len(labels)))
-    verdict = Verdict(threshold, slope, tuned(task.plain_cosines(states)), plain_threshold)
+    verdict = Calibration(threshold, slope, tuned(task.plain_cosines(states)), plain_threshold)
     fit = task.fit.with_parameters(discount=discount, verdict=verdict)
     return fit.with_record(steps=steps, notes=(_IN_SAMPLE,))
 

@@ -104,7 +104,7 @@ class Choice(Generic[K]):
     held_out: Array
 
 
-class Ladder:
+class ForwardSelection:
     """Starts from plain cosine. `scores` are those of the steps kept so far.
 
     `describe` gives more measures to record, from each fold's scores.

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from hf_cosdisc.fits.fit import Fit, Step
 from hf_cosdisc.formula.discount import DiscountCurve, ExponentialDiscount, Head
-from hf_cosdisc.formula.parameters import Verdict, sharpness
+from hf_cosdisc.formula.parameters import Calibration, sharpness
 from hf_cosdisc.formula.statistics import (
     GAP_BINS,
     Array,
@@ -25,7 +25,7 @@ from hf_cosdisc.frequency.lexicon import Frequencies
 from hf_cosdisc.inputs.batch import for_alpha
 from hf_cosdisc.io.forks import cached_property
 from hf_cosdisc.training.examples import Examples
-from hf_cosdisc.training.search import Ladder
+from hf_cosdisc.training.search import ForwardSelection
 
 ACCURACY_TO_SPARE = 0.005
 _STEEPEST = 0.05
@@ -42,7 +42,7 @@ def with_discount(
 
 
 @dataclass(frozen=True, eq=False)
-class Calibration:
+class DiscountFitter:
     """`log_frequency` is (2, pairs), a row for each side."""
 
     examples: Examples
@@ -207,12 +207,14 @@ class Multilingual:
             ),
         }
 
-    def _calibration(self, rows: Array) -> Calibration:
-        return Calibration(self.examples.subset(rows), self.frequencies.log.reshape(2, -1)[:, rows])
+    def _calibration(self, rows: Array) -> DiscountFitter:
+        return DiscountFitter(
+            self.examples.subset(rows), self.frequencies.log.reshape(2, -1)[:, rows]
+        )
 
-    def _verdict(self, scores: Array, rows: Array) -> Verdict:
+    def _verdict(self, scores: Array, rows: Array) -> Calibration:
         own = scores[rows], self.cosines[rows], self.plain[rows], self.examples.shares[rows]
-        return Verdict.fitted(*own, self._calibration(rows).even)
+        return Calibration.fitted(*own, self._calibration(rows).even)
 
     def _discounts(self, masks: dict[str, Array]) -> dict[str, ExponentialDiscount]:
         """A pair across two languages takes each side's own, so it has no say here."""
@@ -240,8 +242,8 @@ _LEAST_SPREAD = 0.25
 
 def with_verdicts(
     fit: Fit,
-    ladder: Ladder,
-    calibration: Calibration,
+    ladder: ForwardSelection,
+    calibration: DiscountFitter,
     frequencies: Frequencies,
     plain: Array,
     may_discount: bool,
@@ -261,7 +263,7 @@ def with_verdicts(
     fit = fit.with_record(steps=tuple(ladder.steps))
     scores = calibration.discounted(ladder.scores, discount) if discount else ladder.scores
     threshold = calibration.threshold(scores)
-    verdict = Verdict(
+    verdict = Calibration(
         threshold,
         sharpness(scores, threshold, examples.shares, examples.weights),
         calibration.plain_threshold(plain),
@@ -270,7 +272,9 @@ def with_verdicts(
     return fit.with_parameters(discount=discount, verdict=verdict)
 
 
-def _add_discount(ladder: Ladder, calibration: Calibration) -> ExponentialDiscount | None:
+def _add_discount(
+    ladder: ForwardSelection, calibration: DiscountFitter
+) -> ExponentialDiscount | None:
     """Keep the discount, or part of it, if it narrows the gaps at next to no cost in accuracy."""
     if calibration.log_frequency.std() < _LEAST_SPREAD:
         ladder.skip("discount", "the words have no spread in frequency")

@@ -12,7 +12,7 @@ from hf_cosdisc.formula.matching import SURPRISAL, MatchedTexts, Weighting, gree
 from hf_cosdisc.formula.statistics import Array, pearson
 from hf_cosdisc.formula.transform import Transform, standardiser
 from hf_cosdisc.training.calibrated import Task
-from hf_cosdisc.training.search import Ladder, Point
+from hf_cosdisc.training.search import ForwardSelection, Point
 
 _STEEPEST = 0.01
 # log10 of the smoothing, the weight of punctuation, and the power.
@@ -41,7 +41,7 @@ def fit_calibrated_tokens(task: Task) -> Fit:
     def named(own: Fit) -> str:
         return f"layer {own.parameters.layers[0]}"
 
-    ladder = Ladder(task.examples, pearson, f1(task.fit))
+    ladder = ForwardSelection(task.examples, pearson, f1(task.fit))
     fit = ladder.offer("choose the layer", by_layer(Transform()), named) or task.fit
     fit = ladder.offer("standardise", by_layer(standard), named) or fit
 

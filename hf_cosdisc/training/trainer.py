@@ -12,12 +12,12 @@ from hf_cosdisc.data.pairs import LabelledPairs, Pairs, labelled_pairs
 from hf_cosdisc.data.senses import TaggedUses, tagged_uses
 from hf_cosdisc.encoder.backbone import Backbone
 from hf_cosdisc.encoder.cache import Cache, cache_folder
-from hf_cosdisc.encoder.loading import Device, Dtype, Loading, Token
+from hf_cosdisc.encoder.loading import Device, Dtype, LoadOptions, Token
 from hf_cosdisc.errors import InputError, LeftOut, check_choice, check_positive
 from hf_cosdisc.fits import unlabelled
 from hf_cosdisc.fits.fit import Fit, Method, TrainingSet
 from hf_cosdisc.fits.format import FITS, check_replaceable
-from hf_cosdisc.fits.languages import Usage, check_languages, default_model
+from hf_cosdisc.fits.languages import Overrides, check_languages, default_model
 from hf_cosdisc.fits.resolve import backbone_of
 from hf_cosdisc.frequency.corpus import Corpus, CorpusFiles
 from hf_cosdisc.frequency.lexicon import Lexicon, StopChoice, Tables, choose_stop_words
@@ -38,7 +38,7 @@ from hf_cosdisc.training.tuning import fit_tuned_words
 from hf_cosdisc.training.tuning_data import TrainingData, course
 
 if TYPE_CHECKING:
-    from transformers import PreTrainedTokenizerBase as Tokenizer
+    from transformers import PreTrainedTokenizerBase
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def calibrated_on(
     model: CosDisc, train: Sequence[Pairs], others: Sequence[Pairs], language: Languages, seed: int
 ) -> CosDisc:
     """`CosDisc.calibrate` on several sets, with results for the `others` in the fit's record."""
-    targets, default = model.batcher.has_targets, model.fit.lexicon.language
+    targets, default = model.preprocessor.has_targets, model.fit.lexicon.language
     training, held_out = (
         [labelled_pairs(pairs, targets, language, default) for pairs in own]
         for own in (train, others)
@@ -130,7 +130,7 @@ class DiscountTrainer:
         token: Token = None,
         device: Device = None,
         dtype: Dtype = None,
-        tokenizer: "Tokenizer | None" = None,
+        tokenizer: "PreTrainedTokenizerBase | None" = None,
         trust_remote_code: bool = False,
     ) -> None:
         method = method or ("calibrated" if corpus is None else "unlabelled")
@@ -173,8 +173,8 @@ class DiscountTrainer:
         self._languages = tuple(dict.fromkeys(languages)) or (lexicon.language,)
         self._model = default_model(level, self._languages, method) if model is None else model
         self._cache, self._has_own_stop_words = cache, stop_words is not None
-        self._usage = Usage(frequencies, language, prompt, prompt_name, allow_mismatch)
-        self._options = Loading(revision, token, device, dtype, tokenizer, trust_remote_code)
+        self._usage = Overrides(frequencies, language, prompt, prompt_name, allow_mismatch)
+        self._options = LoadOptions(revision, token, device, dtype, tokenizer, trust_remote_code)
         self._level, self._objective, self._token_type = level, objective, token_type
         self._method = method
         self._search = BayesianSearch(seed, runs, steps)
@@ -222,7 +222,7 @@ class DiscountTrainer:
         start = Fit.plain(backbone, self._level).with_prompt(
             backbone, usage.prompt, usage.prompt_name
         )
-        start = replace(start, lexicon=self._lexicon, insisted=usage.allow_mismatch)
+        start = replace(start, lexicon=self._lexicon, allow_mismatch=usage.allow_mismatch)
         passages = [Use(text, (), self._lexicon.language) for text in self._texts]
         sides = (side for own in self._train + self._eval for side in (own.first, own.second))
         tagged = (own.uses for own in self._sets if isinstance(own, TaggedUses))

@@ -15,10 +15,10 @@ from hf_cosdisc.formula.statistics import auc, spearman
 from hf_cosdisc.io.processes import rank_and_size
 from hf_cosdisc.model import CosDisc, compare_uses
 from hf_cosdisc.training.examples import Examples
-from hf_cosdisc.training.lora import Student, Tuning, train
-from hf_cosdisc.training.search import Ladder
-from hf_cosdisc.training.thresholds import Calibration, with_verdicts
-from hf_cosdisc.training.tuning_data import Course, cropped
+from hf_cosdisc.training.lora import LoraModel, Tuning, train
+from hf_cosdisc.training.search import ForwardSelection
+from hf_cosdisc.training.thresholds import DiscountFitter, with_verdicts
+from hf_cosdisc.training.tuning_data import TrainingSplit, cropped
 
 # Early stopping reads so many pairs, with so many characters on each side of the target.
 _CHECKED_PAIRS, _CHECKED_CONTEXT = 600, 55
@@ -26,21 +26,26 @@ _SAMPLE = 1000
 
 
 def fit_tuned_words(
-    backbone: Backbone, start: Fit, course: Course, tuning: Tuning, seed: int, cache: Path | None
+    backbone: Backbone,
+    start: Fit,
+    course: TrainingSplit,
+    tuning: Tuning,
+    seed: int,
+    cache: Path | None,
 ) -> Fit:
     """`start` has every correction off. The run's checkpoint is kept in `cache`."""
     examples = Examples.of(course.held_out, course.held_out_weights, seed)
     first, second = examples.uses[: len(examples)], examples.uses[len(examples) :]
     plain, frequencies = compare_uses(CosDisc(backbone, start.uncorrected(backbone)), first, second)
-    calibration = Calibration(examples, frequencies.log.reshape(2, -1))
+    calibration = DiscountFitter(examples, frequencies.log.reshape(2, -1))
     measure = spearman if examples.graded else auc
-    ladder = Ladder(examples, measure, plain.cosine.astype(float), calibration.describe)
+    ladder = ForwardSelection(examples, measure, plain.cosine.astype(float), calibration.describe)
 
     uses = [use for lesson in course.lessons for use in lesson.uses]
     sample = random.Random(seed).sample(uses, min(len(uses), _SAMPLE))
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        student = Student(backbone, start, tuning, sample, course.words)
+        student = LoraModel(backbone, start, tuning, sample, course.words)
     chance = np.random.default_rng(seed).random(len(examples))
     checked = examples.subset(chance * len(examples) < _CHECKED_PAIRS)
     short = [cropped(use, _CHECKED_CONTEXT) for use in checked.uses]
@@ -70,7 +75,7 @@ def fit_tuned_words(
     return fit.with_record(notes=(note,))
 
 
-def _key(backbone: Backbone, start: Fit, course: Course, tuning: Tuning, seed: int) -> str:
+def _key(backbone: Backbone, start: Fit, course: TrainingSplit, tuning: Tuning, seed: int) -> str:
     """A hash of all that the steps, and the choice of the best one, depend on."""
     digest = hashlib.sha256(exact_digest(backbone.network.module))
     digest.update(repr((start.digest, tuning, seed, rank_and_size()[1], course.words)).encode())

@@ -39,7 +39,7 @@ Lesson = PairLesson | SenseLesson
 
 
 @dataclass(frozen=True)
-class Course:
+class TrainingSplit:
     """`words` has the number of each sense's word. `held_out` are pairs of words in no lesson."""
 
     lessons: list[Lesson]
@@ -50,7 +50,7 @@ class Course:
 
 def course(
     sets: Sequence[TrainingData], passes: Sequence[float], batch_size: int, seed: int
-) -> Course:
+) -> TrainingSplit:
     """Sense-tagged text gives held-out pairs only where no set has pairs of its own."""
     choose, weighted = random.Random(seed), list(zip(map(_by_lemma, sets), passes, strict=True))
     judges = [(own, n) for own, n in weighted if isinstance(own, LabelledPairs)]
@@ -69,7 +69,7 @@ def course(
         else:
             lessons += _of_senses(own.subset(kept), count, batch_size, choose, words)
     choose.shuffle(lessons)
-    return Course(lessons, words, [own for own, _ in held_out], [n for _, n in held_out])
+    return TrainingSplit(lessons, words, [own for own, _ in held_out], [n for _, n in held_out])
 
 
 def _by_lemma(data: TrainingData) -> TrainingData:

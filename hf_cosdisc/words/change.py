@@ -150,7 +150,7 @@ def rank_change(
     )
     wanted = None if words is None else _checked(as_list(words, "words"))
     before, after = rereadable(before), rereadable(after)
-    sampling = Sampling(model.batcher, wanted, uses, seed, forms, columns)
+    sampling = Sampling(model.preprocessor, wanted, uses, seed, forms, columns)
     (earlier, first), (later, second) = sampling.two_periods(before, after).items()
     wanted = _checked([*first, *second] if sampling.words is None else list(sampling.words))
     sides = ([use for word in wanted for use in side.get(word, ())] for side in (first, second))
@@ -178,7 +178,7 @@ def _readable(
     model: CosDisc, early: list[Use], late: list[Use], fewest: int, left_out: LeftOut
 ) -> tuple[list[Use], list[Use]] | None:
     """The uses that the model can read, or None if too many of a period's would be lost."""
-    kept = model.batcher.readable(early), model.batcher.readable(late)
+    kept = model.preprocessor.readable(early), model.preprocessor.readable(late)
     for given, readable in zip((early, late), kept, strict=True):
         if len(readable) < max(fewest, (1 - _MOST_UNREADABLE) * len(given)):
             return None

@@ -49,7 +49,9 @@ def alone(word: str, language: str) -> Use:
 def _frequent_words(model: CosDisc, count: int) -> list[Use]:
     """Of the table's `count` commonest words, those that the model can read, each alone."""
     table = model.frequencies
-    return model.batcher.readable([alone(w, table.language) for w in table.most_frequent(count)])
+    return model.preprocessor.readable(
+        [alone(w, table.language) for w in table.most_frequent(count)]
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,9 +97,9 @@ class Space:
         return torch.cat(found)
 
     def _raw(self, uses: Sequence[Use]) -> Tensor:
-        fit, level = self.model.fit, replace(self.model.batcher, prompt=self.prompt)
+        fit, level = self.model.fit, replace(self.model.preprocessor, prompt=self.prompt)
         batch = level.batch(uses).checked(lambda number: excerpt(uses[number].target))
-        vectors = fit.transform(self.model.reader.pooled(batch, fit.parameters.layers)).cpu()
+        vectors = fit.transform(self.model.encoder.pooled(batch, fit.parameters.layers)).cpu()
         if "offset" in self.tensors:
             vectors[[use.target == use.text for use in uses]] -= self.tensors["offset"]
         return vectors
@@ -149,7 +151,7 @@ class WordIndex:
         `columns={"text": …}` names the corpus's column, if it is a table.
         """
         model = model if isinstance(model, CosDisc) else CosDisc.from_pretrained(model)
-        if not model.batcher.has_targets:
+        if not model.preprocessor.has_targets:
             raise InputError('An index needs a model at level "word".')
         space = space or _default_space(model, corpus is not None)
         check_choice("space", space, get_args(SpaceName))
@@ -176,7 +178,7 @@ class WordIndex:
                 if word not in uses:
                     left_out.add(f"{reason}, as the corpus lacks them", word)
             listed = [word for word in listed if stand_alone or word in uses]
-        own = Space.of(model, space, model.batcher.prompt, {})
+        own = Space.of(model, space, model.preprocessor.prompt, {})
         own = own.adapted(rescale=corpus is None) if space == "adapted" else own
         about = About(
             signature=model.signature,
@@ -340,7 +342,7 @@ class WordIndex:
     def _check(self, model: CosDisc) -> None:
         about, fit = self._about, self._contents.fit
         # A shipped fit that has been rebuilt since stands for the one that the index carries.
-        is_successor = fit and fit.method == model.method and model.batcher.has_targets
+        is_successor = fit and fit.method == model.method and model.preprocessor.has_targets
         is_same = model.fit.digest == about.fit or (
             is_successor and once_shipped(about.hub_model or "", model.fit.digest)
         )
@@ -354,7 +356,7 @@ class WordIndex:
 def _readable(model: CosDisc, words: list[str], left_out: LeftOut) -> list[str]:
     """The entries that the model can read. If most are not, it is the wrong model for them."""
     entries = [alone(word, model.frequencies.language) for word in words]
-    readable = dict.fromkeys(use.text for use in model.batcher.readable(entries))
+    readable = dict.fromkeys(use.text for use in model.preprocessor.readable(entries))
     unreadable = [word for word in words if word not in readable]
     if len(unreadable) > len(readable):
         raise InputError(

@@ -154,12 +154,12 @@ def senses_by_period(
 ) -> Senses:
     """As `find_senses`, with the distinct periods shown in the given `order`."""
     check_is_for_words(model)
-    listed = model.batcher.listed(uses)
+    listed = model.preprocessor.listed(uses)
     if len(listed) > MAX_USES:
         raise InputError(
             f"There are {len(listed):,} uses; the limit is {MAX_USES:,}. Give a sample."
         )
-    parsed = model.batcher.parse(listed, language)
+    parsed = model.preprocessor.parse(listed, language)
     when = periods or []
     if periods is not None and len(when) != len(parsed):
         raise InputError(
@@ -175,13 +175,13 @@ def senses_by_period(
 
 
 def check_is_for_words(model: CosDisc) -> None:
-    if not (isinstance(model, CosDisc) and model.batcher.has_targets):
+    if not (isinstance(model, CosDisc) and model.preprocessor.has_targets):
         raise InputError('Senses and their change need a CosDisc at level "word".')
 
 
 def threshold_for(model: CosDisc, uses: Sequence[Use], way_out: str) -> float:
     languages = sorted({use.language for use in uses}) or [model.fit.lexicon.language]
-    verdict = model.fit.verdict_for(languages[0], languages[-1])
+    verdict = model.fit.calibration_for(languages[0], languages[-1])
     if verdict is None or len(languages) > 2:
         advice = how_to_calibrate(languages[0], languages[-1])
         raise InputError(f"Senses are cut at a threshold. {advice} {way_out}")

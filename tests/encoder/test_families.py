@@ -27,7 +27,7 @@ def family(request, pretrained):
 
 def pooled_text(model, item):
     """What the pooled pieces spell."""
-    batch = model.batcher.batch(model.batcher.parse([item])).checked()
+    batch = model.preprocessor.batch(model.preprocessor.parse([item])).checked()
     pieces = batch.ids[batch.weights > 0].tolist()
     assert "▁" not in model.backbone.tokenizer.convert_ids_to_tokens(pieces)
     return model.backbone.tokenizer.decode(pieces).strip().lower()

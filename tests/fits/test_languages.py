@@ -143,7 +143,7 @@ def test_calibrating_keeps_the_vectors_and_the_other_languages(models, saved, tm
         found.same.mean() == pytest.approx(np.mean(labels)) and after.signature != before.signature
     )
     np.testing.assert_array_equal(after.compare(*sides).score, before.compare(*sides).score)
-    assert after.fit.verdict_for("en", "en") == before.fit.verdict_for("en", "en")
+    assert after.fit.calibration_for("en", "en") == before.fit.calibration_for("en", "en")
     loaded = CosDisc.from_pretrained(after.save_pretrained(tmp_path))
     np.testing.assert_allclose(
         loaded.compare(*sides, language="sw").probability, found.probability, atol=1e-6
@@ -155,14 +155,14 @@ def test_calibrating_keeps_the_vectors_and_the_other_languages(models, saved, tm
 def test_calibrating_another_language_leaves_english_alone(model, saved, cosdisc, write, tmp_path):
     pairs = write("pairs.jsonl", "\n".join(map(json.dumps, PAIRS[:40])))
     done = cosdisc("fit", "--from", saved, "--train", pairs, "--language", "sw", "-o", tmp_path)
-    threshold = model.calibrate(PAIRS[:40], language="sw").fit.verdict_for("sw", "sw").threshold
+    threshold = model.calibrate(PAIRS[:40], language="sw").fit.calibration_for("sw", "sw").threshold
     for calibrated in (
         CosDisc.from_pretrained(tmp_path),
         DiscountTrainer(model, PAIRS[:40], language="sw").train(),
     ):
         np.testing.assert_allclose(calibrated.encode(SIDES[0]), model.encode(SIDES[0]), atol=1e-6)
         assert calibrated.threshold == model.threshold
-        assert calibrated.fit.verdict_for("sw", "sw").threshold == pytest.approx(
+        assert calibrated.fit.calibration_for("sw", "sw").threshold == pytest.approx(
             threshold, abs=1e-5
         )
     assert done.stdout.rstrip().endswith("--language sw")
@@ -177,18 +177,18 @@ def test_the_command_that_fit_prints_loads_that_fit(base, saved, cosdisc, write,
 
 
 @pytest.mark.parametrize(
-    "first, second, has_verdict",
+    "first, second, is_calibrated",
     [
         ("Order <t>chili</t> con carne, por favor.", "The <t>chili</t> is too hot.", True),
         ("The <t>bank</t> of the river is calm.", FRENCH[0], False),
         (*FRENCH, False),
     ],
 )
-def test_a_verdict_never_depends_on_the_other_rows(model, first, second, has_verdict):
+def test_a_verdict_never_depends_on_the_other_rows(model, first, second, is_calibrated):
     for others in [], list(zip(*SIDES, strict=True))[:6], [FRENCH] * 6:
         result = model.compare(*map(list, zip((first, second), *others, strict=True)))
-        assert (0 not in result.verdicts.withheld) == has_verdict
-    assert ("same=array([None]" not in str(model.compare(first, second))) == has_verdict
+        assert (0 not in result.verdicts.withheld) == is_calibrated
+    assert ("same=array([None]" not in str(model.compare(first, second))) == is_calibrated
 
 
 def test_few_pairs_never_cost_a_fit_its_transform(model, saved, cosdisc, write, tmp_path):

@@ -18,7 +18,7 @@ from hf_cosdisc.formula.discount import (
     PaperDiscount,
 )
 from hf_cosdisc.formula.matching import MatchedTexts, Weighting, greedy_match
-from hf_cosdisc.formula.parameters import Verdict, Verdicts
+from hf_cosdisc.formula.parameters import Calibration, PairCalibrations
 from hf_cosdisc.formula.similarity import matrices
 from hf_cosdisc.formula.transform import Transform, standardiser
 
@@ -89,7 +89,7 @@ def test_weights_by_hand():
 
 
 def test_probability_is_logistic():
-    probability = Verdicts.of([Verdict(0.5, 10, 0, 0)] * 3, {}).probability(
+    probability = PairCalibrations.of([Calibration(0.5, 10, 0, 0)] * 3, {}).probability(
         np.array([0.5, 0.6, -1e9])
     )
     assert probability == pytest.approx([0.5, 1 / (1 + math.exp(-1)), 0])

@@ -282,7 +282,7 @@ def test_a_tuned_fit_uploads_the_base_weights_once(base, tmp_path):
     with PretendDevice():
         model = cd.CosDisc.from_pretrained(tmp_path, device="mps")
     plain, merged = (
-        reader.network.module.state_dict() for reader in (model.backbone.reader, model.reader)
+        reader.network.module.state_dict() for reader in (model.backbone.encoder, model.encoder)
     )
     assert all(map(is_on_device, merged.values()))
     copied = {name for name in plain if plain[name].data_ptr() != merged[name].data_ptr()}

@@ -9,8 +9,8 @@ from hf_cosdisc.formula.parameters import sharpness
 from hf_cosdisc.formula.statistics import auc
 from hf_cosdisc.formula.transform import contrasts, scatter, whitening
 from hf_cosdisc.training.examples import Examples
-from hf_cosdisc.training.search import Ladder
-from hf_cosdisc.training.thresholds import Calibration, _add_discount
+from hf_cosdisc.training.search import ForwardSelection
+from hf_cosdisc.training.thresholds import DiscountFitter, _add_discount
 
 N = 6000
 random = np.random.default_rng(0)
@@ -31,15 +31,17 @@ EXAMPLES = Examples(
 
 @pytest.mark.parametrize("m", [-0.01, 0.0, 0.015])
 def test_a_planted_bias_is_recovered_and_none_is_invented(m):
-    calibration = Calibration(EXAMPLES, np.stack([FREQUENCY] * 2))
-    ladder = Ladder(EXAMPLES, auc, FAIR * np.exp(-2 * m * (FREQUENCY + 16)), calibration.describe)
+    calibration = DiscountFitter(EXAMPLES, np.stack([FREQUENCY] * 2))
+    ladder = ForwardSelection(
+        EXAMPLES, auc, FAIR * np.exp(-2 * m * (FREQUENCY + 16)), calibration.describe
+    )
     discount = _add_discount(ladder, calibration)
     assert ladder.steps[-1].kept == (m > 0)
     assert (discount.m if discount else 0) == pytest.approx(max(m, 0), abs=0.002)
 
 
 def test_the_best_of_many_useless_candidates_is_not_kept():
-    ladder = Ladder(EXAMPLES, auc, FAIR)
+    ladder = ForwardSelection(EXAMPLES, auc, FAIR)
     noisy = {n: FAIR + random.normal(0, 0.01, N) for n in range(1, 30)}
     assert ladder.offer("noise", noisy, errors=1) is None
     assert ladder.offer("signal", noisy | {"better": FAIR + 0.05 * LABELS}) == "better"

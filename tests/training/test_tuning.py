@@ -21,7 +21,7 @@ from hf_cosdisc.data.pairs import labelled_pairs
 from hf_cosdisc.data.senses import tagged_uses
 from hf_cosdisc.formula.statistics import auc
 from hf_cosdisc.training import lora as loop
-from hf_cosdisc.training.lora import Student
+from hf_cosdisc.training.lora import LoraModel
 from hf_cosdisc.training.tuning_data import course
 from tests.support import tiny
 from tests.support.hub_server import TOKEN
@@ -140,8 +140,8 @@ def test_a_killed_run_resumes_and_ends_as_a_whole_one(base, monkeypatch, tmp_pat
             raise KeyboardInterrupt
         return loss(student, lesson)
 
-    steps, last, loss = [], 0, Student.loss
-    monkeypatch.setattr(Student, "loss", counted)
+    steps, last, loss = [], 0, LoraModel.loss
+    monkeypatch.setattr(LoraModel, "loss", counted)
     monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
     whole, count = train(), len(steps)
     last = count + 8

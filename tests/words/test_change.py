@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from hf_cosdisc import CosDisc, InputError, rank_change
-from hf_cosdisc.formula.parameters import Verdict
+from hf_cosdisc.formula.parameters import Calibration
 from hf_cosdisc.words import change_measures as change
 from tests.support import tiny
 
@@ -26,7 +26,9 @@ AFTER = {word: uses(word, 1, word == "pebble") for word in WORDS}
 @pytest.mark.parametrize("measure", change.MEASURES)
 def test_the_changed_word_ranks_first_and_alone_is_significant(model, measure):
     middling = float(np.median(model.compare(BEFORE["pebble"], AFTER["walnut"]).score))
-    model = CosDisc(model.backbone, model.fit.with_parameters(verdict=Verdict(middling, 8, 0, 0)))
+    model = CosDisc(
+        model.backbone, model.fit.with_parameters(verdict=Calibration(middling, 8, 0, 0))
+    )
     first, *others = rank_change(model, BEFORE, AFTER, measure=measure).changes
     assert first.word == "pebble" and first.p_value < 0.01 and first.uses == (20, 20)
     assert first.interval[0] <= first.change <= first.interval[1]
