@@ -100,7 +100,7 @@ def test_one_bare_item_and_no_items(model):
 
 
 def test_all_bad_rows_are_listed_before_the_model_runs(model, monkeypatch):
-    monkeypatch.setattr(model.backbone, "reader", None)
+    monkeypatch.setattr(model.backbone, "encoder", None)
     rows = ["a <t>bank</t>"] * 40_000
     with pytest.raises(
         ValueError, match=r"(?s)row 7 of uses_a.*row 39999 of uses_a.*row 0 of uses_b"
@@ -194,7 +194,7 @@ def test_a_whole_table_is_not_read_as_its_column_names(models):
 def test_a_pair_past_the_limit_is_refused_before_the_model_runs(models, monkeypatch):
     model, long = models["tokens"], "the dog " * 40_000
     assert 0 < model.compare(long[:60_000], "a dog").score[0] < 1
-    monkeypatch.setattr(model.backbone, "reader", None)
+    monkeypatch.setattr(model.backbone, "encoder", None)
     with pytest.raises(ValueError, match=r"row 1: .*two texts of 50,000"):
         model.compare(["a", long], ["a", long])
 
