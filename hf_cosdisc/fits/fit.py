@@ -1,6 +1,7 @@
 """A fit in memory: its model, its parameters, the record of how it was made, and its signature."""
 
 import hashlib
+import logging
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,8 @@ from hf_cosdisc.frequency.words import Languages
 from hf_cosdisc.inputs.levels import LEVELS, Level, LevelName
 from hf_cosdisc.io.forks import cached_property
 from hf_cosdisc.io.hub import HUB_ID
+
+logger = logging.getLogger(__name__)
 
 # In order of preference, where a folder has several.
 Method = Literal["calibrated", "tuned", "semcor", "unlabelled", "paper", "reranking", "plain"]
@@ -205,6 +208,28 @@ class Fit:
     def named_after(self, backbone: Backbone) -> "Fit":
         """This fit, with its model to be found where `backbone`'s weights are, if anywhere."""
         return self.named(backbone.origin.name, backbone.origin.revision)
+
+    def attachable_to(self, backbone: Backbone) -> "Fit":
+        """This fit as it applies inside a SentenceTransformer, which keeps its own pooling."""
+        if self.level == "tokens":
+            raise InputError('Level "tokens" has no single vector. Use the evaluate metric for it.')
+        if self.level == "word":
+            return self
+        if self.parameters.layers != (backbone.network.depth,):
+            raise InputError("At level sentence, attach takes a fit of the last layer only.")
+        pooling = backbone.pooling()
+        if pooling == self.parameters.pooling:
+            return self
+        logger.warning(
+            "The fit is for %s pooling, and this model keeps its own %s pooling. The fit's weights "
+            "and whitening do not carry over; %s. For more, fit this model: %s",
+            self.parameters.pooling,
+            pooling,
+            "its α does" if self.parameters.discount else "the vectors are only normalised",
+            fit_command(backbone.source.name, "sentence"),
+        )
+        fit = replace(self, transform=Transform()).with_record(steps=(), results=())
+        return fit.with_parameters(pooling=pooling, weighting=None, verdict=None, verdicts={})
 
     def check_model(self, name: str, fingerprint: Fingerprint) -> None:
         """Raise InputError unless the model is the one that this fit was made for."""

@@ -2,7 +2,6 @@
 
 import json
 import logging
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +18,10 @@ from hf_cosdisc.encoder.sentence_models import (
     shared_copies,
 )
 from hf_cosdisc.errors import InputError, first_line
-from hf_cosdisc.fits.fit import Fit, Method, fit_command
+from hf_cosdisc.fits.fit import Method
 from hf_cosdisc.fits.format import damaged
 from hf_cosdisc.fits.languages import Overrides
 from hf_cosdisc.fits.resolve import FitSelector
-from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.frequency.lexicon import Tables
 from hf_cosdisc.frequency.words import language_code
 from hf_cosdisc.inputs.levels import LevelName
@@ -69,7 +67,7 @@ def attach(
         frequencies, language and language_code(language), allow_mismatch=allow_mismatch
     )
     twin = load(fit or model, wanted, LoadOptions(revision, token), usage, model)
-    chosen, own = suited(twin), twin.backbone.settings
+    chosen, own = twin.fit.attachable_to(twin.backbone), twin.backbone.settings
     modules, width = route_of(model)[:1], twin.backbone.network.width
     pooling = DROPPED if own.is_composite and twin.preprocessor.has_targets else own.pooling
     if own.is_composite and not twin.preprocessor.has_targets:
@@ -125,37 +123,6 @@ def _assembled(
     model = SentenceTransformer(modules=[*modules, discount], device=device, **settings)
     discount.on_model_ready(model)
     return model
-
-
-def suited(twin: CosDisc) -> Fit:
-    """The fit as it can be attached to the model."""
-    fit, backbone = twin.fit, twin.backbone
-    if not twin.preprocessor.is_pooled:
-        raise InputError('Level "tokens" has no single vector. Use the evaluate metric for it.')
-    if twin.preprocessor.has_targets:
-        return fit
-    if fit.parameters.layers != (backbone.network.depth,):
-        raise InputError("At level sentence, attach takes a fit of the last layer only.")
-    pooling = backbone.pooling()
-    return (
-        fit
-        if pooling == fit.parameters.pooling
-        else _for_pooling(fit, pooling, backbone.source.name)
-    )
-
-
-def _for_pooling(fit: Fit, pooling: str, name: str) -> Fit:
-    """What still applies under another pooling than the fit's: α, and nothing else."""
-    logger.warning(
-        "The fit is for %s pooling, and this model keeps its own %s pooling. The fit's weights "
-        "and whitening do not carry over; %s. For more, fit this model: %s",
-        fit.parameters.pooling,
-        pooling,
-        "its α does" if fit.parameters.discount else "the vectors are only normalised",
-        fit_command(name, "sentence"),
-    )
-    fit = replace(fit, transform=Transform()).with_record(steps=(), results=())
-    return fit.with_parameters(pooling=pooling, weighting=None, verdict=None, verdicts={})
 
 
 def _read(path: Path, kind: type) -> Any:

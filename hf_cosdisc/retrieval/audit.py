@@ -19,7 +19,6 @@ from hf_cosdisc.formula.statistics import CUT_OFF, ranking_measures
 from hf_cosdisc.frequency.lexicon import Frequencies, Tables
 from hf_cosdisc.frequency.words import clean
 from hf_cosdisc.inputs.targets import Use
-from hf_cosdisc.integrations.attach import suited
 from hf_cosdisc.io.parts import parts
 from hf_cosdisc.io.terminal import progress
 from hf_cosdisc.model import load
@@ -187,7 +186,8 @@ def _attached_fit(reranker: Reranker) -> Fit:
     lexicon = reranker.fit.lexicon
     usage = Overrides(language=lexicon.language, allow_mismatch=True)
     attached = load(reranker.backbone, FitSelector("sentence"), LoadOptions(), usage)
-    return replace(suited(attached), lexicon=replace(attached.fit.lexicon, tables=lexicon.tables))
+    fit = attached.fit.attachable_to(attached.backbone)
+    return replace(fit, lexicon=replace(fit.lexicon, tables=lexicon.tables))
 
 
 def _read_queries(
