@@ -9,10 +9,11 @@ import numpy as np
 import torch
 
 from hf_cosdisc.errors import InputError
-from hf_cosdisc.integrations.metric import DiscountedSimilarity
-from hf_cosdisc.metric.options import MetricOptions
+from hf_cosdisc.metric.options import MetricOptions, in_our_names
+from hf_cosdisc.metric.scorer import Scorers
 
 if TYPE_CHECKING:
+    from evaluate import Metric
     from transformers import PreTrainedTokenizerBase
 
 _IGNORED = -100
@@ -20,7 +21,7 @@ _IGNORED = -100
 
 def make_compute_metrics(
     tokenizer: "PreTrainedTokenizerBase",
-    metric: DiscountedSimilarity | None = None,
+    metric: "Metric | None" = None,
     *,
     causal: bool | None = None,
     generated: bool | None = None,
@@ -44,8 +45,16 @@ def make_compute_metrics(
     """
     if metric is not None and options:
         raise InputError("Give a loaded metric or its options, and not both.")
-    loaded = DiscountedSimilarity(keep_in_memory=True, **options) if metric is None else metric
-    _ = loaded.model  # So that a mistake shows now, and not after an epoch of training.
+    # The model loads now, so that a mistake does not wait for an epoch of training to show.
+    if metric is None:
+        chosen = in_our_names(options)
+        scorer = Scorers().get(chosen)
+        scorer.check(chosen)
+
+        def compute(**columns: object) -> Any:
+            return scorer.result(scorer.parser.rows(columns), chosen)
+    else:
+        _, compute = metric.model, metric.compute
     pending: list[_Row] = []
 
     def decode(ids: list[int]) -> str:
@@ -59,7 +68,7 @@ def make_compute_metrics(
         rows, pending[:] = pending[:], []
         if not rows:
             raise InputError("No row has a label to compare with: all are -100 or special tokens.")
-        result = loaded.compute(
+        result = compute(
             predictions=list(map(decode, _answers(rows, tokenizer, causal, generated))),
             references=[decode(row.labels) for row in rows],
         )
