@@ -55,4 +55,4 @@ def compared(model: CosDisc, fit: Fit, uses: list[Use]) -> Comparison:
     frequencies = fit.lexicon.look_up([(use.target, use.language) for use in uses])
     vectors = fit.head()(states, *for_alpha(frequencies))
     verdicts = calibrations_for(model.backbone, fit, uses[: len(uses) // 2], uses[len(uses) // 2 :])
-    return replace(of_vectors(vectors, frequencies), verdicts=verdicts)
+    return replace(of_vectors(vectors, frequencies), calibrations=verdicts)

@@ -402,7 +402,7 @@ def compare_uses(
     else:
         found, frequencies = _match(model, first, second, batch_size, name)
     return replace(
-        found, verdicts=calibrations_for(model.backbone, model.fit, first, second)
+        found, calibrations=calibrations_for(model.backbone, model.fit, first, second)
     ), frequencies
 
 

@@ -18,9 +18,9 @@ from hf_cosdisc import CosDisc
 from hf_cosdisc.cli.main import main
 from hf_cosdisc.encoder.loading import locate
 from hf_cosdisc.fits import languages
+from hf_cosdisc.formula.calibration import Calibration
 from hf_cosdisc.formula.discount import ExponentialDiscount, Line, PaperDiscount
 from hf_cosdisc.formula.matching import Weighting
-from hf_cosdisc.formula.parameters import Calibration
 from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.frequency.lexicon import Lexicon
 from hf_cosdisc.frequency.table import FrequencyTable

@@ -35,9 +35,16 @@ def raw_encoders() -> None:
         plain = CosDisc.plain(name)
         models = plain, fitted(plain, "word"), on_the_spot(plain, "word")
         scores = [compared(plain, model.fit, wic.uses).score for model in models]
-        gain = difference(lambda s, w: auc(s, wic.shares, w), scores[2], scores[1], wic.groups)
+        gain = difference(
+            lambda s, w: auc(s, wic.scaled_labels, w), scores[2], scores[1], wic.groups
+        )
         rows.append(
-            [data.short(name), "WiC dev AUC", *(points(auc(s, wic.shares)) for s in scores), gain]
+            [
+                data.short(name),
+                "WiC dev AUC",
+                *(points(auc(s, wic.scaled_labels)) for s in scores),
+                gain,
+            ]
         )
         models = (
             CosDisc.plain(plain, level="sentence"),

@@ -18,9 +18,8 @@ from hf_cosdisc.fits.card import render_card
 from hf_cosdisc.fits.fit import Fit, TrainingSet
 from hf_cosdisc.fits.format import write_fit
 from hf_cosdisc.fits.resolve import SHIPPED
+from hf_cosdisc.formula.calibration import Calibration, best_threshold, sharpness
 from hf_cosdisc.formula.discount import Line, PaperDiscount
-from hf_cosdisc.formula.parameters import Calibration, sharpness
-from hf_cosdisc.formula.statistics import best_threshold
 from hf_cosdisc.frequency.lexicon import Lexicon, choose_stop_words
 from hf_cosdisc.training.thresholds import Multilingual
 

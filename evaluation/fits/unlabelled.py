@@ -44,10 +44,10 @@ def words() -> None:
         plain, *_, own = (system.scores for system in scored.systems.values())
         bare = scored.systems.get("undiscounted", scored.systems["discounted"]).scores
         best = score_pairs(labelled, dev).systems["discounted"].scores
-        low, high, value = (auc(scores, dev.shares) for scores in (plain, best, own))
-        gain = difference(lambda s, w: auc(s, dev.shares, w), own, plain, dev.groups)
+        low, high, value = (auc(scores, dev.scaled_labels) for scores in (plain, best, own))
+        gain = difference(lambda s, w: auc(s, dev.scaled_labels, w), own, plain, dev.groups)
         tilts = ", ".join(
-            f"{trend(scored.log_frequency, s, dev.shares)[0]:+.4f}" for s in (bare, own)
+            f"{trend(scored.log_frequency, s, dev.scaled_labels)[0]:+.4f}" for s in (bare, own)
         )
         share = f"{(value - low) / (high - low):.0%}"
         rows.append([data.short(name), *map(points, (low, high, value)), gain, share, tilts])

@@ -13,14 +13,14 @@ from evaluation.retrieval.collections import Collection
 from hf_cosdisc import Reranker
 from hf_cosdisc.encoder.backbone import Backbone
 from hf_cosdisc.encoder.states import Encoder
-from hf_cosdisc.formula.discount import piece_discount
+from hf_cosdisc.formula.discount import token_discount
 from hf_cosdisc.formula.matching import SURPRISAL, Weighting, match_query
 from hf_cosdisc.frequency.words import clean
 from hf_cosdisc.retrieval.contextual import Recipe, Side, unbalanced_fit, unrelated_scores
 
 CANDIDATES = 50
 TWELFTHS = (3, 6, 9, 12)
-DISCOUNTS = (None, piece_discount(0.005))
+DISCOUNTS = (None, token_discount(0.005))
 WEIGHTINGS = (
     None,
     SURPRISAL,

@@ -10,20 +10,14 @@ from evaluation import public_data as data
 from evaluation.cached import cached, compared, every_layer
 from evaluation.reporting import PUBLISH, ROOT, chosen, difference, show, weighted_mean
 from hf_cosdisc import CosDisc, DiscountTrainer
-from hf_cosdisc.auditing.figures import shares_figure
+from hf_cosdisc.auditing.figures import same_rate_figure
 from hf_cosdisc.auditing.measures import score_pairs
 from hf_cosdisc.data.pairs import LabelledPairs, labelled_pairs
 from hf_cosdisc.fits.card import points, step_table
 from hf_cosdisc.fits.comparison import Comparison
 from hf_cosdisc.fits.fit import Fit
-from hf_cosdisc.formula.parameters import Calibration
-from hf_cosdisc.formula.statistics import (
-    assign_folds,
-    best_threshold,
-    frequency_gap,
-    held_out,
-    spearman,
-)
+from hf_cosdisc.formula.calibration import Calibration, best_threshold
+from hf_cosdisc.formula.statistics import assign_folds, frequency_gap, held_out, spearman
 from hf_cosdisc.formula.transform import Transform, standardiser
 from hf_cosdisc.training.examples import Examples
 
@@ -44,7 +38,7 @@ def systems(model: CosDisc) -> list[Fit]:
     def tuned(transform: Transform) -> Fit:
         fit = replace(plain, transform=transform)
         scores = compared(model, fit, examples.uses).score
-        return with_threshold(fit, best_threshold(scores, examples.shares, examples.weights))
+        return with_threshold(fit, best_threshold(scores, examples.labels, examples.weights))
 
     bare = model.fit.with_parameters(discount=None)
     return [
@@ -62,7 +56,7 @@ def with_threshold(fit: Fit, threshold: float) -> Fit:
 
 
 def cells(pairs: LabelledPairs, found: list[Comparison]) -> list[str]:
-    labels = pairs.shares
+    labels = pairs.scaled_labels
     if pairs.graded:
         own = [points(spearman(c.score, labels)) for c in found]
         gain = difference(
@@ -70,7 +64,7 @@ def cells(pairs: LabelledPairs, found: list[Comparison]) -> list[str]:
         )
         return [*own, gain]
     # A decoder's baselines are judged on every pair, also where they would withhold a verdict.
-    said = [c.verdicts.same(c.score) for c in found]
+    said = [c.calibrations.same(c.score) for c in found]
     right = [same == labels for same in said]
     gaps = [frequency_gap(same, labels, found[0].log_frequency) for same in said]
     own = [f"{points(r.mean())} ({points(gap)})" for r, gap in zip(right, gaps, strict=True)]
@@ -100,7 +94,7 @@ def steps() -> None:
         weights = data.WORD_SET_WEIGHTS[: len(own)]
         fit = DiscountTrainer(model, own, set_weights=weights).train().fit
         found = compared(model, fit, dev.uses)
-        on_dev = gap_cell(verdicts(found), dev.shares, found.log_frequency)
+        on_dev = gap_cell(verdicts(found), dev.scaled_labels, found.log_frequency)
         rows.append([name, *out_of_fold(model, own, weights), on_dev])
     show("out-of-fold", rows)
 
@@ -118,12 +112,12 @@ def out_of_fold(model: CosDisc, sets: list, weights: tuple[int, ...]) -> list[st
         found, rows = compared(model, fit, wic.uses), test[: len(wic)]
         same[:, rows] = verdicts(found)[:, rows]
     by_lemma = Examples.of([wic], [1], 0).weights
-    return [gap_cell(same, wic.shares, found.log_frequency, w) for w in (by_lemma, None)]
+    return [gap_cell(same, wic.scaled_labels, found.log_frequency, w) for w in (by_lemma, None)]
 
 
 def verdicts(found: Comparison) -> np.ndarray:
     """A row without α, and a row with it."""
-    return np.stack([found.cosine > found.verdicts.undiscounted_threshold, found.same])
+    return np.stack([found.cosine > found.calibrations.undiscounted_threshold, found.same])
 
 
 def gap_cell(same, labels, log_frequency, weights=None) -> str:
@@ -134,7 +128,7 @@ def gap_cell(same, labels, log_frequency, weights=None) -> str:
 def figure() -> None:
     """The figure in docs/results.md."""
     model = cached(CosDisc.from_pretrained(data.BERT))
-    drawn = shares_figure(score_pairs(model, labelled_pairs(data.wic("dev"), targets=True)))
+    drawn = same_rate_figure(score_pairs(model, labelled_pairs(data.wic("dev"), targets=True)))
     drawn.axes[0].set_title("bert-base-uncased on WiC dev, in ten bins of equal size")
     drawn.savefig(ROOT / "docs" / "shares.png" if PUBLISH else "shares.png", dpi=110)
 

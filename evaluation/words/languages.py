@@ -15,7 +15,8 @@ from hf_cosdisc import CosDisc
 from hf_cosdisc.data.pairs import LabelledPairs, labelled_pairs
 from hf_cosdisc.fits.card import points
 from hf_cosdisc.fits.fit import Fit
-from hf_cosdisc.formula.statistics import Array, best_threshold, frequency_gap
+from hf_cosdisc.formula.calibration import best_threshold
+from hf_cosdisc.formula.statistics import Array, frequency_gap
 from hf_cosdisc.training.examples import Examples
 from hf_cosdisc.training.thresholds import Multilingual
 
@@ -58,7 +59,7 @@ def plain_verdicts(pairs: Multilingual) -> Array:
             own = examples.language_keys == key
             if (rows := own & train).any():
                 threshold = best_threshold(
-                    pairs.plain[rows], examples.shares[rows], examples.weights[rows]
+                    pairs.plain[rows], examples.labels[rows], examples.weights[rows]
                 )
                 same[own & test] = pairs.plain[own & test] > threshold
     return same
@@ -81,7 +82,7 @@ def table(name: str) -> None:
     model = CosDisc.from_pretrained(name)
     pairs, _ = multilingual(model)
     examples, alpha = pairs.examples, bool(model.fit.parameters.discounts)
-    frequency, labels = pairs.frequencies.log.reshape(2, -1).mean(0), examples.shares
+    frequency, labels = pairs.frequencies.log.reshape(2, -1).mean(0), examples.labels
     plain, without, with_alpha = plain_verdicts(pairs), *map(pairs.out_of_fold, (False, True))
     ours = with_alpha if alpha else without
     header = ["language", "pairs (lemmas)", "people's share", "ours − people's", "left out"]

@@ -12,7 +12,8 @@ from evaluation.cached import cached
 from evaluation.reporting import chosen, show
 from hf_cosdisc import CosDisc, DiscountTrainer
 from hf_cosdisc.fits.card import parameter_rows, points, result_table
-from hf_cosdisc.formula.statistics import best_threshold, classification, trend
+from hf_cosdisc.formula.calibration import best_threshold
+from hf_cosdisc.formula.statistics import classification, trend
 
 # From the paper, except the discounted accuracy, which is in its authors' notebook only.
 PUBLISHED = {

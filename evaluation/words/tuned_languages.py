@@ -53,7 +53,7 @@ def main() -> None:
     model = tuned()
     pairs, sets, norwegian = pairs_of(model)
     examples, alpha = pairs.examples, bool(model.fit.parameters.discounts)
-    frequency, labels = pairs.frequencies.log.reshape(2, -1).mean(0), examples.shares
+    frequency, labels = pairs.frequencies.log.reshape(2, -1).mean(0), examples.labels
     verdicts = [pairs.out_of_fold(own) for own in (False, True)]
     rows = [["language", "ours − people's", "left out", "no α", "with α"]]
     for key in np.unique(examples.language_keys).tolist():
@@ -63,8 +63,11 @@ def main() -> None:
         cells = (languages.cell(same[own], labels[own], frequency[own]) for same in verdicts)
         rows.append([key, *excess, *cells])
     found = compare_uses(model, norwegian.first, norwegian.second)[0]
-    same = found.verdicts.same(found.score)
-    accuracy, excess = (same == norwegian.shares).mean(), (same - norwegian.shares).mean()
+    same = found.calibrations.same(found.score)
+    accuracy, excess = (
+        (same == norwegian.scaled_labels).mean(),
+        (same - norwegian.scaled_labels).mean(),
+    )
     note = (
         f"The shipped fit is the one with{' ' if alpha else 'out '}α. Norwegian has the "
         f"Swedish threshold. On CoMeDi's pairs that has accuracy {points(accuracy)}, and misses "

@@ -46,7 +46,8 @@ def alpha() -> None:
     rows.append(["tuned with α", *cells(models[1].fit)])
     dev = labelled_pairs(data.wic("dev"), True)
     without, with_it = (
-        compare_uses(cached(model), dev.first, dev.second)[0].same == dev.shares for model in models
+        compare_uses(cached(model), dev.first, dev.second)[0].same == dev.scaled_labels
+        for model in models
     )
     gain = difference(weighted_mean, with_it, without, dev.groups)
     show("tuned-alpha", rows, f"On WiC dev, α changes the accuracy by {gain}.")

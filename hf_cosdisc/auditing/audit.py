@@ -195,10 +195,10 @@ class BiasReport(Report):
         yield from self.left_out.notes()
         yield from notes(self.to_dict())
 
-    def plates(self) -> Iterator["CaptionedFigure"]:
-        from hf_cosdisc.auditing.figures import plates
+    def figures(self) -> Iterator["CaptionedFigure"]:
+        from hf_cosdisc.auditing.figures import figures
 
-        return plates(self.scored, self.profile)
+        return figures(self.scored, self.profile)
 
     def _of_pairs(self, scored: Scored) -> dict[str, Any]:
         pairs, systems = scored.pairs, {}
@@ -220,11 +220,11 @@ class BiasReport(Report):
                 "row": int(row),
                 "sentence1": pairs.first[row].marked,
                 "sentence2": pairs.second[row].marked,
-                "label": bool(pairs.shares[row]),
+                "label": bool(pairs.scaled_labels[row]),
                 "plain": float(plain.scores[row]),
                 "score": float(final.scores[row]),
                 "same": bool(final.same[row]),
-                "corrected": bool(final.same[row] == pairs.shares[row]),
+                "corrected": bool(final.same[row] == pairs.scaled_labels[row]),
             }
             for row in np.flatnonzero(plain.same != final.same)
             if not pairs.graded
@@ -319,9 +319,9 @@ def _report(
         corpus = [use.text for use in checked.uses if use.language == code]
     texts = sample_passages(corpus, size, seed)
     scored = score_pairs(model, checked, seed)
-    check_direction(scored.systems[PLAIN].scores, checked.shares, checked.name)
+    check_direction(scored.systems[PLAIN].scores, checked.scaled_labels, checked.name)
     retuned = {
-        name: classification(system(own.scores, None, checked, seed).same, checked.shares)[
+        name: classification(system(own.scores, None, checked, seed).same, checked.scaled_labels)[
             "accuracy"
         ]
         for name, own in scored.systems.items()

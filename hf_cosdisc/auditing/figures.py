@@ -70,7 +70,7 @@ def save_figure(figure: Figure, path: str | Path) -> None:
 _AXIS = "log2 frequency"
 
 
-def plates(scored: Scored | None, profile: Profile | None) -> Iterator[CaptionedFigure]:
+def figures(scored: Scored | None, profile: Profile | None) -> Iterator[CaptionedFigure]:
     """The figures that the data allows, numbered as in the paper."""
     if scored:
         yield CaptionedFigure(
@@ -87,7 +87,7 @@ def plates(scored: Scored | None, profile: Profile | None) -> Iterator[Captioned
             _norms(profile),
         )
     frequencies: Any = scored.log_frequency if scored else profile.log_frequency if profile else []
-    figure, (axes,) = canvas("pairs" if scored else "words")
+    figure, (axes,) = frequency_axes("pairs" if scored else "words")
     axes.hist(frequencies, 30, color=BLUE)
     yield CaptionedFigure("3. Frequencies", "How the data is spread over frequency.", figure)
     if scored:
@@ -103,11 +103,11 @@ def plates(scored: Scored | None, profile: Profile | None) -> Iterator[Captioned
             "In ten bins of equal size, or fewer where frequencies are tied. "
             "One threshold suits every frequency where "
             "a system follows people.",
-            shares_figure(scored),
+            same_rate_figure(scored),
         )
     if profile:
-        figure, (axes,) = canvas("mean cosine between a word's uses")
-        cloud(axes, profile.log_frequency, profile.self_similarity, "words", BLUE)
+        figure, (axes,) = frequency_axes("mean cosine between a word's uses")
+        scatter_with_trend(axes, profile.log_frequency, profile.self_similarity, "words", BLUE)
         yield CaptionedFigure(
             "Self-similarity against frequency",
             "Part of any fall is bias, and part is that frequent words have more meanings.",
@@ -115,10 +115,10 @@ def plates(scored: Scored | None, profile: Profile | None) -> Iterator[Captioned
         )
 
 
-def shares_figure(scored: Scored) -> Figure:
-    figure, (axes,) = canvas('share of pairs called "same"')
+def same_rate_figure(scored: Scored) -> Figure:
+    figure, (axes,) = frequency_axes('share of pairs called "same"')
     bins = frequency_bins(scored.log_frequency, 10)
-    lines = [("people", scored.pairs.shares > 0.5, BLACK, "o-")]
+    lines = [("people", scored.pairs.scaled_labels > 0.5, BLACK, "o-")]
     styles = {PLAIN: ("plain cosine", ORANGE, "s--"), DISCOUNTED: ("discounted", GREEN, "^-")}
     for name, (label, colour, style) in styles.items():
         if name in scored.systems:
@@ -132,28 +132,28 @@ def shares_figure(scored: Scored) -> Figure:
 
 
 def _norms(profile: Profile) -> Figure:
-    figure, panels = canvas("norm", 2)
+    figure, panels = frequency_axes("norm", 2)
     norms = {"mean of the norms": profile.mean_of_norms, "norm of the mean": profile.norm_of_mean}
     kinds = [("other words", ~profile.is_stop, BLUE), ("stop words", profile.is_stop, ORANGE)]
     for axes, (title, values) in zip(panels, norms.items(), strict=True):
         for name, rows, colour in kinds:
-            cloud(axes, profile.log_frequency[rows], values[rows], name, colour)
+            scatter_with_trend(axes, profile.log_frequency[rows], values[rows], name, colour)
         axes.set_title(title)
     return figure
 
 
 def _by_label(scored: Scored, names: list[str]) -> Figure:
-    figure, panels = canvas("score", len(names))
-    same = scored.pairs.shares > 0.5
+    figure, panels = frequency_axes("score", len(names))
+    same = scored.pairs.scaled_labels > 0.5
     for axes, name in zip(panels, names, strict=True):
         scores = scored.systems[name].scores
         for label, rows, colour in ("same", same, BLUE), ("different", ~same, ORANGE):
-            cloud(axes, scored.log_frequency[rows], scores[rows], label, colour)
+            scatter_with_trend(axes, scored.log_frequency[rows], scores[rows], label, colour)
         axes.set_title("plain cosine" if name == PLAIN else name)
     return figure
 
 
-def canvas(label: str, panels: int = 1) -> tuple[Figure, list[Any]]:
+def frequency_axes(label: str, panels: int = 1) -> tuple[Figure, list[Any]]:
     figure = Figure((7.5, 4), layout="constrained")
     row = list(figure.subplots(1, panels, sharey=True, squeeze=False)[0])
     for axes in row:
@@ -164,7 +164,7 @@ def canvas(label: str, panels: int = 1) -> tuple[Figure, list[Any]]:
     return figure, row
 
 
-def cloud(axes: Any, x: Array, y: Array, label: str, colour: str) -> None:
+def scatter_with_trend(axes: Any, x: Array, y: Array, label: str, colour: str) -> None:
     if not len(x):
         return
     slope, r = trend(x, y)

@@ -12,11 +12,11 @@ from hf_cosdisc.fits.comparison import Comparison, of_vectors
 from hf_cosdisc.fits.fit import Fit, Result
 from hf_cosdisc.fits.languages import calibrations_for
 from hf_cosdisc.fits.unlabelled import WordStates, repeated_words
+from hf_cosdisc.formula.calibration import best_threshold
 from hf_cosdisc.formula.statistics import (
     Array,
     assign_folds,
     auc,
-    best_threshold,
     bootstrap,
     classification,
     frequency_gap,
@@ -170,7 +170,7 @@ def system(scores: Array, threshold: Array | None, pairs: LabelledPairs, seed: i
         return System(scores, scores > threshold, float(threshold.mean()))
     same = np.zeros(len(pairs), dtype=bool)
     for train, test in held_out(assign_folds(pairs.groups, 5, seed)):
-        same[test] = scores[test] > best_threshold(scores[train], pairs.shares[train])
+        same[test] = scores[test] > best_threshold(scores[train], pairs.scaled_labels[train])
     return System(scores, same, None)
 
 
@@ -216,7 +216,7 @@ def results_on(model: CosDisc, pairs: LabelledPairs, seed: int = 0) -> list[Resu
 
 
 def _measures(scored: Scored, own: System, weights: Array, trends: bool) -> dict[str, float]:
-    shares, frequency, scores = scored.pairs.shares, scored.log_frequency, own.scores
+    shares, frequency, scores = scored.pairs.scaled_labels, scored.log_frequency, own.scores
     if scored.pairs.graded:
         found = {f.__name__: f(scores, shares, weights) for f in (spearman, pearson)}
     else:

@@ -73,7 +73,7 @@ class Report(ABC):
     def notes(self) -> Iterator[str]: ...
 
     @abstractmethod
-    def plates(self) -> Iterator["CaptionedFigure"]: ...
+    def figures(self) -> Iterator["CaptionedFigure"]: ...
 
     @cached_property
     def _json(self) -> str:
@@ -98,7 +98,7 @@ def render_page(report: Report) -> str:
         found=found,
         tables=report.tables(),
         notes=report.notes(),
-        plates=report.plates(),
+        figures=report.figures(),
         changed=found.get("changed", [])[:_CHANGED_SHOWN],
     )
 

@@ -86,8 +86,8 @@ def compare(
         "recall": "recall",
     }
     rows = [[title, f"{result[name]:.3f}"] for name, title in titles.items() if name in result]
-    if found.verdicts and found.verdicts.withheld:
-        rows.append(["verdict", f"none. {found.verdicts.withheld[0]}"])
+    if found.calibrations and found.calibrations.withheld:
+        rows.append(["verdict", f"none. {found.calibrations.withheld[0]}"])
     elif "same" in result:
         odds = f"threshold {loaded.threshold:.3f}, probability of same {result['probability']:.2f}"
         rows.append(["verdict", f"{'same' if result['same'] else 'different'} meaning ({odds})"])

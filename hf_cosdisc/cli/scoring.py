@@ -45,7 +45,7 @@ class ScoredFile:
             for part in _parts(self._file.rows(with_skipped=True)):
                 rows = [row for row in part if row.where not in self._file.skipped]
                 found = compare_uses(self._model, *_sides(list(map(self._pair, rows))))[0]
-                for n, reason in found.verdicts.withheld.items() if found.verdicts else ():
+                for n, reason in found.calibrations.withheld.items() if found.calibrations else ():
                     if reason not in reasons:
                         logger.warning("%s has no verdict. %s", rows[n].where, reason)
                     reasons.add(reason)

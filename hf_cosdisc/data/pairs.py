@@ -243,7 +243,7 @@ class LabelledPairs:
         return cls(
             [use for pairs in sets for use in pairs.first],
             [use for pairs in sets for use in pairs.second],
-            np.concatenate([pairs.shares for pairs in sets]),
+            np.concatenate([pairs.scaled_labels for pairs in sets]),
             any(pairs.graded for pairs in sets),
             [group for pairs in sets for group in pairs.groups],
             " + ".join(pairs.name for pairs in sets),
@@ -275,10 +275,10 @@ class LabelledPairs:
         return np.array([language_key(a.language, b.language) for a, b in pairs])
 
     @property
-    def shares(self) -> np.ndarray:
+    def scaled_labels(self) -> np.ndarray:
         """The labels from 0 to 1."""
-        shares: np.ndarray = (self.labels - self.labels.min()) / np.ptp(self.labels)
-        return shares
+        scaled: np.ndarray = (self.labels - self.labels.min()) / np.ptp(self.labels)
+        return scaled
 
 
 def labelled_pairs(

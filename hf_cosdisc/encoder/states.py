@@ -15,7 +15,7 @@ from hf_cosdisc.encoder.cache import StateCache
 from hf_cosdisc.encoder.network import Network
 from hf_cosdisc.encoder.weights import exact_digest
 from hf_cosdisc.errors import InputError
-from hf_cosdisc.formula.discount import Head
+from hf_cosdisc.formula.transform import pool
 from hf_cosdisc.inputs.batch import Batch, runs
 from hf_cosdisc.io.forks import cached_property
 from hf_cosdisc.io.processes import gather, rank_and_size, within_memory
@@ -112,7 +112,7 @@ def _states(
     sizes = np.diff(np.searchsorted(counted, lengths[windows].cumsum()), prepend=0)
     rows, are_few = rows[counted], len(counted) < ids.size // 2
     hidden = network(*padded, layers, batch.token_type, rows.unique() if are_few else None)
-    return Head.pool(hidden, rows, torch.from_numpy(sizes), torch.from_numpy(weights[counted]))
+    return pool(hidden, rows, torch.from_numpy(sizes), torch.from_numpy(weights[counted]))
 
 
 _PASSES_PER_EXCHANGE = 16

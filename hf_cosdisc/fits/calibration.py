@@ -8,7 +8,7 @@ from hf_cosdisc.data.pairs import LabelledPairs, check_direction
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.fits.comparison import Comparison
 from hf_cosdisc.fits.fit import Fit, TrainingSet
-from hf_cosdisc.formula.parameters import Calibration
+from hf_cosdisc.formula.calibration import Calibration
 
 FEWEST_PAIRS = 30
 NOT_CALIBRATED = "It was made without labels, so it gives scores but no verdict or probability."
@@ -32,9 +32,9 @@ def calibrated(fit: Fit, pairs: LabelledPairs, found: Comparison, plain: Compari
         scores, cosines, baseline = (
             own[rows].astype(float) for own in (found.score, found.cosine, plain.score)
         )
-        check_direction(scores, pairs.shares[rows], pairs.name)
+        check_direction(scores, pairs.scaled_labels[rows], pairs.name)
         verdicts[key] = Calibration.fitted(
-            scores, cosines, baseline, pairs.shares[rows], np.ones(len(scores))
+            scores, cosines, baseline, pairs.scaled_labels[rows], np.ones(len(scores))
         )
     data = TrainingSet(
         name=f"{pairs.name}, for the threshold", rows=len(pairs), licence=pairs.licence

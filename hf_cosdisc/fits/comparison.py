@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from hf_cosdisc.errors import Unavailable
-from hf_cosdisc.formula.parameters import PairCalibrations
+from hf_cosdisc.formula.calibration import PairCalibrations
 from hf_cosdisc.frequency.lexicon import Frequencies
 
 
@@ -27,20 +27,20 @@ class Comparison:
     seen_b: np.ndarray
     precision: np.ndarray | None = None
     recall: np.ndarray | None = None
-    verdicts: PairCalibrations | None = None
+    calibrations: PairCalibrations | None = None
 
     def __len__(self) -> int:
         return len(self.score)
 
     def __repr__(self) -> str:
         shown = {"score": self.score}
-        if self.verdicts is not None:
-            shown["same"] = self.verdicts.same(self.score)
-            shown["probability"] = self.verdicts.probability(self.score)
-            if self.verdicts.withheld:
+        if self.calibrations is not None:
+            shown["same"] = self.calibrations.same(self.score)
+            shown["probability"] = self.calibrations.probability(self.score)
+            if self.calibrations.withheld:
                 for name in "same", "probability":
                     shown[name] = shown[name].astype(object)
-                    shown[name][list(self.verdicts.withheld)] = None
+                    shown[name][list(self.calibrations.withheld)] = None
         others = ("cosine", "precision", "recall", "frequency_a", "frequency_b")
         shown |= {name: values for name in others if (values := getattr(self, name)) is not None}
         return f"Comparison({', '.join(f'{name}={values!r}' for name, values in shown.items())})"
@@ -62,15 +62,15 @@ class Comparison:
         return mean
 
     def _verdict(self) -> PairCalibrations:
-        if self.verdicts is None:
+        if self.calibrations is None:
             raise Unavailable(
                 "This fit has no verdict or probability: those need a threshold, fitted under the "
                 "same prompt. Use .score, or model.calibrate(pairs) with 30 or more labelled "
                 "word pairs or text pairs."
             )
-        for row, reason in self.verdicts.withheld.items():
+        for row, reason in self.calibrations.withheld.items():
             raise Unavailable(f"There is no verdict for row {row}. {reason}")
-        return self.verdicts
+        return self.calibrations
 
 
 def of_vectors(vectors: Tensor, frequencies: Frequencies) -> Comparison:
@@ -101,15 +101,15 @@ def result_columns(found: Comparison) -> dict[str, list[Any]]:
     arrays = {"score": found.score, "cosine": found.cosine}
     if found.precision is not None and found.recall is not None:
         arrays |= {"precision": found.precision, "recall": found.recall}
-    if found.verdicts is not None:
-        arrays["same"] = found.verdicts.same(found.score)
-        arrays["probability"] = found.verdicts.probability(found.score)
+    if found.calibrations is not None:
+        arrays["same"] = found.calibrations.same(found.score)
+        arrays["probability"] = found.calibrations.probability(found.score)
     arrays |= {"frequency1": found.frequency_a, "frequency2": found.frequency_b}
     arrays["in_table"] = found.seen_a & found.seen_b
     columns: dict[str, list[Any]] = {
         name: values.tolist() if values.dtype == bool else [float(f"{v:.7g}") for v in values]
         for name, values in arrays.items()
     }
-    for row in found.verdicts.withheld if found.verdicts else ():
+    for row in found.calibrations.withheld if found.calibrations else ():
         columns["same"][row] = columns["probability"][row] = None
     return columns

@@ -13,8 +13,9 @@ from hf_cosdisc import __version__
 from hf_cosdisc.encoder.backbone import Backbone
 from hf_cosdisc.encoder.weights import Adapter, Fingerprint, weights_digest
 from hf_cosdisc.errors import InputError, LeftOut, check_choice
+from hf_cosdisc.formula.calibration import Calibration
 from hf_cosdisc.formula.discount import Head
-from hf_cosdisc.formula.parameters import Calibration, Frozen, Parameters, language_key
+from hf_cosdisc.formula.parameters import Frozen, Parameters, language_key
 from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.frequency.lexicon import Lexicon, Tables
 from hf_cosdisc.frequency.words import Languages

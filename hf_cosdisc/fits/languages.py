@@ -11,7 +11,7 @@ from hf_cosdisc.errors import InputError
 from hf_cosdisc.fits.fit import Fit
 from hf_cosdisc.fits.format import read_config
 from hf_cosdisc.fits.resolve import shipped_for
-from hf_cosdisc.formula.parameters import PairCalibrations
+from hf_cosdisc.formula.calibration import PairCalibrations
 from hf_cosdisc.frequency.lexicon import Frequencies, Tables
 from hf_cosdisc.frequency.words import Languages, other_language
 from hf_cosdisc.inputs.lemmas import is_form

@@ -18,13 +18,14 @@ from hf_cosdisc.encoder.backbone import Backbone
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.fits.calibration import NOT_CALIBRATED
 from hf_cosdisc.fits.fit import Fit, Step
-from hf_cosdisc.formula.discount import ExponentialDiscount, Head, piece_discount
+from hf_cosdisc.formula.discount import ExponentialDiscount, token_discount
 from hf_cosdisc.formula.matching import Weighting
 from hf_cosdisc.formula.statistics import trend
 from hf_cosdisc.formula.transform import (
     Directions,
     Transform,
     contrasts,
+    pool,
     scatter,
     standardiser,
     whitening,
@@ -63,7 +64,7 @@ class Texts:
         """(texts, layers, width)."""
         batch = self.unweighted.weighted(weighting)
         rows = torch.arange(len(batch.ids))
-        return Head.pool(self.states.unbind(1), rows, batch.sizes, batch.weights)
+        return pool(self.states.unbind(1), rows, batch.sizes, batch.weights)
 
     def cohesion(self) -> float:
         """The mean cosine between two standardised pieces of one text."""
@@ -201,7 +202,7 @@ RULE_SHARE, RULE_POLYSEMY = 0.45, 0.0125
 _RAW_WEIGHTS = Weighting(1e-4, punctuation=0.01, special=0.01, per_word=True)
 _TUNED_WEIGHTS = Weighting(0.1, punctuation=0.1, special=1.0)
 _PIECE_WEIGHTS = Weighting(1e-7, punctuation=0.3, special=0.0, power=0.15, per_word=True)
-_PIECE_DISCOUNT = piece_discount(0.005)
+_PIECE_DISCOUNT = token_discount(0.005)
 # Mild whitening carries over to other kinds of text better than full strength.
 _WHITENING = 0.25
 

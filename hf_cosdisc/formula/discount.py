@@ -6,7 +6,7 @@ cos_α(x, y) = x·y / (‖x‖ α(x) ‖y‖ α(y))
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -59,7 +59,7 @@ class ExponentialDiscount:
         return alpha.clamp(SMALLEST_ALPHA, 1 / SMALLEST_ALPHA)
 
 
-def piece_discount(m: float) -> ExponentialDiscount:
+def token_discount(m: float) -> ExponentialDiscount:
     """For level `tokens`: α is 1 for words of under one in a million, and falls from there."""
     return ExponentialDiscount(m, pivot=-20.0, low=-20.0, high=-5.0)
 
@@ -70,16 +70,6 @@ DiscountCurve = PaperDiscount | ExponentialDiscount
 def discounted(vectors: Tensor, alpha: Tensor) -> Tensor:
     """x / (‖x‖ α). A zero vector stays zero."""
     return nn.functional.normalize(vectors, dim=-1, eps=1e-30) / alpha.unsqueeze(-1)
-
-
-def _sums(states: Tensor, rows: Tensor, sizes: Tensor, weights: Tensor) -> Tensor:
-    """`embedding_bag` gives the same sums in every run on CUDA. MPS lacks it before torch 2.10."""
-    if states.device.type == "mps":
-        runs = torch.repeat_interleave(sizes).to(states.device)
-        sums = states.new_zeros(len(sizes), states.shape[1])
-        return sums.index_add(0, runs, states[rows] * weights[:, None])
-    starts = (sizes.cumsum(0) - sizes).to(states.device)
-    return nn.functional.embedding_bag(rows, states, starts, mode="sum", per_sample_weights=weights)
 
 
 class Head(nn.Module):
@@ -102,15 +92,6 @@ class Head(nn.Module):
         self.max_alpha, self.dense = max_alpha, dense
         for name, tensor in vars(transform).items():
             self.register_buffer(name, tensor)
-
-    @staticmethod
-    def pool(layers: Sequence[Tensor], rows: Tensor, sizes: Tensor, weights: Tensor) -> Tensor:
-        """Weighted sums of `rows` of each (rows, width) layer, in runs of `sizes` rows.
-
-        The result is (runs, layers, width) float32.
-        """
-        rows, weights = rows.to(layers[0].device), weights.to(layers[0].device)
-        return torch.stack([_sums(layer.float(), rows, sizes, weights) for layer in layers], 1)
 
     def forward(
         self,
@@ -147,7 +128,7 @@ class Head(nn.Module):
                 alpha = torch.where(is_own, discount(log_frequency, is_stop), alpha)
         return alpha.clamp(max=self.max_alpha)
 
-    def lengths(
+    def norms(
         self,
         log_frequency: Tensor,
         is_stop: Tensor | None = None,
@@ -157,13 +138,13 @@ class Head(nn.Module):
         units = torch.ones_like(log_frequency)[..., None]
         return discounted(units, self.alpha(log_frequency, is_stop, languages))[..., 0]
 
-    def longest(self) -> float:
+    def max_norm(self) -> float:
         """The greatest norm that a vector can have. α is monotone, so it is at either extreme."""
         ends, is_stop = torch.tensor([-64.0, 0.0] * 2), torch.tensor([False, False, True, True])
         languages = (np.array([code] * 4) for code in ["", *self.discounts])
-        return max(float(self.lengths(ends, is_stop, own).max()) for own in languages)
+        return max(float(self.norms(ends, is_stop, own).max()) for own in languages)
 
     def as_distance(self, scores: np.ndarray | float) -> np.ndarray:
         """From 0, for the highest score that there can be, to 2."""
-        distances: np.ndarray = np.clip(1 - np.divide(scores, self.longest() ** 2), 0, 2)
+        distances: np.ndarray = np.clip(1 - np.divide(scores, self.max_norm() ** 2), 0, 2)
         return distances

@@ -4,38 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
 
 Array = np.ndarray
 K = TypeVar("K")
 GAP_BINS = 5
-
-
-def best_threshold(
-    scores: Array,
-    shares: Array,
-    weights: Array | None = None,
-    smoothing: float = 0.05,
-    spare: float = 0.0,
-) -> float:
-    """The threshold with the best accuracy, for labels from 0 to 1.
-
-    Accuracy is flat and noisy near its peak, so it is first smoothed over `smoothing` of the pairs.
-    Of the thresholds within `spare` of the peak, it takes the one whose share of "same" is
-    closest to the labels'.
-    """
-    weights = _ones(weights, scores) / _ones(weights, scores).sum()
-    order = np.argsort(scores, kind="stable")
-    ranked = scores[order].astype(float)
-    gains = np.r_[0, np.cumsum(((1 - 2 * shares) * weights)[order])]
-    cuts = np.r_[ranked[0] - 1e-6, (ranked[1:] + ranked[:-1]) / 2, ranked[-1] + 1e-6]
-    possible = np.r_[True, ranked[1:] > ranked[:-1], True]
-    gains = np.interp(np.arange(len(gains)), np.flatnonzero(possible), gains[possible])
-    if smoothing:
-        gains = gaussian_filter1d(gains, smoothing * len(scores), mode="nearest", truncate=3)
-    good = possible & (gains >= gains[possible].max() - spare)
-    excess = 1 - np.r_[0, np.cumsum(weights[order])] - weights @ shares
-    return float(cuts[np.where(good, np.abs(excess), np.inf).argmin()])
 
 
 def classification(same: Array, labels: Array, weights: Array | None = None) -> dict[str, float]:

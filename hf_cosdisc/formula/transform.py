@@ -4,7 +4,26 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+
+def pool(layers: Sequence[Tensor], rows: Tensor, sizes: Tensor, weights: Tensor) -> Tensor:
+    """Weighted sums of `rows` of each (rows, width) layer, in runs of `sizes` rows.
+
+    The result is (runs, layers, width) float32.
+    """
+    rows, weights = rows.to(layers[0].device), weights.to(layers[0].device)
+    return torch.stack([_sums(layer.float(), rows, sizes, weights) for layer in layers], 1)
+
+
+def _sums(states: Tensor, rows: Tensor, sizes: Tensor, weights: Tensor) -> Tensor:
+    """`embedding_bag` gives the same sums in every run on CUDA. MPS lacks it before torch 2.10."""
+    if states.device.type == "mps":
+        runs = torch.repeat_interleave(sizes).to(states.device)
+        sums = states.new_zeros(len(sizes), states.shape[1])
+        return sums.index_add(0, runs, states[rows] * weights[:, None])
+    starts = (sizes.cumsum(0) - sizes).to(states.device)
+    return nn.functional.embedding_bag(rows, states, starts, mode="sum", per_sample_weights=weights)
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,7 +28,7 @@ from hf_cosdisc.fits.fit import Fit
 from hf_cosdisc.fits.format import FITS, fits_in, read_fit, write_fit
 from hf_cosdisc.fits.languages import wrong_language
 from hf_cosdisc.fits.sharing import open_repository, publishing
-from hf_cosdisc.formula.discount import Head
+from hf_cosdisc.formula.transform import pool
 from hf_cosdisc.frequency.words import language_code
 from hf_cosdisc.inputs.batch import (
     Batch,
@@ -106,7 +106,7 @@ _TWINS: WeakKeyDictionary[Any, dict[str | None, tuple[Any, CosDisc]]] = WeakKeyD
 def _pool(module: Module, _: object, features: dict[str, Any]) -> None:
     """Pool under the fit's weights. As a hook, this overrules a stock Pooling module."""
     (batch, rows), last = features["cosdisc"], features["token_embeddings"]
-    pooled = Head.pool([last.flatten(0, 1)], rows, batch.lengths, batch.weights)[:, 0]
+    pooled = pool([last.flatten(0, 1)], rows, batch.lengths, batch.weights)[:, 0]
     features["sentence_embedding"] = pooled if isinstance(module, Discount) else pooled.to(last)
 
 

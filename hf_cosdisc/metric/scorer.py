@@ -165,7 +165,7 @@ def _measures(found: Comparison) -> dict[str, np.ndarray]:
 def _verdicts(found: Comparison, rows: list[Row], best: list[int]) -> dict[str, Any]:
     """What a fit with a threshold adds, and with labels, how often it is right."""
     result: dict[str, Any] = {}
-    if found.verdicts is not None:
+    if found.calibrations is not None:
         columns = result_columns(found)
         for name, blank in ("same", False), ("probability", 0.0):
             result[name] = [

@@ -14,10 +14,10 @@ from hf_cosdisc.encoder.backbone import Backbone
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.fits.automatic import reference_fit, unrelated_pairs
 from hf_cosdisc.fits.fit import Fit, Step
-from hf_cosdisc.formula.discount import ExponentialDiscount, Head
+from hf_cosdisc.formula.discount import ExponentialDiscount
 from hf_cosdisc.formula.matching import MatchedTexts, Weighting, match_query
 from hf_cosdisc.formula.parameters import Reranking
-from hf_cosdisc.formula.transform import Transform
+from hf_cosdisc.formula.transform import Transform, pool
 from hf_cosdisc.frequency.lexicon import Frequencies
 from hf_cosdisc.inputs.batch import for_alpha, runs
 from hf_cosdisc.inputs.levels import SentenceLevel, TokenLevel, Unweighted
@@ -53,7 +53,7 @@ class Reading:
         """The texts' vectors under a fit at level "sentence"."""
         batch = self.first.weighted(fit.parameters.weighting)
         rows, head = torch.arange(len(batch.ids)), fit.head(backbone).to(self.states.device)
-        states = Head.pool([self.last_layer], rows, batch.sizes, batch.weights)
+        states = pool([self.last_layer], rows, batch.sizes, batch.weights)
         with torch.no_grad():
             vectors: Tensor = head(states, *for_alpha(batch.frequencies))
         return normalize(vectors[:, : self.dimensions]) if self.dimensions else vectors

@@ -101,11 +101,16 @@ class RetrievalReport(Report):
         yield from self.left_out.notes()
         yield coverage_note(self.frequencies.coverage, "the queries' words")
 
-    def plates(self) -> Iterator["CaptionedFigure"]:
-        from hf_cosdisc.auditing.figures import BLUE, CaptionedFigure, canvas, cloud
+    def figures(self) -> Iterator["CaptionedFigure"]:
+        from hf_cosdisc.auditing.figures import (
+            BLUE,
+            CaptionedFigure,
+            frequency_axes,
+            scatter_with_trend,
+        )
 
-        figure, (axes,) = canvas("gain in nDCG@10, × 100")
-        cloud(axes, self.frequencies.log, 100 * self._gains(RERANKED), "queries", BLUE)
+        figure, (axes,) = frequency_axes("gain in nDCG@10, × 100")
+        scatter_with_trend(axes, self.frequencies.log, 100 * self._gains(RERANKED), "queries", BLUE)
         caption = "What reranking does for each query, against the mean frequency of its words."
         yield CaptionedFigure("Gain against frequency", caption, figure)
 

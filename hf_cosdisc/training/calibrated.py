@@ -106,7 +106,7 @@ def _add_directions(
         ladder.skip(name, f"it needs {_PAIRS_FOR_DIRECTIONS} pairs")
         return transform
     differences = torch.sub(*normalize(vectors, dim=-1).chunk(2))
-    weights = torch.from_numpy(examples.weights * np.stack([examples.shares, 1 - examples.shares]))
+    weights = torch.from_numpy(examples.weights * np.stack([examples.labels, 1 - examples.labels]))
     tests = [test for _, test in examples.splits()]
     scatters = [torch.stack([scatter(differences[t], w[t]) for w in weights]) for t in tests]
     total = torch.stack(scatters).sum(0)

@@ -16,7 +16,7 @@ from hf_cosdisc.inputs.targets import Use
 
 FOLDS = 5
 MIN_PAIRS = 10
-_OF_EACH_PAIR = ("shares", "weights", "folds", "groups", "language_keys")
+_OF_EACH_PAIR = ("labels", "weights", "folds", "groups", "language_keys")
 
 Measure = Callable[[Array, Array, Array], float]
 
@@ -29,7 +29,7 @@ class Examples:
     """
 
     uses: list[Use]
-    shares: Array
+    labels: Array
     weights: Array
     sets: Array
     folds: Array
@@ -48,7 +48,7 @@ class Examples:
         weights = np.concatenate([w * _weights(s) for s, w in zip(sets, set_weights, strict=True)])
         return cls(
             [use for pairs in sets for use in pairs.first] + [u for s in sets for u in s.second],
-            np.concatenate([pairs.shares for pairs in sets]),
+            np.concatenate([pairs.scaled_labels for pairs in sets]),
             weights / weights.sum(),
             np.repeat(np.arange(len(sets)), [len(pairs) for pairs in sets]),
             assign_folds(groups, FOLDS, seed),
@@ -59,7 +59,7 @@ class Examples:
         )
 
     def __len__(self) -> int:
-        return len(self.shares)
+        return len(self.labels)
 
     def subset(self, rows: Array) -> "Examples":
         """The pairs that the mask `rows` picks."""
@@ -74,7 +74,7 @@ class Examples:
         """Raise InputError if a set's labels run against its `plain` cosines."""
         for number in np.unique(self.sets):
             rows = self.sets == number
-            check_direction(plain[rows], self.shares[rows], f"training set {number + 1}")
+            check_direction(plain[rows], self.labels[rows], f"training set {number + 1}")
 
     def splits(self) -> Iterator[tuple[Array, Array]]:
         return held_out(self.folds)
@@ -87,7 +87,7 @@ class Examples:
         return float(np.average([value(mask) for mask in masks], weights=weights))
 
     def measure(self, measure: Measure, scores: Array, among: Array | None = None) -> float:
-        return self.by_set(lambda m: measure(scores[m], self.shares[m], self.weights[m]), among)
+        return self.by_set(lambda m: measure(scores[m], self.labels[m], self.weights[m]), among)
 
 
 def _weights(pairs: LabelledPairs) -> Array:

@@ -9,8 +9,8 @@ from torch import Tensor
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.fits.fit import Fit, Step
 from hf_cosdisc.fits.unlabelled import Texts
+from hf_cosdisc.formula.calibration import Calibration, sharpness
 from hf_cosdisc.formula.discount import Line, PaperDiscount
-from hf_cosdisc.formula.parameters import Calibration, sharpness
 from hf_cosdisc.formula.statistics import Array, bin_means, classification, spearman
 from hf_cosdisc.training.calibrated import Task
 from hf_cosdisc.training.examples import cosines_of
@@ -75,7 +75,7 @@ def fit_paper_words(task: Task) -> Fit:
         raise InputError('The paper\'s method needs yes/no labels. For ratings, use "calibrated".')
     states = task.states()
     cosines = _Cosines.of(task, states)
-    plain, labels = cosines.plain, task.examples.shares
+    plain, labels = cosines.plain, task.examples.labels
     frequency, has_stop = cosines.log_frequency.mean(0), bool(cosines.is_stop.any())
 
     def value(scores: Array, threshold: float) -> float:

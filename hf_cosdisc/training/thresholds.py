@@ -8,12 +8,11 @@ import torch
 from scipy.special import expit
 
 from hf_cosdisc.fits.fit import Fit, Step
+from hf_cosdisc.formula.calibration import Calibration, best_threshold, sharpness
 from hf_cosdisc.formula.discount import DiscountCurve, ExponentialDiscount, Head
-from hf_cosdisc.formula.parameters import Calibration, sharpness
 from hf_cosdisc.formula.statistics import (
     GAP_BINS,
     Array,
-    best_threshold,
     bin_means,
     classification,
     frequency_bins,
@@ -36,7 +35,7 @@ def with_discount(
 ) -> Array:
     """The scores that the Head gives pairs of these cosines. The others are (2, pairs)."""
     stop = None if is_stop is None else torch.from_numpy(is_stop)
-    lengths = Head(Transform(), discount).lengths(torch.from_numpy(log_frequency), stop)
+    lengths = Head(Transform(), discount).norms(torch.from_numpy(log_frequency), stop)
     scores: Array = cosines * lengths.prod(0).numpy()
     return scores
 
@@ -61,20 +60,20 @@ class DiscountFitter:
         examples, weights = self.examples, self.examples.weights.copy()
         for number in np.unique(examples.sets):
             rows = np.flatnonzero(examples.sets == number)
-            share = float(np.average(examples.shares[rows], weights=weights[rows]))
+            share = float(np.average(examples.labels[rows], weights=weights[rows]))
             bins = frequency_bins(self.log_frequency.mean(0)[rows], GAP_BINS, weights[rows])
             for own in (rows[bins == b] for b in np.unique(bins)):
-                weights[own] = _rebalanced(weights[own], examples.shares[own], share)
+                weights[own] = _rebalanced(weights[own], examples.labels[own], share)
         return weights
 
     def threshold(self, scores: Array, among: Array | slice = slice(None)) -> float:
         """A threshold near the best accuracy, that says "same" about as often as people do."""
-        shares, weights = self.examples.shares[among], self.examples.weights[among]
+        shares, weights = self.examples.labels[among], self.examples.weights[among]
         return best_threshold(scores[among], shares, weights, spare=ACCURACY_TO_SPARE)
 
     def plain_threshold(self, scores: Array) -> float:
         """A baseline gets the threshold that suits its accuracy best."""
-        return best_threshold(scores, self.examples.shares, self.examples.weights)
+        return best_threshold(scores, self.examples.labels, self.examples.weights)
 
     def discounted(self, cosines: Array, discount: ExponentialDiscount) -> Array:
         return with_discount(cosines, discount, self.log_frequency)
@@ -94,7 +93,7 @@ class DiscountFitter:
         def tilt(m: float) -> float:
             scores = self.discounted(cosines, ExponentialDiscount(m, pivot, low, high))
             margins = (scores - self.threshold(scores, rows)) / (0.1 * scores.std() + 1e-12)
-            excess = expit(margins) - examples.shares
+            excess = expit(margins) - examples.labels
             return examples.by_set(lambda s: trend(frequency[s], excess[s], weights[s])[0], rows)
 
         m = _root(tilt, _STEEPEST) if tilt(0) < 0 else 0.0
@@ -103,7 +102,7 @@ class DiscountFitter:
     def describe(self, scores_by_fold: Sequence[Array]) -> dict[str, float]:
         """Accuracy and gaps of out-of-fold verdicts, with each fold's threshold from the others."""
         examples, frequency = self.examples, self.log_frequency.mean(0)
-        same, shares = np.zeros(len(examples), dtype=bool), examples.shares
+        same, shares = np.zeros(len(examples), dtype=bool), examples.labels
         for (train, test), scores in zip(examples.splits(), scores_by_fold, strict=True):
             same[test] = scores[test] > self.threshold(scores, train)
 
@@ -183,7 +182,7 @@ class Multilingual:
         return fit.with_parameters(verdicts=verdicts)
 
     def scores(self, fit: Fit) -> Array:
-        lengths = fit.head().lengths(*for_alpha(self.frequencies))
+        lengths = fit.head().norms(*for_alpha(self.frequencies))
         scores: Array = self.cosines * lengths.view(2, -1).prod(0).numpy()
         return scores
 
@@ -199,11 +198,11 @@ class Multilingual:
     def measures(self, same: Array) -> dict[str, float]:
         """Means over the sets."""
         examples, frequency = self.examples, self.frequencies.log.reshape(2, -1).mean(0)
-        right = np.where(same, examples.shares, 1 - examples.shares)
+        right = np.where(same, examples.labels, 1 - examples.labels)
         return {
             "accuracy": examples.by_set(lambda rows: float(right[rows].mean())),
             "frequency_gap": examples.by_set(
-                lambda rows: frequency_gap(same[rows], examples.shares[rows], frequency[rows])
+                lambda rows: frequency_gap(same[rows], examples.labels[rows], frequency[rows])
             ),
         }
 
@@ -213,7 +212,7 @@ class Multilingual:
         )
 
     def _verdict(self, scores: Array, rows: Array) -> Calibration:
-        own = scores[rows], self.cosines[rows], self.plain[rows], self.examples.shares[rows]
+        own = scores[rows], self.cosines[rows], self.plain[rows], self.examples.labels[rows]
         return Calibration.fitted(*own, self._calibration(rows).even)
 
     def _discounts(self, masks: dict[str, Array]) -> dict[str, ExponentialDiscount]:
@@ -265,7 +264,7 @@ def with_verdicts(
     threshold = calibration.threshold(scores)
     verdict = Calibration(
         threshold,
-        sharpness(scores, threshold, examples.shares, examples.weights),
+        sharpness(scores, threshold, examples.labels, examples.weights),
         calibration.plain_threshold(plain),
         calibration.threshold(ladder.scores),
     )

@@ -7,7 +7,7 @@ import torch
 
 from hf_cosdisc.fits.fit import Fit
 from hf_cosdisc.fits.unlabelled import Texts
-from hf_cosdisc.formula.discount import piece_discount
+from hf_cosdisc.formula.discount import token_discount
 from hf_cosdisc.formula.matching import SURPRISAL, MatchedTexts, Weighting, greedy_match
 from hf_cosdisc.formula.statistics import Array, pearson
 from hf_cosdisc.formula.transform import Transform, standardiser
@@ -55,9 +55,9 @@ def fit_calibrated_tokens(task: Task) -> Fit:
     ):
         fit = fit.with_parameters(weighting=weighting)
     slopes = np.linspace(0, _STEEPEST, 11)[1:].tolist()
-    candidates = {m: f1(fit.with_parameters(discount=piece_discount(m))) for m in slopes}
+    candidates = {m: f1(fit.with_parameters(discount=token_discount(m))) for m in slopes}
     if slope := ladder.offer("discount", candidates, "m = {:.3f}".format):
-        fit = fit.with_parameters(discount=piece_discount(slope))
+        fit = fit.with_parameters(discount=token_discount(slope))
     return fit.with_record(steps=tuple(ladder.steps))
 
 

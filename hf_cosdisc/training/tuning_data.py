@@ -99,7 +99,7 @@ def _held_out_words(groups: list[str], choose: random.Random) -> set[str]:
 def _of_pairs(
     pairs: LabelledPairs, kept: list[bool], passes: float, size: int, choose: random.Random
 ) -> list[Lesson]:
-    shares, drawn = pairs.shares.tolist(), []
+    shares, drawn = pairs.scaled_labels.tolist(), []
     for row in _drawn([row for row, own in enumerate(kept) if own], passes, choose):
         first, second = (
             cropped(side[row], choose.randint(*_CONTEXT)) for side in (pairs.first, pairs.second)

@@ -101,7 +101,7 @@ class SearchForms:
     @classmethod
     def for_model(cls, model: "CosDisc") -> "SearchForms":
         """Forms for any vector that a CosDisc can give, so documents can be added later."""
-        return cls(model.head.longest())
+        return cls(model.head.max_norm())
 
     def documents(self, vectors: ArrayLike) -> np.ndarray:
         """(n, d + 1) float32."""

@@ -187,7 +187,7 @@ def test_the_command_that_fit_prints_loads_that_fit(base, saved, cosdisc, write,
 def test_a_verdict_never_depends_on_the_other_rows(model, first, second, is_calibrated):
     for others in [], list(zip(*SIDES, strict=True))[:6], [FRENCH] * 6:
         result = model.compare(*map(list, zip((first, second), *others, strict=True)))
-        assert (0 not in result.verdicts.withheld) == is_calibrated
+        assert (0 not in result.calibrations.withheld) == is_calibrated
     assert ("same=array([None]" not in str(model.compare(first, second))) == is_calibrated
 
 

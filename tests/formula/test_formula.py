@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from hf_cosdisc import discounted_cos_sim
 from hf_cosdisc.formula import matching
+from hf_cosdisc.formula.calibration import Calibration, PairCalibrations
 from hf_cosdisc.formula.discount import (
     PAPER_CORPUS_WORDS,
     ExponentialDiscount,
@@ -18,7 +19,6 @@ from hf_cosdisc.formula.discount import (
     PaperDiscount,
 )
 from hf_cosdisc.formula.matching import MatchedTexts, Weighting, greedy_match
-from hf_cosdisc.formula.parameters import Calibration, PairCalibrations
 from hf_cosdisc.formula.similarity import matrices
 from hf_cosdisc.formula.transform import Transform, standardiser
 

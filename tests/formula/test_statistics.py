@@ -4,6 +4,7 @@ from scipy import stats
 from sklearn import metrics
 
 from hf_cosdisc.formula import statistics as measures
+from hf_cosdisc.formula.calibration import best_threshold
 
 random = np.random.default_rng(0)
 LABELS = random.integers(2, size=300).astype(float)
@@ -25,14 +26,14 @@ def test_measures_match_scikit_learn_and_scipy():
 
 
 def test_the_unsmoothed_threshold_is_the_best_of_all():
-    threshold = measures.best_threshold(SCORES, LABELS, smoothing=0)
+    threshold = best_threshold(SCORES, LABELS, smoothing=0)
     best = max(((cut < SCORES) == LABELS).mean() for cut in SCORES)
     assert ((threshold < SCORES) == LABELS).mean() == best
 
 
 def test_the_smoothed_threshold_separates_what_can_be():
     scores = np.r_[np.linspace(0, 0.3, 70), np.linspace(0.7, 1, 30)]
-    assert measures.best_threshold(scores, scores > 0.5, spare=0.005) == pytest.approx(0.5)
+    assert best_threshold(scores, scores > 0.5, spare=0.005) == pytest.approx(0.5)
 
 
 def test_frequency_gap_by_hand():

@@ -53,9 +53,7 @@ def test_the_pretend_device_refuses_what_a_real_one_would(mistake, message):
 
 
 def test_a_mistake_in_the_package_is_caught(saved, monkeypatch):
-    monkeypatch.setattr(
-        "hf_cosdisc.formula.discount.Head.pool", lambda x, rows, _, w: x[0][rows].T * w
-    )
+    monkeypatch.setattr("hf_cosdisc.encoder.states.pool", lambda x, rows, _, w: x[0][rows].T * w)
     with PretendDevice(), pytest.raises(DeviceError, match="mixed devices"):
         cd.CosDisc.from_pretrained(saved, device="mps").encode(USES[0])
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.special import expit
 
-from hf_cosdisc.formula.parameters import sharpness
+from hf_cosdisc.formula.calibration import sharpness
 from hf_cosdisc.formula.statistics import auc
 from hf_cosdisc.formula.transform import contrasts, scatter, whitening
 from hf_cosdisc.training.examples import Examples

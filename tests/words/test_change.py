@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from hf_cosdisc import CosDisc, InputError, rank_change
-from hf_cosdisc.formula.parameters import Calibration
+from hf_cosdisc.formula.calibration import Calibration
 from hf_cosdisc.words import change_measures as change
 from tests.support import tiny
 
