@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from hf_cosdisc.words.search import SearchForms
     from hf_cosdisc.words.senses import Senses, cluster_uses, find_senses
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 
 METRIC_PATH = str(Path(__file__).parent / "integrations" / "cosdisc")
 
