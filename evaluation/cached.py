@@ -9,7 +9,7 @@ import torch
 
 from hf_cosdisc import Comparison, CosDisc
 from hf_cosdisc.encoder.cache import default_cache
-from hf_cosdisc.encoder.states import DistributedReader
+from hf_cosdisc.encoder.states import DistributedEncoder
 from hf_cosdisc.fits.comparison import of_vectors
 from hf_cosdisc.fits.fit import Fit
 from hf_cosdisc.fits.languages import calibrations_for
@@ -30,7 +30,7 @@ def cached(model: CosDisc, fit: Fit | None = None) -> CosDisc:
     return CosDisc(model.backbone.distributed(cache=True), fit or model.fit)
 
 
-class _EveryLayer(DistributedReader):
+class _EveryLayer(DistributedEncoder):
     def pooled(self, batch, layers, batch_size=None):
         return super().pooled(batch, self.network.layers, batch_size)[:, list(layers)]
 

@@ -381,9 +381,9 @@ def embed(model: CosDisc, batch: Batch, batch_size: int | None = None) -> Tensor
 
 def embed_tokens(model: CosDisc, batch: Batch, batch_size: int | None = None) -> MatchedTexts:
     """A discounted vector for each piece."""
-    states = model.encoder.pieces(batch, model.fit.parameters.layers, batch_size)
+    states = model.encoder.tokens(batch, model.fit.parameters.layers, batch_size)
     vectors = model.head(states, batch.log_frequency)
-    return MatchedTexts(vectors, batch.weights, batch.unknown, batch.sizes)
+    return MatchedTexts(vectors, batch.weights, batch.unknown, batch.tokens_per_use)
 
 
 def compare_uses(

@@ -107,7 +107,7 @@ def test_the_docstrings_examples_run(bert, files, use_local_hub):
     names = public | {"Path": Path, "SentenceTransformer": SentenceTransformer, "texts": texts}
     names |= {"queries": {0: texts[0]}, "corpus": dict(enumerate(texts)), "relevant": {0: {0}}}
     encoder = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
-    names |= {"tokenizer": bert.backbone.tokenizer, "encoder": encoder}
+    names |= {"tokenizer": bert.backbone.tokenizer.pretrained, "encoder": encoder}
     for source in sorted(examples, key=lambda source: "push_to_hub" in source):
         if "push_to_hub" in source:
             use_local_hub()

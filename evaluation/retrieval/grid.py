@@ -42,10 +42,10 @@ class _EveryLayer(Encoder):
     layers: list[int]
     kept: dict[bytes, torch.Tensor] = field(default_factory=dict)
 
-    def pieces(self, batch, layers, batch_size=None):
+    def tokens(self, batch, layers, batch_size=None):
         key = batch.ids.numpy().tobytes()
         if key not in self.kept:
-            self.kept[key] = super().pieces(batch, self.layers, batch_size)
+            self.kept[key] = super().tokens(batch, self.layers, batch_size)
         return self.kept[key][:, [self.layers.index(layer) for layer in layers]]
 
 
@@ -86,7 +86,9 @@ def _prepared(name: str, language: str) -> tuple[Backbone, tuple[str, str]]:
     dtype = "float32" if name in (data.MINILM, data.E5) else "bfloat16"
     reranker = reranker_for(name, language, dtype=dtype)
     backbone = copy.copy(reranker.backbone)
-    backbone.encoder = _EveryLayer(backbone.network, list(backbone.network.layers_at(*TWELFTHS)))
+    backbone.encoder = _EveryLayer(
+        backbone.network, list(backbone.network.layers_at_depth(*np.divide(TWELFTHS, 12)))
+    )
     return backbone, (reranker.queries.prompt, reranker.documents.prompt)
 
 

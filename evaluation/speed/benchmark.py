@@ -60,7 +60,7 @@ def needed_flops(model: CosDisc, uses: list) -> float:
         model.backbone.model.config,
         model.preprocessor.batch(model.preprocessor.parse(uses)),
     )
-    distinct = {tuple(ids.tolist()) for ids in batch.ids.split(batch.lengths.tolist())}
+    distinct = {tuple(ids.tolist()) for ids in batch.ids.split(batch.window_lengths.tolist())}
     lengths, width = np.array(list(map(len, distinct))), config.hidden_size
     own_piece = 4 * width**2 + 4 * width * config.intermediate_size
     for_all = (lengths * (4 * width**2 + 4 * width * lengths)).sum()

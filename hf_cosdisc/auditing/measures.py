@@ -235,7 +235,7 @@ def _compare(
     first, second, name = pairs.first[rows], pairs.second[rows], pairs.places[rows].__getitem__
     backbone, own = model.backbone, model.fit.parameters
     plain = CosDisc(backbone, model.fit.uncorrected(backbone))
-    if own.twice or model.fit.adapter or not model.preprocessor.has_targets:
+    if own.echo or model.fit.adapter or not model.preprocessor.has_targets:
         fitted, frequencies = compare_uses(model, first, second, name=name)
         return fitted, compare_uses(plain, first, second, name=name)[0], frequencies
     # Both pool the same pieces, so one pass serves both.

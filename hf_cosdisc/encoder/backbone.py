@@ -20,7 +20,7 @@ from hf_cosdisc.encoder.sentence_models import (
     load_modules,
     route_of,
 )
-from hf_cosdisc.encoder.states import DistributedReader, Encoder
+from hf_cosdisc.encoder.states import DistributedEncoder, Encoder
 from hf_cosdisc.encoder.weights import (
     Adapter,
     Fingerprint,
@@ -97,7 +97,7 @@ class Backbone:
             backend = tokenizer.backend_tokenizer
             steps = [normalizers.Lowercase(), backend.normalizer]
             backend.normalizer = normalizers.Sequence([s for s in steps if s is not None])
-        self.tokenizer, self.splitter = tokenizer, Tokenizer(tokenizer, self.max_length)
+        self.tokenizer = Tokenizer(tokenizer, self.max_length)
         try:
             self.network = self.network_of(self.transformer)
         except (AttributeError, TypeError, ValueError) as error:
@@ -134,8 +134,8 @@ class Backbone:
 
     def network_of(self, encoder: nn.Module) -> Network:
         """What runs this model's encoder, or a variant of it."""
-        probe = self.tokenizer.backend_tokenizer.encode("a b c").ids
-        return Network(encoder, self.device, self.tokenizer.pad_token_id or 0, probe)
+        probe = self.tokenizer.pretrained.backend_tokenizer.encode("a b c").ids
+        return Network(encoder, self.device, self.tokenizer.pretrained.pad_token_id or 0, probe)
 
     def encoder_with(self, adapter: Adapter | None) -> Encoder:
         """The reader, with `adapter` merged into a copy of the weights. The latest copy is kept."""
@@ -168,7 +168,7 @@ class Backbone:
 
     @cached_property
     def fingerprint(self) -> Fingerprint:
-        return fingerprint(self.transformer, self.tokenizer.backend_tokenizer)
+        return fingerprint(self.transformer, self.tokenizer.pretrained.backend_tokenizer)
 
     @cached_property
     def origin(self) -> Source:
@@ -230,7 +230,7 @@ class Backbone:
         """A copy that deals its work out among a launcher's processes, and may cache it."""
         own = copy.copy(self)
         # The cache's key is a hash of the weights, which does not reach packed ones.
-        own.encoder = DistributedReader(
+        own.encoder = DistributedEncoder(
             self.network, None if is_placed_by_owner(self.model) else cache_folder(cache)
         )
         return own
@@ -242,7 +242,7 @@ class Backbone:
             return
         with loading.quiet():
             self.model.save_pretrained(folder)
-            self.tokenizer.save_pretrained(folder)
+            self.tokenizer.pretrained.save_pretrained(folder)
         self.settings.save(folder, self.network.width, list(self.dense or ()))
 
 

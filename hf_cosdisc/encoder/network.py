@@ -87,7 +87,7 @@ _BERT = ("attention.self.query", "attention.output.dense", "intermediate.dense",
 _LLAMA = ("self_attn.o_proj", "mlp.gate_proj", "mlp.up_proj", "mlp.down_proj")
 # The architectures whose blocks take the previous layer's states, so that a pass can stop early.
 # With each are the linear layers of a block that take one row a piece and serve that piece alone.
-OWN_PIECE_LAYERS: dict[str, tuple[str, ...]] = {
+PER_TOKEN_LAYERS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("bert", "camembert", "electra", "roberta", "xlm-roberta"), _BERT),
     **dict.fromkeys(("llama", "mistral", "qwen2", "qwen3"), _LLAMA),
     "bart": ("self_attn.q_proj", "self_attn.out_proj", "fc1", "fc2"),
@@ -191,16 +191,18 @@ class Network:
         """Fits and audits read every layer, so that they share one cache."""
         return range(self.depth + 1)
 
-    def layers_at(self, *twelfths: float) -> tuple[int, ...]:
-        """The layers at these places in a model of twelve, scaled to this one's depth."""
-        return tuple(sorted({max(1, round(self.depth * n / 12)) for n in twelfths}))
+    def layers_at_depth(self, *relative_depths: float) -> tuple[int, ...]:
+        """The layers nearest to these fractions of the depth, in order. 1 is the last layer."""
+        # Rounding to nine places first keeps an error in the last bit from deciding a tie.
+        nearest = {round(round(self.depth * fraction, 9)) for fraction in relative_depths}
+        return tuple(sorted({max(1, layer) for layer in nearest}))
 
     def _up_to_last_wanted(
         self, ids: Tensor, inputs: dict[str, Tensor], layers: Sequence[int], rows: Tensor | None
     ) -> Any:
         config, wanted = self.module.config, dict[int, Tensor | None].fromkeys(layers)
         is_whole = max(layers) and not getattr(config, "chunk_size_feed_forward", 0)
-        names = OWN_PIECE_LAYERS[config.model_type] if is_whole else ()
+        names = PER_TOKEN_LAYERS[config.model_type] if is_whole else ()
         weights = [self._blocks[max(layers) - 1].get_parameter(f"{name}.weight") for name in names]
         token = _wanted.set(wanted)
         try:
@@ -244,7 +246,7 @@ class Network:
 
 def _is_known(module: Any) -> bool:
     is_stock = type(module).__module__.startswith("transformers.")
-    return is_stock and module.config.model_type in OWN_PIECE_LAYERS
+    return is_stock and module.config.model_type in PER_TOKEN_LAYERS
 
 
 def _all_layers(module: Any, ids: Tensor, **inputs: Tensor) -> Any:

@@ -35,7 +35,10 @@ def windows_of(own: Pass) -> np.ndarray:
 
 def window_bytes(values: Tensor, batch: Batch) -> list[bytes]:
     """A value for each piece as a hashable value for each window."""
-    data, ends = values.numpy().tobytes(), (batch.lengths.cumsum(0) * values.itemsize).tolist()
+    data, ends = (
+        values.numpy().tobytes(),
+        (batch.window_lengths.cumsum(0) * values.itemsize).tolist(),
+    )
     return [data[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 
@@ -88,7 +91,7 @@ def run(
         return states
 
     def padded_size(part: Pass) -> int:
-        return len(part) * int(batch.lengths[part[0][0]])
+        return len(part) * int(batch.window_lengths[part[0][0]])
 
     return within_memory(forward, passes, padded_size)
 
@@ -97,7 +100,7 @@ def _states(
     network: Network, batch: Batch, own: Pass, layers: Sequence[int], pooled: bool
 ) -> Tensor:
     windows, inputs = windows_of(own), np.array([same[0] for same in own])
-    lengths, firsts = batch.lengths.numpy(), batch.firsts.numpy()
+    lengths, firsts = batch.window_lengths.numpy(), batch.window_starts.numpy()
     places = np.arange(lengths[inputs].max())
     mask = places < lengths[inputs, None]
     ids = np.where(mask, batch.ids.numpy()[firsts[inputs, None] + places * mask], network.pad_id)
@@ -127,12 +130,12 @@ class Encoder:
     def pooled(self, batch: Batch, layers: Sequence[int], batch_size: int | None = None) -> Tensor:
         """(uses, layers, width)."""
         states = self._read(batch, layers, True, batch_size)
-        if torch.equal(batch.owners, torch.arange(len(batch))):
+        if torch.equal(batch.window_uses, torch.arange(len(batch))):
             return states
         pooled = states.new_zeros(len(batch), *states.shape[1:])
-        return pooled.index_add_(0, batch.owners.to(states.device), states)
+        return pooled.index_add_(0, batch.window_uses.to(states.device), states)
 
-    def pieces(self, batch: Batch, layers: Sequence[int], batch_size: int | None = None) -> Tensor:
+    def tokens(self, batch: Batch, layers: Sequence[int], batch_size: int | None = None) -> Tensor:
         """(pieces, layers, width)."""
         return self._read(batch, layers, False, batch_size)
 
@@ -156,7 +159,7 @@ class Encoder:
 
 
 @dataclass(frozen=True, eq=False)
-class DistributedReader(Encoder):
+class DistributedEncoder(Encoder):
     """Deals the passes out among a launcher's processes, through a cache in `folder`, if any.
 
     Every process must make the same calls, and each gets every result, on the CPU.
@@ -178,7 +181,7 @@ class DistributedReader(Encoder):
         cache = self.folder and StateCache(self.folder, self._digest)
         keys = _keys(batch, layers, pooled) if cache else []
         missing = cache.fill(keys, by_window) if cache else list(range(len(sizes)))
-        inputs = zlib.crc32(batch.ids.numpy().tobytes() + batch.lengths.numpy().tobytes())
+        inputs = zlib.crc32(batch.ids.numpy().tobytes() + batch.window_lengths.numpy().tobytes())
         if len(set(gather([inputs]))) > 1:
             raise InputError("The processes have different texts. Give each the whole input.")
         # The plan ignores the number of processes, so the arithmetic is the same for any.
@@ -203,7 +206,7 @@ class DistributedReader(Encoder):
 
 def _rows(batch: Batch, pooled: bool) -> tuple[np.ndarray, np.ndarray]:
     """Each window's first row of the result, and how many rows it has."""
-    sizes = np.ones(len(batch.lengths), int) if pooled else batch.lengths.numpy()
+    sizes = np.ones(len(batch.window_lengths), int) if pooled else batch.window_lengths.numpy()
     return sizes.cumsum() - sizes, sizes
 
 

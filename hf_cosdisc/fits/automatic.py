@@ -125,7 +125,7 @@ def _folder(backbone: Backbone, start: Fit, layer: int | None) -> Path:
     """In the cache, named after all that the fit depends on."""
     own, config = backbone.settings, backbone.transformer.config.to_dict()
     shape = sorted(str(item) for item in config.items() if item[0] not in _HOW_IT_WAS_LOADED)
-    reading = own.prompt, own.pools_prompt, own.max_length, backbone.splitter.split(["Aa"]).ids
+    reading = own.prompt, own.pools_prompt, own.max_length, backbone.tokenizer.split(["Aa"]).ids
     kind = own.is_composite, backbone.is_sentence_model
     recipe = start.digest, start.reference, layer
     key = repr((backbone.fingerprint, backbone.dtype, shape, reading, kind, recipe))

@@ -25,7 +25,7 @@ def parameter_rows(fit: Fit) -> Rows:
         ["layers", ", ".join(map(str, parameters.layers))],
         ["adapter", _adapter(fit)],
         ["token type", str(parameters.token_type or "")],
-        ["reading", "the text, the target alone, and the text again" * parameters.twice],
+        ["reading", "the text, the target alone, and the text again" * parameters.echo],
         ["prompt", parameters.prompt or ""],
         ["pooling", parameters.pooling if fit.level == "sentence" or parameters.reranking else ""],
         ["standardised", "no" if transform.mean is None else "yes"],

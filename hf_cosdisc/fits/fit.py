@@ -117,14 +117,14 @@ class Fit:
     def for_fitting(self, backbone: Backbone) -> "Fit":
         """This plain fit as a recipe starts from it. A decoder must read past its target."""
         twice = LEVELS[self.level].has_targets and backbone.network.is_causal
-        return self.with_parameters(twice=twice)
+        return self.with_parameters(echo=twice)
 
     def level_on(self, backbone: Backbone) -> Level:
         """What turns texts into a Batch for this fit, with its prompt or else the model's."""
         own, kind = backbone.settings, LEVELS[self.level]
         default = own.prompt if self.reads_default_prompt else ""
         prompt = default if self.parameters.prompt is None else self.parameters.prompt
-        return kind(backbone.splitter, self.parameters, self.lexicon, prompt, own.pools_prompt)
+        return kind(backbone.tokenizer, self.parameters, self.lexicon, prompt, own.pools_prompt)
 
     def head(self, backbone: Backbone | None = None) -> Head:
         """With a `backbone`, it also does what a sentence model does after its pooling."""

@@ -114,7 +114,7 @@ def calibrations_for(
         own: fit.calibration_for(*own) for own in {(a.language, b.language) for a, b in pairs}
     }
     verdicts = [by_languages[a.language, b.language] for a, b in pairs]
-    ignores_rest = fit.level == "word" and not fit.parameters.twice and backbone.network.is_causal
+    ignores_rest = fit.level == "word" and not fit.parameters.echo and backbone.network.is_causal
     withheld = {}
     for row, (a, b) in enumerate(pairs):
         if not fit.allow_mismatch and (doubt := _doubt_about_pair(a, b)):

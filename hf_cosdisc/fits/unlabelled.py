@@ -51,25 +51,25 @@ class Texts:
         level = fit.level_on(backbone)
         assert isinstance(level, SentenceLevel)
         pieces = level.unweighted(uses)
-        return cls(backbone.encoder.pieces(pieces.batch, fit.parameters.layers).cpu(), pieces)
+        return cls(backbone.encoder.tokens(pieces.batch, fit.parameters.layers).cpu(), pieces)
 
     @cached_property
     def ordinary(self) -> Tensor:
         """Which pieces are pooled text, or under CLS pooling, which are pooled."""
         pooled = self.unweighted.batch.weights > 0
-        special = torch.from_numpy(self.unweighted.pieces.special)
+        special = torch.from_numpy(self.unweighted.tokens.special)
         return pooled & ~special if (pooled & ~special).any() else pooled
 
     def pooled(self, weighting: Weighting | None) -> Tensor:
         """(texts, layers, width)."""
         batch = self.unweighted.weighted(weighting)
         rows = torch.arange(len(batch.ids))
-        return pool(self.states.unbind(1), rows, batch.sizes, batch.weights)
+        return pool(self.states.unbind(1), rows, batch.tokens_per_use, batch.weights)
 
     def cohesion(self) -> float:
         """The mean cosine between two standardised pieces of one text."""
-        is_text = ~self.unweighted.pieces.special
-        states, owners = self.states[is_text], self.unweighted.owners[is_text]
+        is_text = ~self.unweighted.tokens.special
+        states, owners = self.states[is_text], self.unweighted.token_uses[is_text]
         units = torch.nn.functional.normalize(standardiser(states)(states), dim=-1)
         sums = torch.zeros(len(self.unweighted.batch), units.shape[1])
         sums.index_add_(0, torch.from_numpy(owners), units)
@@ -225,7 +225,7 @@ def fit_unlabelled(
     """`fit` has every correction off. At level "tokens", `layer` replaces the usual one."""
     if fit.level == "tokens":
         fit = fit.with_parameters(
-            layers=backbone.network.layers_at(10) if layer is None else (layer,)
+            layers=backbone.network.layers_at_depth(10 / 12) if layer is None else (layer,)
         )
     level = fit.uncorrected(backbone, "sentence").level_on(backbone)
     uses = level.parse(texts)
@@ -267,7 +267,11 @@ def _words(backbone: Backbone, fit: Fit, passages: Sequence[Use], seed: int) -> 
         raise InputError(f"The corpus needs {_REPEATED_WORDS} words that each occur in two texts.")
     tuned, kind = _kind(backbone, fit, passages)
     network = backbone.network
-    fit = fit.with_parameters(layers=network.layers_at(6) if tuned else network.layers_at(10, 11))
+    fit = fit.with_parameters(
+        layers=network.layers_at_depth(6 / 12)
+        if tuned
+        else network.layers_at_depth(10 / 12, 11 / 12)
+    )
     word_states = WordStates.read(backbone, fit, uses)
     enough = len(uses) >= _REPEATED_FOR_ALL
     if enough:

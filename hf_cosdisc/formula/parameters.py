@@ -2,7 +2,16 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+)
 
 from hf_cosdisc.formula.calibration import Calibration
 from hf_cosdisc.formula.discount import DiscountCurve, ExponentialDiscount
@@ -27,7 +36,7 @@ class Reranking(Frozen):
 
 
 class Parameters(Frozen):
-    """With `twice`, a decoder reads the text, the target and the text again.
+    """With `echo`, a decoder reads the text, the target and the text again.
 
     `discounts` and `verdicts` are those of single languages, and come before the general ones. A
     verdict across two languages is filed under both, as "de-en". `prompt` replaces the model's.
@@ -35,7 +44,7 @@ class Parameters(Frozen):
 
     layers: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1, max_length=256)]
     token_type: NonNegativeInt = 0
-    twice: bool = False
+    echo: bool = Field(default=False, validation_alias="twice")
     pooling: PoolingMode = "mean"
     weighting: Weighting | None = None
     discount: Annotated[DiscountCurve, Field(discriminator="kind")] | None = None
@@ -44,6 +53,15 @@ class Parameters(Frozen):
     verdicts: dict[str, Calibration] = {}
     prompt: str | None = None
     reranking: Reranking | None = None
+
+    @model_serializer(mode="wrap")
+    def _under_saved_keys(self, serialize: SerializerFunctionWrapHandler) -> dict[str, object]:
+        """Files and signatures know a field that has a `validation_alias` by that name."""
+        fields = type(self).model_fields
+        return {
+            str(fields[name].validation_alias or name): value
+            for name, value in serialize(self).items()
+        }
 
     @property
     def has_discount(self) -> bool:

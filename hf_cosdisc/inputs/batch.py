@@ -35,8 +35,8 @@ class Batch:
     weights: Tensor
     log_frequency: Tensor
     unknown: Tensor
-    lengths: Tensor
-    owners: Tensor
+    window_lengths: Tensor
+    window_uses: Tensor
     frequencies: Frequencies
     problems: Mapping[int, str]
     token_type: int = 0
@@ -45,14 +45,16 @@ class Batch:
         return len(self.frequencies.log)
 
     @property
-    def firsts(self) -> Tensor:
+    def window_starts(self) -> Tensor:
         """The number of each window's first piece."""
-        return self.lengths.cumsum(0) - self.lengths
+        return self.window_lengths.cumsum(0) - self.window_lengths
 
     @property
-    def sizes(self) -> Tensor:
+    def tokens_per_use(self) -> Tensor:
         """How many pieces each use has."""
-        return torch.zeros(len(self), dtype=torch.long).index_add_(0, self.owners, self.lengths)
+        return torch.zeros(len(self), dtype=torch.long).index_add_(
+            0, self.window_uses, self.window_lengths
+        )
 
     def checked(self, name: RowNames = "row {}".format) -> "Batch":
         """This batch, unless a use cannot be scored. Then all such are raised together."""
@@ -120,7 +122,7 @@ def text_starts(texts: Sequence[str]) -> np.ndarray:
     return starts
 
 
-def pieces_of(encodings: Sequence[Encoding], texts: Sequence[str], tokenizer: Any) -> Tokens:
+def tokens_of(encodings: Sequence[Encoding], texts: Sequence[str], tokenizer: Any) -> Tokens:
     """The pieces that a `transformers` tokenizer has made of `texts`."""
     backend = tokenizer.backend_tokenizer
     lengths = np.fromiter(map(len, encodings), int, len(encodings))
@@ -161,7 +163,7 @@ class Tokenizer:
     """
 
     def __init__(self, tokenizer: Any, max_length: int) -> None:
-        self.tokenizer, backend = tokenizer, tokenizer.backend_tokenizer
+        self.pretrained, backend = tokenizer, tokenizer.backend_tokenizer
         backend.no_padding()
         backend.no_truncation()
         backend.encode_special_tokens = True
@@ -173,19 +175,19 @@ class Tokenizer:
 
     def split(self, texts: Sequence[str], prompt: str = "") -> Tokens:
         """The pieces of `texts`, which start with `prompt`, without special tokens around them."""
-        backend = self.tokenizer.backend_tokenizer
-        if has_special_tokens(prompt, self.tokenizer):
+        backend = self.pretrained.backend_tokenizer
+        if has_special_tokens(prompt, self.pretrained):
             backend = self._with_special_tokens
         elif not backend.encode_special_tokens:  # A copy or a pickle forgets it.
             backend.encode_special_tokens = True
         encodings = backend.encode_batch(list(texts), add_special_tokens=False)
-        return pieces_of(encodings, texts, self.tokenizer)
+        return tokens_of(encodings, texts, self.pretrained)
 
     @cached_property
     def _with_special_tokens(self) -> tokenizers.Tokenizer:
         """A copy that reads special tokens as such. Switching the original for each call would
         take its lock, and disturb other threads."""
-        backend: tokenizers.Tokenizer = copy.deepcopy(self.tokenizer.backend_tokenizer)
+        backend: tokenizers.Tokenizer = copy.deepcopy(self.pretrained.backend_tokenizer)
         return backend
 
     def windows(self, pieces: Tokens, *stretches: tuple[np.ndarray, np.ndarray]) -> Tokens:

@@ -23,7 +23,7 @@ _OTHER_MODEL = "Use a model that knows them, such as FacebookAI/xlm-roberta-base
 class Level:
     """`prompt` goes before each text, and `pools_prompt` says whether it counts as part of it."""
 
-    splitter: Tokenizer
+    tokenizer: Tokenizer
     parameters: Parameters
     lexicon: Lexicon
     prompt: str = ""
@@ -95,8 +95,10 @@ class Level:
 
     def _pair_problems(self, batch: Batch) -> dict[int, str]:
         """The pairs that would falsely score 1."""
-        half, sizes = len(batch) // 2, batch.sizes
-        lacking = set(batch.owners.repeat_interleave(batch.lengths)[batch.unknown > 0].tolist())
+        half, sizes = len(batch) // 2, batch.tokens_per_use
+        lacking = set(
+            batch.window_uses.repeat_interleave(batch.window_lengths)[batch.unknown > 0].tolist()
+        )
         suspects = [n for n in sorted(lacking) if n < half and n + half in lacking]
         if not (suspects and self.is_pooled):
             return {}
@@ -114,9 +116,9 @@ class Level:
             return np.zeros_like(pieces.lengths)
         is_inside = pieces.ends <= pieces.each(starts) + len(prompt)
         counts = np.bincount(pieces.each(np.arange(len(starts))), is_inside, len(starts))
-        if counts.max(initial=0) > self.splitter.room - 2:
+        if counts.max(initial=0) > self.tokenizer.room - 2:
             raise InputError(
-                f"The prompt leaves no room in the model's {self.splitter.room} pieces."
+                f"The prompt leaves no room in the model's {self.tokenizer.room} pieces."
             )
         return counts.astype(int)
 
@@ -157,12 +159,12 @@ class WordLevel(Level):
 
     def batch(self, uses: Sequence[Use]) -> Batch:
         """One window for each use: its whole text if that fits, else the target's surroundings."""
-        twice, splitter = self.parameters.twice, self.splitter
+        twice, tokenizer = self.parameters.echo, self.tokenizer
         # A decoder's first piece has outsized states, so a full stop takes that place.
         prompt = self.prompt or ". " * twice
         numbers = {text: n for n, text in enumerate(dict.fromkeys(use.text for use in uses))}
         texts = [prompt + text for text in numbers]
-        pieces, starts = splitter.split(texts, prompt), text_starts(texts)
+        pieces, starts = tokenizer.split(texts, prompt), text_starts(texts)
         own = np.array([numbers[use.text] for use in uses], int)
         spans = _spans(uses) + (starts[own] + len(prompt))[:, None]
         lead = self._prompt_pieces(pieces, starts, prompt)[own]
@@ -171,14 +173,14 @@ class WordLevel(Level):
         first = np.searchsorted(np.maximum.accumulate(pieces.ends), spans[0, :, 0], "right")
         last = np.searchsorted(np.maximum.accumulate(pieces.starts), spans[..., 1].max(0))
         width = (last - first).clip(0)
-        room = (splitter.room - 2 * lead) // 3 if twice else splitter.room - lead
+        room = (tokenizer.room - 2 * lead) // 3 if twice else tokenizer.room - lead
         size = np.minimum(end - begin, room)
         start = np.clip(first - (room - width) // 2, begin, end - size)
         stretches = [(begin - lead, lead), (start, size)]
         if twice:  # The target alone, and the text again up to it. Both have seen all the text.
             again = start, (last - start).clip(0, size)
             stretches += [(first, np.minimum(width, size)), (begin - lead, lead), again]
-        windows = splitter.windows(pieces, *stretches)
+        windows = tokenizer.windows(pieces, *stretches)
 
         owners = windows.each(np.arange(len(uses)))
         is_target = _overlaps(windows, spans)
@@ -238,8 +240,8 @@ class Unweighted:
     """
 
     batch: Batch
-    owners: np.ndarray
-    pieces: Tokens
+    token_uses: np.ndarray
+    tokens: Tokens
     word_sizes: np.ndarray
 
     def weighted(self, weighting: Weighting | None) -> Batch:
@@ -247,9 +249,11 @@ class Unweighted:
         weights = shares = self.batch.weights.numpy()
         if weighting is not None:
             log_frequency = self.batch.log_frequency.numpy()
-            weights = shares * weighting(log_frequency, self.pieces.special, self.word_sizes)
-            weights = np.where(np.bincount(self.owners, weights)[self.owners] > 0, weights, shares)
-        totals = np.bincount(self.owners, weights).clip(1e-30)[self.owners]
+            weights = shares * weighting(log_frequency, self.tokens.special, self.word_sizes)
+            weights = np.where(
+                np.bincount(self.token_uses, weights)[self.token_uses] > 0, weights, shares
+            )
+        totals = np.bincount(self.token_uses, weights).clip(1e-30)[self.token_uses]
         return replace(self.batch, weights=torch.from_numpy(weights / totals).float())
 
 
@@ -270,15 +274,15 @@ class SentenceLevel(Level):
 
         They are of near-equal length if `even`. Otherwise a text's first is what truncating leaves.
         """
-        pieces = self.splitter.split(texts, self.prompt)
+        pieces = self.tokenizer.split(texts, self.prompt)
         lead = self._prompt_pieces(pieces, text_starts(texts), self.prompt)
         body = pieces.lengths - lead
-        counts = np.maximum(-(-body // (self.splitter.room - lead)), self._fewest_windows())
-        size = -(-body // counts.clip(1)) if even else self.splitter.room - lead
+        counts = np.maximum(-(-body // (self.tokenizer.room - lead)), self._fewest_windows())
+        size = -(-body // counts.clip(1)) if even else self.tokenizer.room - lead
         owners = np.repeat(np.arange(len(texts)), counts)
         done, first = runs(0 * counts, counts) * size[owners], pieces.firsts[owners]
         stretch = first + lead[owners] + done, (body[owners] - done).clip(0, size[owners])
-        return self.splitter.windows(pieces, (first, lead[owners]), stretch), owners
+        return self.tokenizer.windows(pieces, (first, lead[owners]), stretch), owners
 
     def annotated(
         self, windows: Tokens, owners: np.ndarray, texts: Sequence[str], languages: Sequence[str]
@@ -325,14 +329,14 @@ class SentenceLevel(Level):
 
     def _fewest_windows(self) -> int:
         """An empty text is its special tokens, where the model has any."""
-        return int(bool(self.splitter.head or self.splitter.tail or self.prompt.strip()))
+        return int(bool(self.tokenizer.head or self.tokenizer.tail or self.prompt.strip()))
 
     def _shares(self, windows: Tokens, text_starts: np.ndarray) -> np.ndarray:
         """Each piece's weight under the model's own pooling."""
         places, last, skip = windows.places, windows.each(windows.lengths - 1), 0
         if self.prompt and not self.pools_prompt:  # Counted as sentence-transformers counts it.
-            prompt = self.splitter.split([self.prompt], self.prompt)
-            skip = len(self.splitter.head) + len(prompt.ids)
+            prompt = self.tokenizer.split([self.prompt], self.prompt)
+            skip = len(self.tokenizer.head) + len(prompt.ids)
         first = np.minimum(skip, last)
         shares: dict[str, np.ndarray] = {
             "mean": places >= first,

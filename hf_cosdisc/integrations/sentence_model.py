@@ -36,7 +36,7 @@ from hf_cosdisc.inputs.batch import (
     for_alpha,
     has_special_tokens,
     keep_special_tokens_apart,
-    pieces_of,
+    tokens_of,
 )
 from hf_cosdisc.inputs.levels import SentenceLevel
 from hf_cosdisc.inputs.targets import Use
@@ -86,13 +86,15 @@ def _placed(
     level: SentenceLevel, encodings: Any, parts: list[list[str]], texts: list[str]
 ) -> Tokens:
     """The padded pieces, with the second text of a pair placed after the first."""
-    splitter = level.splitter
-    pieces = pieces_of(encodings, texts, splitter.tokenizer)
+    tokenizer = level.tokenizer
+    pieces = tokens_of(encodings, texts, tokenizer.pretrained)
     shift = np.zeros((len(texts), len(encodings[0])), int)
     for row in (row for row, own in enumerate(parts) if len(own) == 2):
         is_second = np.array(encodings[row].sequence_ids) == 1
         shift[row, is_second] = len(level.prompt) + len(parts[row][0]) + 1
-    special = np.isin(pieces.ids, [*splitter.head, *splitter.tail]) & (pieces.starts == pieces.ends)
+    special = np.isin(pieces.ids, [*tokenizer.head, *tokenizer.tail]) & (
+        pieces.starts == pieces.ends
+    )
     moved = shift.ravel()
     return replace(pieces, starts=pieces.starts + moved, ends=pieces.ends + moved, special=special)
 
@@ -106,7 +108,7 @@ _TWINS: WeakKeyDictionary[Any, dict[str | None, tuple[Any, CosDisc]]] = WeakKeyD
 def _pool(module: Module, _: object, features: dict[str, Any]) -> None:
     """Pool under the fit's weights. As a hook, this overrules a stock Pooling module."""
     (batch, rows), last = features["cosdisc"], features["token_embeddings"]
-    pooled = pool([last.flatten(0, 1)], rows, batch.lengths, batch.weights)[:, 0]
+    pooled = pool([last.flatten(0, 1)], rows, batch.window_lengths, batch.weights)[:, 0]
     features["sentence_embedding"] = pooled if isinstance(module, Discount) else pooled.to(last)
 
 
@@ -321,7 +323,7 @@ class DiscountedSentenceTransformer(SentenceTransformer):
         if "message" in transformer.modality_config:
             return options
         own = options.get("processing_kwargs") or {}
-        split = not has_special_tokens(level.prompt, level.splitter.tokenizer)
+        split = not has_special_tokens(level.prompt, level.tokenizer.pretrained)
         transformer.tokenizer.split_special_tokens = split  # Release 5.4 drops a call's options.
         text = {**own.get("text", {}), "split_special_tokens": split}
         common = {**own.get("common", {}), "return_tensors": None}

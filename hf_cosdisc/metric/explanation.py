@@ -119,8 +119,8 @@ def explain(model: CosDisc, prediction: str, reference: str) -> Explanation:
     starts = text_starts([level.prompt + use.text for use in uses]) + len(level.prompt)
     sides = []
     for number, use in enumerate(uses):
-        own, weights = read.owners == number, texts.weights.numpy()
-        spans = read.pieces.starts[own] - starts[number], read.pieces.ends[own] - starts[number]
+        own, weights = read.token_uses == number, texts.weights.numpy()
+        spans = read.tokens.starts[own] - starts[number], read.tokens.ends[own] - starts[number]
         sides.append(_Side.of(use.text, use.language, *spans, weights[own]))
     one, other = sides
     return Explanation(

@@ -53,7 +53,7 @@ class Reading:
         """The texts' vectors under a fit at level "sentence"."""
         batch = self.first.weighted(fit.parameters.weighting)
         rows, head = torch.arange(len(batch.ids)), fit.head(backbone).to(self.states.device)
-        states = pool([self.last_layer], rows, batch.sizes, batch.weights)
+        states = pool([self.last_layer], rows, batch.tokens_per_use, batch.weights)
         with torch.no_grad():
             vectors: Tensor = head(states, *for_alpha(batch.frequencies))
         return normalize(vectors[:, : self.dimensions]) if self.dimensions else vectors
@@ -62,7 +62,7 @@ class Reading:
         """The texts under a reranking fit."""
         batch = self.whole.weighted(fit.parameters.weighting)
         vectors = fit.head().to(self.states.device)(self.states, batch.log_frequency)
-        pieces = MatchedTexts(vectors, batch.weights, batch.unknown, batch.sizes).split()
+        pieces = MatchedTexts(vectors, batch.weights, batch.unknown, batch.tokens_per_use).split()
         own = self.pooled(fit.uncorrected(backbone, "sentence"), backbone)
         return [Passage(vector.clone(), text) for vector, text in zip(own, pieces, strict=True)]
 
@@ -86,7 +86,7 @@ class Side:
     def read(self, texts: Sequence[str], language: str, batch_size: int | None = None) -> Reading:
         """`texts` are clean, and at least one."""
         backbone, parameters = self.backbone, self.fit.parameters
-        shared = backbone.splitter, parameters, self.fit.lexicon, self.prompt
+        shared = backbone.tokenizer, parameters, self.fit.lexicon, self.prompt
         sentence = SentenceLevel(*shared, backbone.settings.pools_prompt)
         prompted, languages = [self.prompt + text for text in texts], [language] * len(texts)
         windows, owners = sentence.windows(prompted, even=False)
@@ -107,7 +107,7 @@ class Side:
     def _states(self, whole: Unweighted, batch_size: int | None) -> tuple[Tensor, Tensor]:
         network, (layer,) = self.backbone.network, self.fit.parameters.layers
         layers = sorted({layer, network.depth})
-        states = self.backbone.encoder.pieces(whole.batch, layers, batch_size)
+        states = self.backbone.encoder.tokens(whole.batch, layers, batch_size)
         return states[:, :1], states[:, -1, : network.width]
 
 
@@ -185,7 +185,7 @@ def unbalanced_fit(
     backbone: Backbone, language: str, prompts: tuple[str, str], recipe: Recipe
 ) -> Fit:
     """All but the weight of matching, which is measured with this."""
-    (layer,) = backbone.network.layers_at(recipe.twelfths)
+    (layer,) = backbone.network.layers_at_depth(recipe.twelfths / 12)
     fit = reference_fit(backbone, "tokens", [language], layer).with_parameters(
         pooling=backbone.pooling(),
         prompt=prompts[1],

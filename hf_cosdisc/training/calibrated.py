@@ -44,7 +44,7 @@ class Task:
     def plain_cosines(self, states: Tensor) -> Array:
         """Those of the last layer of `states`, unless the plain model would read otherwise."""
         once = self.fit.uncorrected(self.backbone)
-        return cosines_of((self.states(once) if self.fit.parameters.twice else states)[:, -1])
+        return cosines_of((self.states(once) if self.fit.parameters.echo else states)[:, -1])
 
 
 _PAIRS_FOR_DIRECTIONS = 500
@@ -60,7 +60,7 @@ def fit_calibrated_words(task: Task) -> Fit:
     ladder = ForwardSelection(
         examples, spearman if examples.graded else auc, plain, calibration.describe
     )
-    if task.fit.parameters.twice:
+    if task.fit.parameters.echo:
         ladder.impose("read the text twice", cosines_of(states[:, -1]))
     transform, layers = Transform(), last
     if len(examples) < PAIRS_FOR_STEPS:

@@ -79,7 +79,7 @@ class LoraModel(nn.Module):
     ) -> None:
         super().__init__()
         check_adaptable(backbone.transformer)
-        top = backbone.network.layers_at(11)[0]
+        top = backbone.network.layers_at_depth(11 / 12)[0]
         self.fit = fit.with_parameters(layers=(top,))
         self.level, self.discounts = self.fit.level_on(backbone), tuning.discount
         encoder = share_weights(backbone.transformer)

@@ -20,7 +20,9 @@ _WEIGHT_BOUNDS = [(-7.0, -3.0), (0.05, 1.0), (0.02, 0.4)]
 
 
 def fit_calibrated_tokens(task: Task) -> Fit:
-    layers = task.backbone.network.layers_at(6, 7, 8, 8.5, 9, 10, 11, 12)
+    layers = task.backbone.network.layers_at_depth(
+        6 / 12, 7 / 12, 8 / 12, 8.5 / 12, 9 / 12, 10 / 12, 11 / 12, 12 / 12
+    )
     texts = Texts.read(task.backbone, task.fit.with_parameters(layers=layers), task.examples.uses)
     standard = standardiser(texts.states, texts.ordinary)
     pairs = torch.arange(len(task.examples.uses)).view(2, -1)
@@ -28,7 +30,7 @@ def fit_calibrated_tokens(task: Task) -> Fit:
     def f1(fit: Fit) -> Array:
         batch, layer = texts.unweighted.weighted(fit.parameters.weighting), fit.parameters.layers[0]
         vectors = fit.head()(texts.states[:, layers.index(layer), None], batch.log_frequency)
-        matched = MatchedTexts(vectors, batch.weights, batch.unknown, batch.sizes)
+        matched = MatchedTexts(vectors, batch.weights, batch.unknown, batch.tokens_per_use)
         return greedy_match(matched, *pairs)[0, 2].double().numpy()
 
     def by_layer(transform: Transform) -> dict[Fit, Array]:

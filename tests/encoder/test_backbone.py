@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from hf_cosdisc import CosDisc
-from hf_cosdisc.encoder.network import OWN_PIECE_LAYERS, Network
+from hf_cosdisc.encoder.network import PER_TOKEN_LAYERS, Network
 from tests.support import tiny
 
 USES = tiny.sides(tiny.word_pairs(20))[0]
@@ -63,7 +63,7 @@ OWN_OPTIONS = {
 }
 
 
-@pytest.mark.parametrize("kind", [*OWN_PIECE_LAYERS, "albert", "convbert"])
+@pytest.mark.parametrize("kind", [*PER_TOKEN_LAYERS, "albert", "convbert"])
 def test_architectures_match_a_plain_forward_pass(base, kind):
     tokenizer = transformers.AutoTokenizer.from_pretrained(base)
     options = WIDE | dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"], 0)
@@ -79,7 +79,7 @@ def test_architectures_match_a_plain_forward_pass(base, kind):
             expected = torch.nn.functional.normalize(states[layer][0, 3], dim=0).detach()
             found = model.encode([(text, "bank"), *others])[0]
             np.testing.assert_allclose(found, expected, atol=1e-4)
-    assert bool(model.backbone.network._blocks) == (kind in OWN_PIECE_LAYERS)
+    assert bool(model.backbone.network._blocks) == (kind in PER_TOKEN_LAYERS)
     assert model.backbone.network.is_causal == (
         kind in ("gpt2", "llama", "mistral", "qwen2", "qwen3")
     )

@@ -29,8 +29,8 @@ def pooled_text(model, item):
     """What the pooled pieces spell."""
     batch = model.preprocessor.batch(model.preprocessor.parse([item])).checked()
     pieces = batch.ids[batch.weights > 0].tolist()
-    assert "▁" not in model.backbone.tokenizer.convert_ids_to_tokens(pieces)
-    return model.backbone.tokenizer.decode(pieces).strip().lower()
+    assert "▁" not in model.backbone.tokenizer.pretrained.convert_ids_to_tokens(pieces)
+    return model.backbone.tokenizer.pretrained.decode(pieces).strip().lower()
 
 
 def test_vectors_equal_a_plain_forward_pass_alone_and_in_a_batch(family):
@@ -71,8 +71,8 @@ def test_a_late_target_is_encoded(family):
 
 
 def test_special_tokens_in_a_text_are_text(family):
-    tokenizer = family.backbone.tokenizer
-    ids = family.backbone.splitter.split(["a [SEP] [MASK] </s> x<mask> <|endoftext|> b"]).ids
+    tokenizer = family.backbone.tokenizer.pretrained
+    ids = family.backbone.tokenizer.split(["a [SEP] [MASK] </s> x<mask> <|endoftext|> b"]).ids
     unknown = {tokenizer.unk_token_id} - {tokenizer.eos_token_id}
     assert not set(ids) & set(tokenizer.all_special_ids) - unknown
 

@@ -26,7 +26,7 @@ def test_the_whole_context_counts(gpt2):
 
 def test_the_target_is_pooled_over_its_three_places(gpt2):
     plain = CosDisc.plain(gpt2)
-    twice = CosDisc(plain.backbone, plain.fit.with_parameters(twice=True))
+    twice = CosDisc(plain.backbone, plain.fit.with_parameters(echo=True))
     states, pieces = tiny.hidden_states(GPT2, ". The bank raised interest rates. bank. The bank")
     places = [n for n, piece in enumerate(pieces) if piece == "Ġbank"]
     expected = torch.nn.functional.normalize(states[-1, places].mean(0), dim=0)

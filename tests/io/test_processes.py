@@ -113,7 +113,7 @@ def test_a_fork_while_another_thread_holds_a_lock(base, lock):
 
 @forks
 def test_a_fork_while_another_thread_tokenises(model):
-    splitter, texts = model.backbone.splitter, tiny.sentences(200) * 100
+    splitter, texts = model.backbone.tokenizer, tiny.sentences(200) * 100
     with ThreadPoolExecutor() as pool:
         work = pool.submit(splitter.split, texts)
         while not work.done():
@@ -121,7 +121,7 @@ def test_a_fork_while_another_thread_tokenises(model):
 
 
 def test_threads_with_different_prompts_do_not_disturb_each_other(model):
-    splitter = pickle.loads(pickle.dumps(model.backbone.splitter))
+    splitter = pickle.loads(pickle.dumps(model.backbone.tokenizer))
     with ThreadPoolExecutor(4) as pool:
         pieces = pool.map(
             lambda prompt: splitter.split(["[SEP]"] * 50, prompt), ["", "[SEP]"] * 100
