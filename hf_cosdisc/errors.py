@@ -78,7 +78,7 @@ def as_list(items: object, name: str = "items") -> list[Any]:
         )
     if isinstance(items, Mapping | bytes) or not hasattr(items, "__iter__"):
         raise InputError(f"Expected a list of {name}, got {excerpt(items)}.")
-    for convert in "to_pylist", "tolist":  # Arrow and NumPy have scalars of their own.
+    for convert in "to_pylist", "tolist":  # Arrow and NumPy have their own scalar types.
         if hasattr(items, convert):
             return as_list(getattr(items, convert)(), name)
     return list(items)

@@ -18,6 +18,7 @@ from hf_cosdisc.io.files import ending, file_named, uncompressed
 from hf_cosdisc.io.tables import (
     TABLE_ENDINGS,
     Row,
+    checked_table,
     is_blank,
     list_in,
     open_table,
@@ -97,7 +98,7 @@ class Collection:
 
 
 def _grades(documents: Any) -> dict[str, float]:
-    """The relevant ones of one id, of several, or as in BEIR, of a grade for each id."""
+    """The grade of each relevant document, from one id, several, or BEIR's grade for each id."""
     if not isinstance(documents, Mapping):
         ids = [documents] if isinstance(documents, Real) else as_list(documents, "ids")
         documents = dict.fromkeys(ids, 1)
@@ -165,8 +166,6 @@ def _read_beir(folder: Path, split: str | None, columns: Columns) -> Collection:
     qrels_columns = {role: name for role, name in columns.items() if role in _QRELS_ROLES}
     corpus_columns = {role: name for role, name in columns.items() if role not in _QRELS_ROLES}
     roles = Roles(_QRELS_ROLES, qrels_columns)
-    table = open_table(path, roles)
-    roles.assign(table.columns, path)
     grades: dict[str, dict[str, float]] = defaultdict(dict)
 
     def add_judgement(record: Mapping[str, Any]) -> None:
@@ -176,7 +175,7 @@ def _read_beir(folder: Path, split: str | None, columns: Columns) -> Collection:
         if grades[query].setdefault(document, grade) != grade:
             raise InputError(f"{excerpt(document)} has another grade for this query above.")
 
-    parse_rows(add_judgement, list(table.rows()))
+    parse_rows(add_judgement, list(checked_table(path, roles).rows()))
     _check_size(len(grades), MAX_QUERIES, "queries with judgements")
     queries = {key: text for key, text in _texts_by_id(folder, "queries", {}) if key in grades}
     return Collection.of(queries, dict(_texts_by_id(folder, "corpus", corpus_columns)), grades)
@@ -185,8 +184,6 @@ def _read_beir(folder: Path, split: str | None, columns: Columns) -> Collection:
 def _texts_by_id(folder: Path, name: str, columns: Columns) -> Iterator[tuple[str, str]]:
     path = file_named(folder, [name], [".jsonl"]) or folder / f"{name}.jsonl"
     roles = Roles(_TEXT_ROLES, {"id": "_id", **columns})
-    table = open_table(path, roles)
-    roles.assign(table.columns, path)
     seen = set()
 
     def parse(record: Mapping[str, Any]) -> tuple[str, str]:
@@ -197,7 +194,7 @@ def _texts_by_id(folder: Path, name: str, columns: Columns) -> Iterator[tuple[st
         _check_size(len(seen), MAX_DOCUMENTS, f"rows in {path.name}")
         return key, _text(cells)
 
-    return stream_rows(parse, table.rows())
+    return stream_rows(parse, checked_table(path, roles).rows())
 
 
 def _read_positives(path: Path, rows: list[Row], roles: Roles) -> Collection:

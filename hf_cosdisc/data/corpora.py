@@ -21,6 +21,11 @@ from hf_cosdisc.inputs.targets import CLOSE, OPEN, Use, check_text
 from hf_cosdisc.io.columns import Columns
 from hf_cosdisc.io.hub import is_hub_id, split_configuration
 
+MAX_SCANNED = 1_000_000
+_LETTERS = regex.compile(r"\p{L}[\p{L}\p{M}]*")  # Vowel signs are marks, not letters.
+_PASSAGE_CHARACTERS = 400
+_PASSAGE = re.compile(r"\S.{100,399}[.!?。](?=\s|$)|\S.{0,399}(?=\s|$)|\S{1,400}", re.DOTALL)
+
 
 def open_corpus(
     sources: Sequence[str], columns: Columns | None = None, split: str = "train"
@@ -50,7 +55,7 @@ def _narrowed(dataset: Any, column: str | None) -> Any:
 
 
 def open_periods(sources: Sequence[str], columns: Columns | None) -> tuple[Any, Any]:
-    """Two periods, or else files of uses that name their own, and None."""
+    """The two periods of a comparison. If the files name their periods: the files, and None."""
     uses = UsesFiles.of(list(map(Path, sources)), columns)
     first = UsesFiles.of(sources[0], columns)
     if len(sources) == 2 and not (first and first.has_periods):
@@ -61,12 +66,6 @@ def open_periods(sources: Sequence[str], columns: Columns | None) -> tuple[Any, 
 def open_period(source: str, columns: Columns | None) -> Any:
     """Files of uses, or else a corpus."""
     return UsesFiles.of(source, columns) or open_corpus([source], columns)
-
-
-MAX_SCANNED = 1_000_000
-_LETTERS = regex.compile(r"\p{L}[\p{L}\p{M}]*")  # Vowel signs are marks, not letters.
-_PASSAGE_CHARACTERS = 400
-_PASSAGE = re.compile(r"\S.{100,399}[.!?。](?=\s|$)|\S.{0,399}(?=\s|$)|\S{1,400}", re.DOTALL)
 
 
 def passages(corpus: Any, column: str | None = None) -> Iterator[str]:

@@ -25,12 +25,27 @@ from hf_cosdisc.inputs.targets import (
 from hf_cosdisc.io.columns import Columns, Role, Roles, column_key
 from hf_cosdisc.io.tables import is_blank
 
-# It takes this many labels, or ratings, to tell a typo, and ratings have at most this many.
-_MIN_LABELS, _MIN_RATINGS, _MAX_TYPOS = 8, 20, 3
-_WORDS = {
+# A typo can only be told among this many labels, or this many ratings.
+_MIN_LABELS, _MIN_RATINGS = 8, 20
+_MAX_TYPOS = 3
+_LABEL_WORDS = {
     **dict.fromkeys(("t", "true", "yes", "y", "same", "relevant"), 1.0),
     **dict.fromkeys(("f", "false", "no", "n", "different", "irrelevant"), 0.0),
     **dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"), math.nan),
+}
+_EMPHASIS = re.compile("</(?:strong|b|em)>")
+_LABELS = "gold|meanrelatedness|rating|similarity"
+_ROLES = {
+    "sentence1": Role("sentence1", "(text|context|sent)[1a]|sentencea", required=True),
+    "sentence2": Role("sentence2", "(text|context|sent)[2b]|sentenceb", required=True),
+    "word": Role("word", "lemma|targetword|target"),
+    "label": Role("label", f"{_LABELS}|score"),
+    "language": Role("language", "lang"),
+    **{
+        name + side: Role(name + side)
+        for name in ("word", "start", "end", "ranges", "language")
+        for side in "12"
+    },
 }
 
 
@@ -42,8 +57,8 @@ def parse_label(value: Any) -> float:
         return float(value)
     if isinstance(value, str):
         text = value.strip().lower().replace("−", "-")
-        if text in _WORDS:
-            return _WORDS[text]
+        if text in _LABEL_WORDS:
+            return _LABEL_WORDS[text]
         if re.fullmatch(r"[-+]?(\d{1,15}([.,]\d*)?|[.,]\d+)(e[-+]?\d\d?)?", text):
             return float(text.replace(",", "."))
     raise InputError(f"the label {excerpt(value)} is not T/F, true/false, yes/no, 1/0 or a number.")
@@ -81,9 +96,13 @@ def _typos(values: np.ndarray) -> dict[int, str]:
     is_stray, usual = given & ((values > 1) | (values < -1)), "yes or no"
     # Labels of several digits are slips even if they are many. A 2 that recurs is a third grade.
     strays = abs(values[is_stray])
-    share = 0.2 if (strays >= 10).all() else 0 if (strays == 2).all() else 0.05
+    max_share = 0.05
+    if (strays >= 10).all():
+        max_share = 0.2
+    elif (strays == 2).all():
+        max_share = 0
     are_binary = np.isin(values[given & ~is_stray], (-1, 0, 1)).all()
-    if len(strays) > max(1, share * given.sum()) or not are_binary:
+    if len(strays) > max(1, max_share * given.sum()) or not are_binary:
         low, high = _usual_range(np.sort(values[given]))
         is_stray, usual = (values < low) | (values > high), f"from {low:g} to {high:g}"
     return {
@@ -93,29 +112,19 @@ def _typos(values: np.ndarray) -> dict[int, str]:
 
 
 def _usual_range(ratings: np.ndarray) -> tuple[float, float]:
-    """That of sorted ratings, without a few that lie further out than all the others span.
+    """The range of sorted ratings, without a few outliers.
 
-    Penalties have a long tail below zero, so there it takes three times as much.
+    A high rating is an outlier if the gap below it is wider than the range of all lower ones.
+    Penalties have a long tail below zero, so a low one needs a gap three times as wide.
     """
     low, high = ratings[0], ratings[-1]
-    for slips in range(1, _MAX_TYPOS + 1) if len(ratings) >= _MIN_RATINGS else ():
-        if 0 < ratings[-1 - slips] - ratings[0] < ratings[-slips] - ratings[-1 - slips]:
-            high = ratings[-1 - slips]
-        if 0 < 3 * (ratings[-1] - ratings[slips]) < ratings[slips] - ratings[slips - 1]:
-            low = ratings[slips]
+    for typos in range(1, _MAX_TYPOS + 1) if len(ratings) >= _MIN_RATINGS else ():
+        lowest_kept, highest_kept = ratings[typos], ratings[-1 - typos]
+        if 0 < highest_kept - ratings[0] < ratings[-typos] - highest_kept:
+            high = highest_kept
+        if 0 < 3 * (ratings[-1] - lowest_kept) < lowest_kept - ratings[typos - 1]:
+            low = lowest_kept
     return low, high
-
-
-_EMPHASIS = re.compile("</(?:strong|b|em)>")
-_LABELS = "gold|meanrelatedness|rating|similarity"
-_ROLES = {
-    "sentence1": Role("sentence1", "(text|context|sent)[1a]|sentencea", required=True),
-    "sentence2": Role("sentence2", "(text|context|sent)[2b]|sentenceb", required=True),
-    "word": Role("word", "lemma|targetword|target"),
-    "label": Role("label", f"{_LABELS}|score"),
-    "language": Role("language", "lang"),
-    **{n + s: Role(n + s) for n in ("word", "start", "end", "ranges", "language") for s in "12"},
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,7 +143,7 @@ def is_scored_file(columns: Iterable[str]) -> bool:
 
 
 def pair_roles(named: Columns | None = None, columns: Iterable[str] = ()) -> Roles:
-    """The roles in a table of pairs. Two kinds of file, known by their `columns`, differ."""
+    """The roles in a table of pairs. They differ a little in our scored files and in RAW-C."""
     roles = dict(_ROLES)
     if is_scored_file(columns):  # Its score is ours, and the user's was renamed.
         roles["label"] = Role("label", f"{_LABELS}|inputscore")

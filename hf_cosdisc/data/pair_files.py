@@ -1,4 +1,8 @@
-"""Files of pairs: tables, and data sets in the forms that their makers publish."""
+"""Files of pairs: tables, and data sets in the forms that their makers publish.
+
+To add a published format, write a function that yields its rows with the column names of
+`pair_columns`, and list it in `FORMATS` with a pattern for the start of its files.
+"""
 
 import logging
 import re
@@ -28,6 +32,8 @@ from hf_cosdisc.io.writing import unprotected
 logger = logging.getLogger(__name__)
 
 _XL_WIC_LANGUAGES = "bg|da|de|en|et|fa|fr|hr|it|ja|ko|nl|zh"
+# The published sets have a few rows whose offsets miss. A file with more has been edited.
+_MAX_MISPLACED_SHARE = 0.01
 
 
 def wic(path: Path) -> Iterator[Row]:
@@ -54,7 +60,7 @@ def xl_wic(path: Path) -> Iterator[Row]:
     """XL-WiC gives the language in the file's name only."""
     names = ["word", "pos", "start1", "end1", "start2", "end2", "sentence1", "sentence2"]
     labelled = len(next(Delimited(path, "\t").rows())[1]) > len(names)
-    rows = _headerless(path, names + ["label"] * labelled)
+    rows = _headerless(path, [*names, "label"] if labelled else names)
     if code := re.search(rf"(?:^|[._-])({_XL_WIC_LANGUAGES})[._-]", path.name):
         rows = (replace(row, cells=row.cells | {"language": code[1]}) for row in rows)
     if code and code[1] == "fa":
@@ -167,15 +173,12 @@ def _with_gold(rows: Iterator[Row], path: Path) -> Iterator[Row]:
         yield replace(row, cells=row.cells | {"label": label})
 
 
-# The published sets have a few rows whose offsets miss. A file with more has been edited.
-_MAX_MISPLACED_SHARE = 0.01
-
-
 @dataclass
 class PairFile:
-    """A table of pairs, with the columns that the user has `named`.
+    """A table of pairs, with the columns that the user has `named` for some roles.
 
-    `skipped` has the places of the table's rows that cannot be used, which `left_out` counts.
+    In a published data set, offsets that miss their word are moved to it. Rows that lack the word
+    altogether are `skipped`, and counted in `left_out`.
     """
 
     table: Table
@@ -189,7 +192,7 @@ class PairFile:
         self.roles = pair_roles(self.named, self.table.columns)
         if self.table.columns:
             self.roles.assign(self.table.columns, self.name or "The table of pairs")
-        # The columns that would have a role, had the user not named others.
+        # `displaced` columns would have had a role, had the user not named others.
         unused_by_default = pair_roles(None, self.table.columns).unused(self.table.columns)
         self.displaced = set(self.roles.unused(self.table.columns)) - set(unused_by_default)
         self.skipped: set[str] = set()

@@ -1,7 +1,6 @@
 """Pairs from any file, folder or Hub id: as a `datasets.Dataset`, or ready for fitting."""
 
 import logging
-import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -35,6 +34,11 @@ logger = logging.getLogger(__name__)
 WIC = "aps/super_glue"
 _SPLITS = (("train", "training"), ("validation", "valid", "val", "dev"))
 _PAIR_FILES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".data", ".parquet")
+# What `load_pairs` takes or gives, or rows with its columns, as in a list or a DataFrame.
+Pairs: TypeAlias = "str | Path | Dataset | Iterable[Mapping[str, object]] | PairFile"
+
+# In standard errors of a correlation. Labels that are pure noise pass it once in a hundred sets.
+_BEYOND_CHANCE = 2.3
 
 
 def load_pairs(
@@ -167,8 +171,8 @@ def _as_dataset(source: PairFile, language: Languages) -> datasets.Dataset:
     columns = {key: _column([record.get(key) for record in records]) for key in names}
     if "label" in columns:
         labels, graded = settle_labels([pair.label for pair in pairs], [r.where for r in rows])
-        values = [None if math.isnan(v) else v if graded else int(v) for v in labels.tolist()]
-        columns["label"] = pa.array(values, pa.float64() if graded else pa.int64())
+        column = pa.array(labels, mask=np.isnan(labels))
+        columns["label"] = column if graded else column.cast(pa.int64())
     notes = " ".join(source.left_out.notes())
     info = datasets.DatasetInfo(notes, dataset_name=source.name, license=source.licence)
     return datasets.Dataset(pa.table(columns), info=info)
@@ -182,7 +186,7 @@ def _names_a_word(source: PairFile, row: Row) -> bool:
 
 
 def _record(source: PairFile, row: Row, pair: Pair, language: Languages) -> dict[str, Any]:
-    """A row that means the same when it is read again, with no columns named."""
+    """A pair under the standard column names, with the source's other columns after them."""
     cells, assigned = source.cells(row.cells), source.roles.of_row(row.cells)
     record: dict[str, Any] = {"word": pair.lemma} if pair.first.spans else {}
     for side, use in ("1", pair.first), ("2", pair.second):
@@ -213,16 +217,13 @@ def _column(values: list[Any]) -> pa.Array:
         return pa.array([None if value is None else str(value) for value in values])
 
 
-# What `load_pairs` takes or gives, or rows with its columns, as in a list or a DataFrame.
-Pairs: TypeAlias = "str | Path | Dataset | Iterable[Mapping[str, object]] | PairFile"
-
-# Standard errors. Labels that are pure noise pass it about once in a hundred sets.
-_BEYOND_CHANCE = 2.3
-
-
 @dataclass(frozen=True)
 class LabelledPairs:
-    """`labels` are 0 or 1, or ratings if `graded`. Pairs of one `group` share a fold."""
+    """Clean pairs with labels, ready for fitting or auditing.
+
+    `labels` are 0 or 1, or ratings if `graded`. Pairs of one group (a word, or a first text) share
+    a fold in cross-validation. `places` says where each pair is in its file.
+    """
 
     first: list[Use]
     second: list[Use]
@@ -292,7 +293,9 @@ def labelled_pairs(
 
     Raises InputError unless every pair has a label and the labels differ.
     """
-    file = find_pairs(source, split, language) if isinstance(source, str | Path) else _held(source)
+    if isinstance(source, str | Path):
+        source = find_pairs(source, split, language)
+    file = _as_pair_file(source)
     rows = list(file.rows())
     pairs = parse_pairs(file, rows, targets, language, default_language)
     if not pairs:
@@ -326,7 +329,7 @@ def labelled_pairs(
     )
 
 
-def _held(source: Any) -> PairFile:
+def _as_pair_file(source: Any) -> PairFile:
     """Pairs that are already open or in memory."""
     if isinstance(source, PairFile):
         return source

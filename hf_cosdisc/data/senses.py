@@ -25,13 +25,17 @@ from hf_cosdisc.io.tables import Table, is_blank, open_table, parse_rows
 LICENCE = "SemCor's own, which allows any use with its notice"
 _TOKEN = re.compile(r"<(?:wf ([^>]*)|punc)>([^<]*)</(?:wf|punc)>|(</s>)")
 _CLOSING = re.compile(r"[.,;:!?)%]|''|'\w{1,2}$|n't")
+_ROLES = USE_ROLES | {"word": Role("lemma", "word"), "sense": Role("sense", required=True)}
+MAX_TAGS = 2_000_000
+# A word gives this many pairs, or more where that is needed to reach this many in all.
+_PAIRS_PER_WORD, _ENOUGH_PAIRS = 4, 5000
 
 
 def tag_files(path: Path) -> Iterator[str] | None:
-    """The tag files' contents, of SemCor's archive, of a folder or of one such file."""
+    """The text of each SemCor tag file in an archive, a folder or a file. None if it has none."""
     if path.is_dir():
-        files = sorted(own for own in path.rglob("br-*") if own.is_file())
-        return ("".join(lines(own)) for own in files) if files else None
+        files = sorted(file for file in path.rglob("br-*") if file.is_file())
+        return ("".join(lines(file)) for file in files) if files else None
     if path.name.lower().endswith((".tar", ".tar.gz", ".tgz")) and path.is_file():
         return _in_archive(path)
     is_text = path.is_file() and path.suffix.lower() != ".parquet"
@@ -59,31 +63,21 @@ def _in_archive(path: Path) -> Iterator[str]:
 def tags_in(content: str) -> Iterator[tuple[Use, str, str]]:
     """Each use, word and sense. Names, and words with no sense or several, are context only."""
     tags: list[tuple[Span, str, str]] = []
-    text, is_open = "", True
+    text, needs_no_space = "", True
     for attributes, written, ends_sentence in _TOKEN.findall(content):
         if ends_sentence:
             yield from ((Use(text, (span,)).cleaned(), word, sense) for span, word, sense in tags)
-            text, tags, is_open = "", [], True
+            text, tags, needs_no_space = "", [], True
             continue
-        text += "" if is_open or _CLOSING.match(written) else " "
-        is_open = written in ("(", "``", "$")
+        text += "" if needs_no_space or _CLOSING.match(written) else " "
+        needs_no_space = written in ("(", "``", "$")
         written = written.replace("_", " ").replace("``", '"').replace("''", '"')
-        own = dict(re.findall(r'(\w+)="?([^ "]+)', attributes))
-        if (
-            written.strip()
-            and "lemma" in own
-            and "pn" not in own
-            and ";" not in own.get("lexsn", ";")
-        ):
+        tag = dict(re.findall(r'(\w+)="?([^ "]+)', attributes))
+        has_one_sense = "lemma" in tag and "lexsn" in tag and ";" not in tag["lexsn"]
+        if written.strip() and has_one_sense and "pn" not in tag:  # "pn" marks a proper name.
             span = len(text), len(text) + len(written)
-            tags.append((span, own["lemma"].replace("_", " ").casefold(), own["lexsn"]))
+            tags.append((span, tag["lemma"].replace("_", " ").casefold(), tag["lexsn"]))
         text += written
-
-
-_ROLES = USE_ROLES | {"word": Role("lemma", "word"), "sense": Role("sense", required=True)}
-MAX_TAGS = 2_000_000
-# A word gives this many pairs, or more where that is needed to reach this many in all.
-_PAIRS_A_WORD, _ENOUGH_PAIRS = 4, 5000
 
 
 @dataclass(frozen=True)
@@ -116,21 +110,23 @@ class TaggedUses:
         )
 
     def pairs(self, seed: int) -> LabelledPairs:
-        """A few pairs of each word that has several senses: as many the same as different."""
+        """A few pairs of each word that has several senses. Half have one sense, and half two."""
         by_word: dict[str, dict[str, list[Use]]] = defaultdict(lambda: defaultdict(list))
         for use, word, sense in zip(self.uses, self.groups, self.senses, strict=True):
             by_word[word][sense].append(use)
-        choose, first, second, words = random.Random(seed), [], [], []
-        most = max(_PAIRS_A_WORD, _ENOUGH_PAIRS // len(by_word))
+        rng = random.Random(seed)
+        first, second, words = [], [], []
+        max_pairs = max(_PAIRS_PER_WORD, _ENOUGH_PAIRS // len(by_word))
         for word, senses in by_word.items():
+            if len(senses) == 1:
+                continue
             repeated = [uses for uses in senses.values() if len({use.text for use in uses}) > 1]
-            count = min(most // 2, sum(map(len, repeated)) // 2) * (len(senses) > 1)
-            for _ in range(count):
-                same_sense = choose.choice(repeated)
-                use = choose.choice(same_sense)
-                alike = choose.choice([other for other in same_sense if other.text != use.text])
+            for _ in range(min(max_pairs, sum(map(len, repeated))) // 2):
+                same_sense = rng.choice(repeated)
+                use = rng.choice(same_sense)
+                alike = rng.choice([other for other in same_sense if other.text != use.text])
                 other_senses = [uses for uses in senses.values() if uses is not same_sense]
-                unlike = choose.choice(choose.choice(other_senses))
+                unlike = rng.choice(rng.choice(other_senses))
                 first += [use, use]
                 second += [alike, unlike]
                 words += [word, word]

@@ -33,7 +33,15 @@ from hf_cosdisc.inputs.targets import (
 )
 from hf_cosdisc.io.columns import Columns, Role, Roles
 from hf_cosdisc.io.files import ending, file_named
-from hf_cosdisc.io.tables import TABLE_ENDINGS, Row, Table, is_blank, open_table, parse_rows
+from hf_cosdisc.io.tables import (
+    TABLE_ENDINGS,
+    Row,
+    Table,
+    checked_table,
+    is_blank,
+    open_table,
+    parse_rows,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +56,12 @@ USE_ROLES = {
     "offsets": Role("(indexes|indices)targettoken"),
     "start": Role("start"),
     "end": Role("end"),
+}
+_JUDGEMENT_ROLES = {
+    "identifier1": Role("identifier1", required=True),
+    "identifier2": Role("identifier2", required=True),
+    "label": Role("mediancleaned", "judgment|label", required=True),
+    "word": Role("lemma"),
 }
 
 
@@ -95,7 +109,7 @@ class UsesFiles:
 
     @classmethod
     def of(cls, source: object, columns: Columns | None = None) -> "UsesFiles | None":
-        """The files that `source` names: a table, a folder with files called uses, or a list.
+        """The files that `source` names: a table, a folder with files called uses.*, or a list.
 
         None if it is anything else, such as a corpus.
         """
@@ -125,7 +139,7 @@ class UsesFiles:
         """Whether the rows are from more than one period."""
         periods: set[str] = set()
         for path in self.paths:
-            table = self._table(path)
+            table = checked_table(path, self.roles)
             for column in self.roles.assign(table.columns).get("period", ()):
                 records = (row.cells for row in islice(table.rows(), MAX_USES) if not row.problem)
                 periods |= {_stripped(r.get(column)) for r in records if isinstance(r, dict)}
@@ -136,19 +150,14 @@ class UsesFiles:
         uses: list[GivenUse] = []
         left_out = LeftOut()
         for path in self.paths:
-            table, room = self._table(path), MAX_USES - len(uses)
+            table = checked_table(path, self.roles)
             readings = [table, table.with_literal_quotes] if table.with_literal_quotes else [table]
-            parsed = (self._parse(reading, language, room) for reading in readings)
+            parsed = (self._parse(reading, language, MAX_USES - len(uses)) for reading in readings)
             good, bad = min(parsed, key=lambda result: len(result[1]))
             if not good and not bad:
                 raise InputError(f"{path} has no uses. Restore its rows, or move it away.")
             uses += good + self._mend(bad, len(good) + len(bad), language, left_out)
         return uses, left_out
-
-    def _table(self, path: Path) -> Table:
-        table = open_table(path, self.roles)
-        self.roles.assign(table.columns, path)
-        return table
 
     def _parse(
         self, table: Table, language: str, max_rows: int
@@ -191,19 +200,11 @@ def _is_hidden(path: Path) -> bool:
     return any(part.startswith(".") for part in path.parts)
 
 
-_ROLES = {
-    "identifier1": Role("identifier1", required=True),
-    "identifier2": Role("identifier2", required=True),
-    "label": Role("mediancleaned", "judgment|label", required=True),
-    "word": Role("lemma"),
-}
-
-
 def judgement_files(path: Path) -> list[Path]:
-    """Those that `path` stands for: itself, the one beside a file of uses, or all in a folder."""
+    """The files of judgements: `path` itself, the one beside a file of uses, or a folder's."""
     name = path.name.lower()
     if path.is_file() and name.startswith(("labels.", "judgments.")):
-        roles = Roles(_ROLES)
+        roles = Roles(_JUDGEMENT_ROLES)
         return [] if "identifier1" in roles.missing(open_table(path, roles).columns) else [path]
     uses = UsesFiles.of(path) if path.is_dir() or name.startswith("uses.") else None
     folders = [file.parent for file in uses.paths] if uses else []
@@ -219,9 +220,8 @@ def judged_pairs(
     path: Path, language: str, columns: Columns | None, left_out: LeftOut
 ) -> Iterator[Row]:
     """A row for each pair, with the median of its ratings. Among ratings, 0 is "cannot decide"."""
-    roles = Roles(_ROLES, columns)
-    table = open_table(path, roles)
-    roles.assign(table.columns, path)
+    roles = Roles(_JUDGEMENT_ROLES, columns)
+    table = checked_table(path, roles)
     uses_path = file_named(path.parent, ["uses"], TABLE_ENDINGS)
     if not (uses_files := UsesFiles.of(uses_path)):
         raise InputError(f"{path} needs beside it a file of uses, such as uses.csv.")

@@ -167,14 +167,13 @@ def _files(path: Path, left_out: LeftOut) -> list[Path]:
             left_out.add("files that are no part of a corpus, unless they are named", name)
             continue
         first = next(iter(files.values()), file)
-        rival = (
-            files.setdefault(uncompressed(file), file) if ending(first) == ending(file) else first
-        )
-        if rival != file:
+        rival = first if ending(first) != ending(file) else files.get(uncompressed(file))
+        if rival:
             raise InputError(
                 f"{path} has both {rival.relative_to(path)} and {name}, and either could be the "
                 "corpus. Name the files to read, or move the others away."
             )
+        files[uncompressed(file)] = file
     if not files:
         raise FileNotFoundError(f"There are no .txt, .md or table files in {path}.")
     return list(files.values())

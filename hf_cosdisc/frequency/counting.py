@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,29 +51,30 @@ def count_words(
 ) -> Counter[str]:
     """Count in `num_proc` processes; by default, as many as the corpus's size is worth."""
     files = CorpusFiles.of(corpus, column)
-    corpus, paths = files or corpus, files.paths if files and files.are_plain else []
-    if paths:
-        corpus = [block for path in paths for block in _blocks(path)]
-        most = len(corpus)
-        worthwhile = most // (2 if language in SEGMENTED else _BLOCKS_PER_PROCESS)
+    corpus = files or corpus
+    # Plain text files are cut into blocks of bytes, which processes can read independently.
+    is_plain = files is not None and files.are_plain
+    blocks = [block for path in corpus.paths for block in _blocks(path)] if is_plain else []
+    if is_plain:
+        max_shards = len(blocks)
+        worthwhile = max_shards // (2 if language in SEGMENTED else _BLOCKS_PER_PROCESS)
     elif not is_dataset(corpus):
-        most = worthwhile = 1
+        max_shards = worthwhile = 1
     elif hasattr(corpus, "num_shards"):
-        most = worthwhile = corpus.num_shards
+        max_shards = worthwhile = corpus.num_shards
     else:
-        most, worthwhile = len(corpus), len(corpus) // _ROWS_PER_PROCESS
-    shards = max(1, min(most, num_proc or min(worthwhile, _cores())))
+        max_shards, worthwhile = len(corpus), len(corpus) // _ROWS_PER_PROCESS
+    shards = max(1, min(max_shards, num_proc or min(worthwhile, _cores())))
     threads = 1 if num_proc else min(_THREADS, _cores() // shards)
 
     def count_shard(shard: int) -> Counter[str]:
-        if paths:
-            chunks: Iterable[str] = map(_Block.read, corpus[shard::shards])
+        if is_plain:
+            chunks: Iterable[str] = map(_Block.read, blocks[shard::shards])
         else:
-            part = corpus.shard(shards, shard) if shards > 1 else corpus
-            stream = texts(part, column)
+            stream = texts(corpus.shard(shards, shard) if shards > 1 else corpus, column)
             chunks = map("\n".join, parts(stream, len, _BLOCK_BYTES))
-        total = -(-most // shards) if paths else None
-        chunks = chunks if shard else progress("Counting", chunks, total, "block")
+        if shard == 0:
+            chunks = progress("Counting", chunks, len(blocks[::shards]) or None, "block")
         if language in SEGMENTED:
             return _count((Counter(chunk.splitlines()).items() for chunk in chunks), language)
         return _count(_tallies(chunks, threads), language)
@@ -105,7 +106,7 @@ def _count(tallies: Iterable[Tally], language: str) -> Counter[str]:
     counts: Counter[str] = Counter()
     pending: Counter[str] = Counter()
 
-    def settle() -> None:
+    def segment_pending() -> None:
         for run, times in pending.items():
             for word in words(without_secrets(run), language):
                 counts[word] += times
@@ -115,12 +116,12 @@ def _count(tallies: Iterable[Tally], language: str) -> Counter[str]:
         for run, times in tally:
             pending[run] = pending.get(run, 0) + times
         if len(pending) > _PENDING_LIMIT or language in SEGMENTED:
-            settle()
-    settle()
+            segment_pending()
+    segment_pending()
     return counts
 
 
-def _in_processes(count_shard: Any, shards: int) -> Counter[str]:
+def _in_processes(count_shard: Callable[[int], Counter[str]], shards: int) -> Counter[str]:
     import datasets
 
     def as_columns(batch: dict[str, list[int]]) -> dict[str, list[Any]]:
@@ -128,7 +129,7 @@ def _in_processes(count_shard: Any, shards: int) -> Counter[str]:
         return {"word": list(counts), "count": list(counts.values())}
 
     features = datasets.Features(word=datasets.Value("string"), count=datasets.Value("int64"))
-    parts = datasets.Dataset.from_dict({"shard": range(shards)}).map(
+    counted = datasets.Dataset.from_dict({"shard": range(shards)}).map(
         as_columns,
         batched=True,
         num_proc=shards,
@@ -139,7 +140,7 @@ def _in_processes(count_shard: Any, shards: int) -> Counter[str]:
         desc="Shards",
     )
     total: Counter[str] = Counter()
-    for batch in parts.iter(100_000):
+    for batch in counted.iter(100_000):
         for word, count in zip(batch["word"], batch["count"], strict=True):
             total[word] += count
     return total

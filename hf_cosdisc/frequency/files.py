@@ -17,6 +17,16 @@ from hf_cosdisc.io.tables import Delimited, find_header, split_line
 
 MAX_WORDS = 20_000_000
 MAX_BYTES = 1_000_000_000
+MAX_CHARACTERS = 100_000_000
+COUNT_ROLES = {
+    "word": Role("words?", "token|term|form|type|ngram|lemma", required=True),
+    "count": Role("counts?", "frequency|freq|freqcount|occurrences|n", required=True),
+}
+_TOTAL_NAMES = {"total", "sum", "grandtotal"}
+_NUMBER = re.compile(r"\+?(\d+\.?\d*|\d*[.,]\d+)([eE][-+]?\d+)?")
+# The comma comes after the others, as it may be a decimal mark.
+_DELIMITERS = "\t;|, "
+_NOT_COUNTS = "Give how often each word occurs, or a share of the corpus."
 
 T = TypeVar("T")
 
@@ -36,9 +46,9 @@ def write_parquet(path: Path, counts: Mapping[str, float], origin: Mapping[str, 
 
 
 def read_parquet(
-    path: Path, origin: type[T], roles: Roles
+    path: Path, origin: type[T], columns: Columns | None
 ) -> tuple[Iterable[tuple[str, float]], T | None]:
-    """The (word, count) entries, and the record that a saved table has."""
+    """The (word, count) entries, and the `origin` record if this is a table that we saved."""
     import pyarrow as pa
     import pyarrow.compute as pc
     import pyarrow.parquet as pq
@@ -47,11 +57,11 @@ def read_parquet(
     too_large = InputError(f"{path} is over the limit of {MAX_WORDS:,} words or 1 GB unpacked.")
     check_size(path, MAX_BYTES)
     try:
-        about = pq.read_metadata(path)
-        size = sum(about.row_group(n).total_byte_size for n in range(about.num_row_groups))
-        if about.num_rows > MAX_WORDS or size > MAX_BYTES:
+        metadata = pq.read_metadata(path)
+        size = sum(metadata.row_group(n).total_byte_size for n in range(metadata.num_row_groups))
+        if metadata.num_rows > MAX_WORDS or size > MAX_BYTES:
             raise too_large
-        assigned = roles.assign(about.schema.names, path)
+        assigned = Roles(COUNT_ROLES, columns).assign(metadata.schema.names, path)
         names = assigned["word"] + assigned["count"]
         # A word that is stored once may fill many rows, so it is measured before it is repeated.
         with pq.ParquetFile(
@@ -65,7 +75,7 @@ def read_parquet(
         counts = table["count"].cast(pa.float64()).to_numpy()
         if table["word"].null_count or not ((counts >= 0) & (counts < math.inf)).all():
             raise ValueError("it has a missing word, or a count that is missing or negative")
-        record = (about.metadata or {}).get(b"cosdisc")
+        record = (metadata.metadata or {}).get(b"cosdisc")
         entries = zip(table["word"].cast(pa.string()).to_pylist(), counts.tolist(), strict=True)
         return entries, record and TypeAdapter(origin).validate_json(record)
     except InputError:
@@ -74,17 +84,6 @@ def read_parquet(
         raise InputError(
             f"The frequency table {path} is damaged or truncated: {first_line(error)}"
         ) from error
-
-
-COUNT_ROLES = {
-    "word": Role("words?", "token|term|form|type|ngram|lemma", required=True),
-    "count": Role("counts?", "frequency|freq|freqcount|occurrences|n", required=True),
-}
-_TOTAL_NAMES = {"total", "sum", "grandtotal"}
-_NUMBER = re.compile(r"\+?(\d+\.?\d*|\d*[.,]\d+)([eE][-+]?\d+)?")
-# The comma comes after the others, as it may be a decimal mark.
-_DELIMITERS = "\t;|, "
-_NOT_COUNTS = "Give how often each word occurs, or a share of the corpus."
 
 
 def read_counts(path: Path, columns: Columns | None) -> list[tuple[str, float]]:
@@ -98,11 +97,11 @@ def read_counts(path: Path, columns: Columns | None) -> list[tuple[str, float]]:
     else:
         layout, word_at, count_at, width = _layout_without_header(path)
     entries, problems = [], []
-    # For each mark, a count in which it may group thousands, and whether any shows that it cannot.
+    # "1.234" and "1,234" may group thousands, unless another count shows that the mark is decimal.
     grouped: dict[str, tuple[int, str]] = {}
-    fractional = set()
-    for seen, (number, cells) in enumerate(layout.readings()[0].rows()):
-        if seen == MAX_WORDS:
+    decimal_marks = set()
+    for row, (number, cells) in enumerate(layout.readings()[0].rows()):
+        if row == MAX_WORDS:
             raise InputError(f"{path} is over the limit of {MAX_WORDS:,} words.")
         if len(cells) < width or any(map(str.strip, cells[width:])):
             word, count = "", layout.delimiter.join(cells)
@@ -110,15 +109,15 @@ def read_counts(path: Path, columns: Columns | None) -> list[tuple[str, float]]:
             word, count = cells[word_at], cells[count_at].strip()
         value = float(count.replace(",", ".")) if _NUMBER.fullmatch(count) else math.inf
         if not word.strip() or value == math.inf:
-            problems.append((f"{path}, line {number}", _what_is_wrong(word, count, not seen)))
+            problems.append((f"{path}, line {number}", _what_is_wrong(word, count, row == 0)))
             continue
         entries.append((word, value))
         if mark := "".join(filter(count.__contains__, ".,")):
             if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", count):
                 grouped.setdefault(mark, (number, count))
             else:
-                fractional.add(mark)
-    for number, count in (grouped[mark] for mark in grouped if mark not in fractional):
+                decimal_marks.add(mark)
+    for number, count in (grouped[mark] for mark in grouped if mark not in decimal_marks):
         what = f"{count} may have a thousands separator. Write counts as plain digits."
         problems.append((f"{path}, line {number}", what))
     if problems:
@@ -137,7 +136,7 @@ def _what_is_wrong(word: str, count: str, is_first: bool) -> str:
         return f"{what} These look like {measure[0]} values. {_NOT_COUNTS}"
     remedy = " Other layouts need a header that names every column, two of them word and count. "
     remedy += how_to_name({"word": "NAME", "count": "NAME"})
-    return what + remedy * is_first
+    return what + remedy if is_first else what
 
 
 def _check_are_counts(path: Path, values: Sequence[float], number_first: bool) -> None:
@@ -180,9 +179,6 @@ def _layout_without_header(path: Path) -> tuple[Delimited, int, int, int]:
     shapes = [(0, 1, 2), (1, 0, 2), (1, 2, 3)]
     layouts = [(Delimited(path, mark), *shape) for mark in _DELIMITERS for shape in shapes]
     return max(layouts, key=lines_that_fit)
-
-
-MAX_CHARACTERS = 100_000_000
 
 
 def read_word_list(path: str | Path) -> list[str]:

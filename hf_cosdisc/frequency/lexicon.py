@@ -9,58 +9,38 @@ from pathlib import Path
 
 import numpy as np
 
-from hf_cosdisc.errors import InputError, as_list, excerpt
+from hf_cosdisc.errors import InputError, as_list
 from hf_cosdisc.frequency.files import read_word_list
-from hf_cosdisc.frequency.table import FrequencyTable, default_table, read_table
+from hf_cosdisc.frequency.table import FrequencyTable, default_table, load_table
 from hf_cosdisc.frequency.words import (
+    NLTK_NAMES,
     Languages,
     language_code,
     language_name,
-    languages_with_names,
     side_languages,
     spelling,
     word_spans,
 )
-from hf_cosdisc.io.hub import hub_errors, is_hub_id, quiet_downloads
 
 logger = logging.getLogger(__name__)
-
-TABLE_FILE = "frequencies.parquet"
-_PATTERNS = (TABLE_FILE, "frequencies-*.parquet", "cosdisc/*/frequencies-*.parquet")
-
-
-def published_table(source: str | Path, language: str) -> Path:
-    """The table for `language`, or else the only one there is."""
-    root = Path(source) if Path(source).is_dir() else _downloaded(str(source))
-    # A fit's tables are named after their checksums, so equal names are equal tables.
-    files = {file.name: file for pattern in _PATTERNS for file in sorted(root.glob(pattern))}
-    own = [name for name in files if name.startswith(f"frequencies-{language}-")] or list(files)
-    if not own:
-        raise InputError(f"{source} has no frequency table: no fit, and no {TABLE_FILE}.")
-    if len(own) > 1:
-        raise InputError(
-            f"{source} has several frequency tables, {', '.join(own)}. Give the language, or one "
-            "of the files."
-        )
-    return files[own[0]]
-
-
-def _downloaded(repo_id: str) -> Path:
-    from huggingface_hub import snapshot_download
-
-    def download(kind: str) -> Path:
-        with hub_errors(f"frequency table {repo_id}"), quiet_downloads():
-            return Path(snapshot_download(repo_id, repo_type=kind, allow_patterns=list(_PATTERNS)))
-
-    try:
-        return download("model")
-    except FileNotFoundError:
-        return download("dataset")
 
 
 StopWords = Mapping[str, frozenset[str]]
 StopList = str | Path | Iterable[str] | None
 StopChoice = StopList | Mapping[str, StopList]
+
+LOW_COVERAGE = 0.8
+COVERAGE_REMEDY = (
+    "Check the language. For one that wordfreq lacks, or for texts of a special field, count a "
+    "table from millions of words with `cosdisc count`."
+)
+_MAX_CACHED_CHUNKS, _MAX_CACHED_LENGTH = 200_000, 100
+# A segment of text is one word, or else lies between words and has NaN for its frequency.
+_SEGMENT = np.dtype([("length", "=i4"), ("log_frequency", "=f8"), ("seen", "?")])
+_pack_segment = struct.Struct("=id?").pack
+
+TableSource = FrequencyTable | str | Path | Mapping[str, float]
+Tables = TableSource | Sequence[TableSource] | None
 
 
 def choose_stop_words(
@@ -73,13 +53,13 @@ def choose_stop_words(
     any of these. Unless `required`, a default list that is not installed is left empty.
     """
     if isinstance(choice, Mapping):
-        own = {language_code(tag): value for tag, value in choice.items()}
+        choices = {language_code(tag): value for tag, value in choice.items()}
         return {
-            language: choose_stop_words(own.get(language), [language], required)[language]
-            for language in {*languages, *own}
+            language: choose_stop_words(choices.get(language), [language], required)[language]
+            for language in {*languages, *choices}
         }
     if isinstance(choice, str) and choice == "nltk":
-        return {code: _nltk(code, True) for code in {*languages, *languages_with_names()}}
+        return {code: _nltk(code, True) for code in {*languages, *NLTK_NAMES}}
     if choice is None:
         return {code: _sklearn() if code == "en" else _nltk(code, required) for code in languages}
     if isinstance(choice, str) and choice in ("none", "sklearn"):
@@ -114,34 +94,20 @@ def _nltk(language: str, required: bool) -> frozenset[str]:
     return frozenset(spelling(word, language) for word in listed)
 
 
-LOW_COVERAGE = 0.8
-COVERAGE_REMEDY = (
-    "Check the language. For one that wordfreq lacks, or for texts of a special field, count a "
-    "table from millions of words with `cosdisc count`."
-)
-_REMEMBERED, _LONGEST_REMEMBERED = 200_000, 100
-# A stretch of text that is one word, or else lies between words and has NaN for its frequency.
-_STRETCH = np.dtype([("length", "=i4"), ("log_frequency", "=f8"), ("seen", "?")])
-_pack = struct.Struct("=id?").pack
-
-TableSource = FrequencyTable | str | Path | Mapping[str, float]
-Tables = TableSource | Sequence[TableSource] | None
-
-
 @dataclass(frozen=True, eq=False)
 class Frequencies:
-    """For each use: its mean log2 frequency, whether it is a stop word, how many words it has,
-    how many of them the table lacks, and its language."""
+    """What the tables say about some uses. Each array has one entry for each use."""
 
-    log: np.ndarray
+    log: np.ndarray  # The mean log2 frequency of its words.
     is_stop: np.ndarray
-    words: np.ndarray
-    unseen: np.ndarray
+    words: np.ndarray  # How many words it has.
+    unseen: np.ndarray  # How many of them the table lacks.
     languages: np.ndarray
 
     @classmethod
     def joined(cls, parts: Sequence["Frequencies"]) -> "Frequencies":
-        return cls(*map(np.concatenate, zip(*(vars(own).values() for own in parts), strict=True)))
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*map(np.concatenate, columns))
 
     def __getitem__(self, uses: np.ndarray | slice) -> "Frequencies":
         return Frequencies(*(values[uses] for values in vars(self).values()))
@@ -165,7 +131,7 @@ class Frequencies:
 
 @dataclass(frozen=True, eq=False)
 class Words:
-    """Texts' words. `starts` and `ends` count from the start of the texts joined by spaces."""
+    """The words of some texts. `starts` and `ends` are offsets in the texts joined by spaces."""
 
     starts: np.ndarray
     ends: np.ndarray
@@ -173,35 +139,37 @@ class Words:
     seen: np.ndarray
 
 
-class _Runs(dict[str, bytes]):
-    """The packed stretches of each run of text between spaces, with the space after it.
+class _SegmentCache(dict[str, bytes]):
+    """For each chunk of text between spaces: its segments, and the space after it, as bytes.
 
-    Runs recur, so a text's words cost one dictionary look-up each, and no Python code.
+    Chunks recur, so most of a text's words cost one dictionary look-up and no Python code.
     """
 
     def __init__(self, table: FrequencyTable) -> None:
         self._table = table
 
-    def __missing__(self, run: str) -> bytes:
-        packed, done = [], 0
-        for start, end in word_spans(run, self._table.language):
-            packed.append(_pack(start - done, math.nan, True) if start > done else b"")
-            packed.append(_pack(end - start, *self._table.look_up(run[start:end])))
-            done = end
-        stretches = b"".join(packed) + _pack(len(run) + 1 - done, math.nan, True)
-        if len(self) > _REMEMBERED:
+    def __missing__(self, chunk: str) -> bytes:
+        packed, position = [], 0
+        for start, end in word_spans(chunk, self._table.language):
+            if start > position:
+                packed.append(_pack_segment(start - position, math.nan, True))
+            packed.append(_pack_segment(end - start, *self._table.look_up(chunk[start:end])))
+            position = end
+        segments = b"".join(packed) + _pack_segment(len(chunk) + 1 - position, math.nan, True)
+        if len(self) > _MAX_CACHED_CHUNKS:
             self.clear()
-        if len(run) <= _LONGEST_REMEMBERED:
-            self[run] = stretches
-        return stretches
+        if len(chunk) <= _MAX_CACHED_LENGTH:
+            self[chunk] = segments
+        return segments
 
 
 @dataclass(frozen=True, eq=False)
 class Lexicon:
-    """`language` is the default one. A language with no table of its own reads wordfreq's.
+    """Frequency tables and stop words by language. A language with no table reads wordfreq's.
 
-    For this run only: `given` are the languages of the user's own tables, or None if the user
-    chose no table, not even wordfreq's. `sides` are those of a pair's two sides, where they differ.
+    `language` is the default one. The last two fields are not saved with a fit. `given` has the
+    languages of the tables that the user passed in, and is None if they passed none, not even
+    wordfreq's. `sides` has the languages of a pair's two sides, where those differ.
     """
 
     language: str = "en"
@@ -209,7 +177,7 @@ class Lexicon:
     stop_words: StopWords = field(default_factory=dict)
     given: tuple[str, ...] | None = None
     sides: Languages = None
-    _runs: dict[str, _Runs] = field(default_factory=dict, init=False, repr=False)
+    _segments: dict[str, _SegmentCache] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def side_languages(self) -> tuple[str, str]:
@@ -220,7 +188,7 @@ class Lexicon:
     @property
     def counted(self) -> dict[str, FrequencyTable]:
         """The tables that were counted from someone's texts, and are not wordfreq's public ones."""
-        return {c: t for c, t in self.tables.items() if t.origin.is_counted}
+        return {code: table for code, table in self.tables.items() if table.origin.is_counted}
 
     def table(self, language: str | None = None) -> FrequencyTable:
         language = language or self.language
@@ -242,17 +210,18 @@ class Lexicon:
         )
 
     def words(self, texts: Sequence[str], languages: Sequence[str]) -> Words:
-        for language in set(languages) - self._runs.keys():
-            self._runs[language] = _Runs(self.table(language))
+        """Every word of the texts, with its place and its frequency."""
+        for language in set(languages) - self._segments.keys():
+            self._segments[language] = _SegmentCache(self.table(language))
         packed = [
-            b"".join(map(self._runs[language].__getitem__, text.split(" ")))
+            b"".join(map(self._segments[language].__getitem__, text.split(" ")))
             for text, language in zip(texts, languages, strict=True)
         ]
-        stretches = np.frombuffer(b"".join(packed), _STRETCH)
-        is_word = ~np.isnan(stretches["log_frequency"])
-        ends = stretches["length"].cumsum()[is_word]
-        length, log_frequency, seen = (stretches[name][is_word] for name in _STRETCH.names or ())
-        return Words(ends - length, ends, log_frequency, seen)
+        segments = np.frombuffer(b"".join(packed), _SEGMENT)
+        is_word = ~np.isnan(segments["log_frequency"])
+        ends = segments["length"].cumsum()[is_word]
+        starts = ends - segments["length"][is_word]
+        return Words(starts, ends, segments["log_frequency"][is_word], segments["seen"][is_word])
 
     def with_frequencies(self, frequencies: Tables, languages: Languages = None) -> "Lexicon":
         """This lexicon with other tables: a table, a file, counts, "wordfreq", or a list of them.
@@ -271,7 +240,7 @@ class Lexicon:
             frequencies if isinstance(frequencies, list | tuple) else [frequencies]
         )
         assumed = [lexicon.language, *[other or lexicon.language] * len(sources)]
-        tables = {table.language: table for table in map(_as_table, sources, assumed)}
+        tables = {table.language: table for table in map(load_table, sources, assumed)}
         if len(tables) < len(sources):
             raise InputError("Two of the frequency tables are for one language. Give one for each.")
         if language and {language, other}.isdisjoint(tables):
@@ -279,9 +248,10 @@ class Lexicon:
                 f"The language is {language!r}, but no frequency table given is for it. "
                 f"Make the table with language={language!r}."
             )
-        own = tuple(code for code, s in zip(tables, sources, strict=True) if s != "wordfreq")
+        source_of = dict(zip(tables, sources, strict=True))
+        given = tuple(code for code in tables if source_of[code] != "wordfreq")
         default = language or next(iter(tables), self.language)
-        return replace(lexicon, language=default, tables={**self.tables, **tables}, given=own)
+        return replace(lexicon, language=default, tables={**self.tables, **tables}, given=given)
 
     def check_used(self, languages: Collection[str]) -> None:
         """Raise InputError if data in `languages` would read none of the tables given."""
@@ -291,17 +261,3 @@ class Lexicon:
                 f"{', '.join(map(repr, sorted(languages)))}, so it would go unused. "
                 "Give the table's language when you count or load it."
             )
-
-
-def _as_table(source: object, assumed: str) -> FrequencyTable:
-    if isinstance(source, FrequencyTable):
-        return source
-    if isinstance(source, Mapping):
-        return FrequencyTable.from_counts(source, assumed)
-    if not isinstance(source, str | Path):
-        raise InputError(f"Expected a FrequencyTable, a file or counts, got {excerpt(source)}.")
-    if source == "wordfreq":
-        return FrequencyTable.from_wordfreq(assumed)
-    if Path(source).is_dir() or ("/" in str(source) and is_hub_id(source)):
-        return read_table(published_table(source, assumed), assumed)
-    return read_table(source, assumed)

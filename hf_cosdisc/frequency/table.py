@@ -1,4 +1,4 @@
-"""How often words occur."""
+"""A frequency table: how often each word of one language occurs, and where tables come from."""
 
 import hashlib
 import heapq
@@ -12,14 +12,16 @@ from numbers import Real
 from pathlib import Path
 
 from hf_cosdisc.errors import InputError, RowErrors, check_positive, excerpt
-from hf_cosdisc.frequency import files as parquet
 from hf_cosdisc.frequency.corpus import Corpus, text_column
 from hf_cosdisc.frequency.counting import count_words
-from hf_cosdisc.frequency.files import COUNT_ROLES, read_counts
+from hf_cosdisc.frequency.files import is_parquet, read_counts, read_parquet, write_parquet
 from hf_cosdisc.frequency.words import language_code, spelling, word_shaped, words
-from hf_cosdisc.io.columns import Columns, Roles
+from hf_cosdisc.io.columns import Columns
 from hf_cosdisc.io.files import existing_file, replacing
+from hf_cosdisc.io.hub import hub_errors, is_hub_id, quiet_downloads
 
+TABLE_FILE = "frequencies.parquet"
+_PATTERNS = (TABLE_FILE, "frequencies-*.parquet", "cosdisc/*/frequencies-*.parquet")
 WORDFREQ_CREDITS = (
     "wordfreq, by Robyn Speer (https://github.com/rspeer/wordfreq). Its data draws on Wikipedia, "
     "Google Books Ngrams, OpenSubtitles through OPUS, the freely available SUBTLEX lists of "
@@ -149,7 +151,7 @@ class FrequencyTable:
     def save(self, path: str | Path) -> None:
         """Write the table as Parquet, with its total, floor and licence."""
         with replacing(path) as draft:
-            parquet.write_parquet(draft, self.counts, asdict(self.origin))
+            write_parquet(draft, self.counts, asdict(self.origin))
 
     @property
     def language(self) -> str:
@@ -202,8 +204,10 @@ class FrequencyTable:
         if not (head and tail):
             return 0.0
         splits = [(head[:-1], head[-1] + mark + tail), (head, mark + tail), (head + mark, tail)]
-        found = (_combined(list(map(self._count, split))) for split in [*splits, (head, tail)])
-        return next(filter(None, found), 0.0)
+        for split in [*splits, (head, tail)]:
+            if count := _combined([self._count(part) for part in split]):
+                return count
+        return 0.0
 
     def _count(self, word: str) -> float:
         if not self.origin.pooled_digits or word.isalpha():
@@ -238,7 +242,52 @@ class FrequencyTable:
 
 
 def _combined(counts: list[float]) -> float:
+    """wordfreq's count for a word in parts: below its rarest part's, and 0 if one is unseen."""
     return 1 / sum(1 / count for count in counts) if all(counts) else 0.0
+
+
+def load_table(source: object, assumed: str) -> FrequencyTable:
+    """The table that a user's `frequencies=` stands for. Bare counts are in `assumed`."""
+    if isinstance(source, FrequencyTable):
+        return source
+    if isinstance(source, Mapping):
+        return FrequencyTable.from_counts(source, assumed)
+    if not isinstance(source, str | Path):
+        raise InputError(f"Expected a FrequencyTable, a file or counts, got {excerpt(source)}.")
+    if source == "wordfreq":
+        return FrequencyTable.from_wordfreq(assumed)
+    if Path(source).is_dir() or ("/" in str(source) and is_hub_id(source)):
+        return read_table(published_table(source, assumed), assumed)
+    return read_table(source, assumed)
+
+
+def published_table(source: str | Path, language: str) -> Path:
+    """The file of a folder's or a Hub repository's table for `language`, or of its only one."""
+    root = Path(source) if Path(source).is_dir() else _downloaded(str(source))
+    # A fit's tables are named after their checksums, so equal names are equal tables.
+    files = {file.name: file for pattern in _PATTERNS for file in sorted(root.glob(pattern))}
+    names = [name for name in files if name.startswith(f"frequencies-{language}-")] or list(files)
+    if not names:
+        raise InputError(f"{source} has no frequency table: no fit, and no {TABLE_FILE}.")
+    if len(names) > 1:
+        raise InputError(
+            f"{source} has several frequency tables, {', '.join(names)}. Give the language, or "
+            "one of the files."
+        )
+    return files[names[0]]
+
+
+def _downloaded(repo_id: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    def download(kind: str) -> Path:
+        with hub_errors(f"frequency table {repo_id}"), quiet_downloads():
+            return Path(snapshot_download(repo_id, repo_type=kind, allow_patterns=list(_PATTERNS)))
+
+    try:
+        return download("model")
+    except FileNotFoundError:
+        return download("dataset")
 
 
 def read_table(
@@ -249,9 +298,9 @@ def read_table(
 ) -> FrequencyTable:
     """A file's table in the language that it states, or else in the code `assumed`."""
     path = existing_file(path)
-    if not parquet.is_parquet(path):
+    if not is_parquet(path):
         return FrequencyTable._merged(read_counts(path, columns), assumed, total)
-    counts, origin = parquet.read_parquet(path, Origin, Roles(COUNT_ROLES, columns))
+    counts, origin = read_parquet(path, Origin, columns)
     if origin is None:
         return FrequencyTable._merged(counts, assumed, total)
     return FrequencyTable(dict(counts), origin)

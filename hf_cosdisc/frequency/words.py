@@ -18,25 +18,11 @@ INVISIBLE = (
 )
 _INVISIBLE = re.compile(rf"\x1b\[[\d;]*m|[{INVISIBLE}]")  # A terminal's colour codes go whole.
 
-
-def clean(text: str) -> str:
-    """`text` with accents composed, single spaces between words, and nothing invisible."""
-    if not text.isprintable():
-        text = _INVISIBLE.sub("", text)
-    return " ".join(unicodedata.normalize("NFC", text).split())
-
-
-def clean_span(text: str, start: int, end: int) -> tuple[int, int]:
-    """Where the characters from `start` to `end` are in `clean(text)`."""
-    clean_end = len(clean(text[:end]))
-    return max(0, clean_end - len(clean(text[start:end]))), clean_end
-
-
 Languages = str | Sequence[str | None] | None
 # As those, or a list with one of them for each row.
 RowLanguages = str | Sequence[str | Sequence[str] | None] | None
 
-_NAMES = {
+NLTK_NAMES = {
     "ar": "arabic", "az": "azerbaijani", "bn": "bengali", "ca": "catalan", "da": "danish",
     "de": "german", "el": "greek", "en": "english", "es": "spanish", "eu": "basque",
     "fi": "finnish", "fr": "french", "he": "hebrew", "hu": "hungarian", "id": "indonesian",
@@ -61,6 +47,30 @@ _WORD_SHAPES = (
     r"(?:(?![\p{L}\p{N}])\X){1,4}",  # Emoji
 )
 
+# Detecting a language. Scripts without spaces go by single characters, of which the commonest are
+# words too.
+_SINGLE = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}"
+_LETTER_RUN = regex.compile(rf"[{_SINGLE}]|[[\p{{L}}\p{{M}}]--[{_SINGLE}]]+", regex.V1)
+_DETECTION_CHARACTERS, _MIN_DETECTION_WORDS = 200, 3
+# wordfreq lists words by centibels: 500 is a frequency of 10⁻⁵. A word that is not listed counts
+# as 10⁻⁶, and a word's evidence for a language is log2 of how many times likelier than that it is.
+_LISTED_CENTIBELS, _RIVAL_CENTIBELS, _UNLISTED_CENTIBELS = 500, 450, 600
+_CENTIBELS_PER_BIT = 30.1
+_FLUENT_BITS_PER_WORD, _MIN_LEAD_BITS_PER_WORD, _MIN_LEAD_BITS = 7, 3, 15
+
+
+def clean(text: str) -> str:
+    """`text` with accents composed, single spaces between words, and nothing invisible."""
+    if not text.isprintable():
+        text = _INVISIBLE.sub("", text)
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def clean_span(text: str, start: int, end: int) -> tuple[int, int]:
+    """Where the characters from `start` to `end` are in `clean(text)`."""
+    clean_end = len(clean(text[:end]))
+    return max(0, clean_end - len(clean(text[start:end]))), clean_end
+
 
 @cache
 def language_code(tag: str) -> str:
@@ -78,10 +88,8 @@ def side_languages(tags: Languages) -> tuple[str | None, str | None]:
     listed = tags.split(",") if isinstance(tags, str) and tags else tags or [None]
     if not isinstance(listed, list | tuple) or len(listed) > 2:
         raise InputError(f"Give one language, or one for each side, not {excerpt(tags)}.")
-    first, last = (
-        None if listed[n] is None else language_code(str(listed[n]).strip()) for n in (0, -1)
-    )
-    return first, last
+    codes = [None if tag is None else language_code(str(tag).strip()) for tag in listed]
+    return codes[0], codes[-1]
 
 
 def row_codes(tags: object, rows: int, default: str) -> list[str]:
@@ -97,13 +105,9 @@ def row_codes(tags: object, rows: int, default: str) -> list[str]:
     return [language_code(tag) for tag in listed]
 
 
-def languages_with_names() -> list[str]:
-    return list(_NAMES)
-
-
 def language_name(code: str) -> str:
     """NLTK's name for a language, or "" where NLTK has nothing for it."""
-    return _NAMES.get(code, "")
+    return NLTK_NAMES.get(code, "")
 
 
 def spelling(entry: str, language: str) -> str:
@@ -145,8 +149,6 @@ def without_secrets(text: str) -> str:
 
 def word_shaped(entries: Iterable[str]) -> list[str]:
     """The entries that look like words or short numbers, and not like hosts or identifiers."""
-    import regex
-
     return list(filter(regex.compile("|".join(_WORD_SHAPES)).fullmatch, entries))
 
 
@@ -166,37 +168,32 @@ def word_spans(text: str, language: str) -> Iterator[tuple[int, int]]:
             start += length
 
 
-# Scripts without spaces go by single characters, of which the commonest are words too.
-_SINGLE = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}"
-_TOKEN = regex.compile(rf"[{_SINGLE}]|[[\p{{L}}\p{{M}}]--[{_SINGLE}]]+", regex.V1)
-_CHARACTERS, _FEWEST_TOKENS = 200, 3
-# Each language is known by its words of over one in 100,000, and all others count as one in a
-# million. Evidence is log2 of how many times likelier than that a word is.
-_CENTIBELS, _RIVALS_CENTIBELS, _FLOOR = 500, 450, 600
-_FLUENT, _LEAD_A_TOKEN, _LEAD = 7, 3, 15
-
-
 def other_language(text: str, language: str) -> str | None:
     """The language that `text` is plainly in, if that is not `language`."""
-    known, tokens = _common_words(language), _TOKEN.findall(text[:_CHARACTERS].lower())
-    if not known or len(tokens) < _FEWEST_TOKENS:
+    evidence_of = _common_words(language)
+    first_words = _LETTER_RUN.findall(text[:_DETECTION_CHARACTERS].lower())
+    if not evidence_of or len(first_words) < _MIN_DETECTION_WORDS:
         return None
-    own = sum(known.get(token) or known.get(_spelled(token, language), 0) for token in tokens)
-    if own >= _FLUENT * len(tokens):  # The usual case, which loads no other language's words.
-        return None
+    evidence = sum(
+        evidence_of.get(word) or evidence_of.get(_spelled(word, language), 0)
+        for word in first_words
+    )
+    if evidence >= _FLUENT_BITS_PER_WORD * len(first_words):
+        return None  # The usual case, which loads no other language's words.
     rivals: Counter[str] = Counter()
-    for token in tokens:
-        rivals.update(_in_every_language().get(token.casefold(), {}))
-    if language in SEGMENTED[:2]:  # Chinese and Japanese share too many characters.
+    for word in first_words:
+        rivals.update(_in_every_language().get(word.casefold(), {}))
+    if language in ("zh", "ja"):  # They share too many characters to be told apart.
         del rivals["zh"], rivals["ja"]
-    for rival, evidence in rivals.most_common(1):
-        if evidence - own > max(_LEAD, _LEAD_A_TOKEN * len(tokens)):
+    min_lead = max(_MIN_LEAD_BITS, _MIN_LEAD_BITS_PER_WORD * len(first_words))
+    for rival, rival_evidence in rivals.most_common(1):
+        if rival_evidence - evidence > min_lead:
             return rival
     return None
 
 
-def _spelled(token: str, language: str) -> str:
-    return token if token.isascii() or language in SEGMENTED else spelling(token, language)
+def _spelled(word: str, language: str) -> str:
+    return word if word.isascii() or language in SEGMENTED else spelling(word, language)
 
 
 @cache
@@ -206,19 +203,23 @@ def _in_every_language() -> dict[str, dict[str, float]]:
 
     evidence: dict[str, dict[str, float]] = defaultdict(dict)
     for language in sorted(wordfreq.available_languages("small")):
-        for word, own in _read(language, _RIVALS_CENTIBELS).items():
-            evidence[word][language] = own
+        for word, bits in _word_evidence(language, _RIVAL_CENTIBELS).items():
+            evidence[word][language] = bits
     return dict(evidence)
 
 
 @cache
 def _common_words(language: str) -> dict[str, float]:
-    return _read(language, _CENTIBELS)
+    return _word_evidence(language, _LISTED_CENTIBELS)
 
 
-def _read(language: str, centibels: int) -> dict[str, float]:
+def _word_evidence(language: str, max_centibels: int) -> dict[str, float]:
     import wordfreq
 
     path = wordfreq.available_languages("small").get(language)
-    bands = wordfreq.read_cBpack(path)[:centibels] if path else []
-    return {word: (_FLOOR - n) / 30.1 for n, band in enumerate(bands) for word in band}
+    bands = wordfreq.read_cBpack(path)[:max_centibels] if path else []
+    return {
+        word: (_UNLISTED_CENTIBELS - centibels) / _CENTIBELS_PER_BIT
+        for centibels, band in enumerate(bands)
+        for word in band
+    }

@@ -111,7 +111,7 @@ def check_length(path: Path, limit: float) -> Path:
 
 
 def file_named(folder: Path, stems: Sequence[str], endings: Sequence[str]) -> Path | None:
-    """The folder's one file with exactly such a name, compressed or not. Two are an error."""
+    """The file named by one of `stems` and `endings`, compressed or not. Two are an error."""
     names = {stem + suffix for stem in stems for suffix in endings}
     files = sorted(file for file in folder.glob("*") if uncompressed(file).name.lower() in names)
     if len(files) > 1:
@@ -124,10 +124,8 @@ def file_named(folder: Path, stems: Sequence[str], endings: Sequence[str]) -> Pa
 
 def check_writable(path: str | Path, *inputs: str | Path | None) -> None:
     """Raise before long work, not after it, if its result could not or must not go to `path`."""
-    if any(
-        own and Path(own).is_file() and Path(path).exists() and Path(path).samefile(own)
-        for own in inputs
-    ):
+    input_files = [name for name in inputs if name and Path(name).is_file()]
+    if Path(path).exists() and any(map(Path(path).samefile, input_files)):
         raise InputError(f"The output, {path}, is the input file. Give another name.")
     if Path(path).is_char_device() or Path(path).is_fifo():
         return
@@ -158,12 +156,13 @@ def replacing(path: str | Path) -> Iterator[Path]:
 def draft_in(folder: Path, name: str) -> Iterator[Path]:
     """A hidden path for work in progress, which is removed afterwards.
 
-    So are the drafts of that name that killed runs left. A lock tells them from those in use.
+    Drafts of the same name that killed runs left behind are removed first. A draft that another
+    run is still writing is locked, and stays.
     """
     folder.mkdir(parents=True, exist_ok=True)
     prefix = f".{name[:100]}."
-    for found in folder.glob(f"{glob.escape(prefix)}{'[0-9a-f]' * 8}.partial*"):
-        with suppress(OSError), _owning(found.with_suffix(".partial")):
+    for leftover in folder.glob(f"{glob.escape(prefix)}{'[0-9a-f]' * 8}.partial*"):
+        with suppress(OSError), _owning(leftover.with_suffix(".partial")):
             pass
     with _owning(folder / f"{prefix}{secrets.token_hex(4)}.partial") as draft:
         yield draft

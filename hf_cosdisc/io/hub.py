@@ -31,7 +31,7 @@ def split_configuration(name: str) -> tuple[str, str]:
 def hub_errors(what: str, outcome: str = "") -> Iterator[None]:
     """Turn a failed Hub request about `what` into a FileNotFoundError or an InputError.
 
-    A write gives its `outcome`, which ends the message.
+    For an upload, `outcome` says what became of it, and is added to the message.
     """
     try:
         yield
@@ -45,7 +45,6 @@ def hub_errors(what: str, outcome: str = "") -> Iterator[None]:
 def quiet_downloads() -> Iterator[None]:
     """Hide the client's bars and notices, while looking for small files that may not be there."""
     utils: Any = import_module("huggingface_hub.utils")
-
     logger = logging.getLogger("huggingface_hub")
     level, had_bars = logger.level, not utils.are_progress_bars_disabled()
     logger.setLevel(logging.ERROR)

@@ -23,8 +23,11 @@ def parts(items: Iterable[T], size: Callable[[T], int], limit: int) -> Iterator[
 def parts_of_pairs(
     pairs: Iterable[tuple[T, T]], size: Callable[[T], int], limit: int
 ) -> Iterator[list[tuple[T, T]]]:
-    """As `parts`, counting each item once. A part stays open, up to three times the limit, while
-    its pairs share an item with the next pair, so that work on that item is not repeated."""
+    """As `parts`, for pairs. An item that is in several pairs of a part counts once.
+
+    While the next pair shares an item with the part, the part may grow to three times the limit,
+    so that work on that item is not repeated.
+    """
     part: list[tuple[T, T]] = []
     items: set[T] = set()
     total = 0

@@ -14,6 +14,7 @@ from torch import Tensor, distributed
 
 from hf_cosdisc.errors import is_out_of_memory
 
+T = TypeVar("T")
 Group = TypeVar("Group", list[Any], torch.Tensor)
 Result = TypeVar("Result")
 
@@ -51,9 +52,6 @@ def within_memory(
                 yield group, result
 
 
-T = TypeVar("T")
-
-
 def join(device: str | torch.device | None = None) -> str | torch.device | None:
     """Join the launcher's processes, if there is a launcher. Returns this process's device."""
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
@@ -79,7 +77,7 @@ def gather(items: list[T]) -> list[T]:
         return items
     by_rank: list[Any] = [None] * size
     distributed.all_gather_object(by_rank, items)
-    return [item for brought in by_rank for item in brought]
+    return [item for rank_items in by_rank for item in rank_items]
 
 
 def averaged(tensors: Sequence[Tensor]) -> Sequence[Tensor]:

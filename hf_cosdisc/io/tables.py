@@ -77,7 +77,7 @@ class Table:
 
 
 def open_table(path: Path, roles: Roles, max_characters: float = math.inf) -> Table:
-    """A file as a table. `roles` help to find its header; `roles.assign` then checks it."""
+    """A file as a table. `roles` help to find its header, which may still lack some of them."""
     if existing_file(path).suffix.lower() == ".parquet":
         return Table.of_rows(partial(_parquet_rows, path, max_characters))
     check_length(path, max_characters)
@@ -89,6 +89,13 @@ def open_table(path: Path, roles: Roles, max_characters: float = math.inf) -> Ta
     columns = _column_names(layout, header)
     readings = [partial(_rows_below_header, reading) for reading in layout.readings()]
     return Table(columns, readings[0], Table(columns, readings[1]) if readings[1:] else None)
+
+
+def checked_table(path: Path, roles: Roles) -> Table:
+    """As `open_table`, and raises InputError unless each role's column is beyond doubt."""
+    table = open_table(path, roles)
+    roles.assign(table.columns, path)
+    return table
 
 
 def parse_rows(parse: Callable[[Mapping[str, Any]], T], rows: Sequence[Row]) -> list[T]:
@@ -232,18 +239,19 @@ class Delimited:
             return [self]
         if self.delimiter != "\t":
             return [quoted]
-        # Most TSV is written without quoting. It is quoted only if a writer would have done so.
+        # Most TSV is written without quoting. It is quoted only if a writer would have done so:
+        # Excel encloses exactly the cells that hold a comma or a semicolon.
         has_bare_quote = has_escape = False
-        is_as_excel = True
+        is_like_excel = True
         for cell in (cell for _, row in self.rows() for cell in row):
             has_bare_quote |= '"' in cell and not cell.startswith('"')
             has_escape |= cell.startswith('"') and ('""' in cell[1:-1] or not _is_enclosed(cell))
-            is_as_excel &= _is_enclosed(cell) == ("," in cell or ";" in cell) or _is_number(cell)
+            is_like_excel &= _is_enclosed(cell) == ("," in cell or ";" in cell) or _is_number(cell)
         if has_bare_quote:
             return [self]
         if has_escape:
             return [quoted]
-        return [quoted, self] if is_as_excel or _is_enclosed(first_row[0]) else [self]
+        return [quoted, self] if is_like_excel or _is_enclosed(first_row[0]) else [self]
 
 
 def _is_enclosed(cell: str) -> bool:
@@ -271,7 +279,7 @@ def find_header(
     Returns how to read the file from that line on, and the line's cells.
     """
     head = list(islice(lines(path), _MAX_HEADER_LINE + 1))
-    candidates = []
+    candidates: dict[tuple[int, ...], tuple[Delimited, list[str]]] = {}
     for skip, line in enumerate(head[:_MAX_HEADER_LINE]):
         for delimiter in sorted(delimiters, key=lambda delimiter: delimiter not in line):
             header = split_line(line, delimiter)
@@ -289,9 +297,9 @@ def find_header(
                 if skip:
                     logger.info("%s: the header is on line %d.", path, skip + 1)
                 return layout, header
-            candidates.append(((len(missing), width < 2, skip, -width), layout, header))
-    _, layout, header = min(candidates, key=lambda c: c[0], default=((), Delimited(path, ","), []))
-    return layout, header
+            distance = len(missing), width < 2, skip, -width
+            candidates.setdefault(distance, (layout, header))
+    return candidates[min(candidates)] if candidates else (Delimited(path, ","), [])
 
 
 def _column_names(layout: Delimited, header: Sequence[str]) -> tuple[str, ...]:

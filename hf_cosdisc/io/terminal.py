@@ -43,13 +43,14 @@ def for_stdout(show: Callable[[T], str]) -> Callable[[T], str]:
 
 
 def text_table(rows: Sequence[Sequence[str]], header: bool = True, width: int | None = 1000) -> str:
-    """A `width` of None is the terminal's."""
+    """The rows as aligned columns of plain text. A `width` of None is the terminal's."""
     from rich.console import Console
     from rich.table import Table
 
-    shown = [[printable(re.sub(r"[\t\r\n]", " ", cell)) for cell in row] for row in rows]
-    table = Table(*shown[0] if header else (), show_header=header, box=None, pad_edge=False)
-    for row in shown[header:]:
+    body = [[printable(re.sub(r"[\t\r\n]", " ", cell)) for cell in row] for row in rows]
+    titles = body.pop(0) if header else []
+    table = Table(*titles, show_header=header, box=None, pad_edge=False)
+    for row in body:
         table.add_row(*row)
     for column in table.columns:
         column.overflow = "fold"  # A signature must not be cut short.
@@ -75,4 +76,6 @@ def progress(
     """A tqdm bar that shows once work has lasted two seconds, in the first process only."""
     options: dict[str, Any] = {} if os.environ.get("RANK", "0") == "0" else {"disable": True}
     interval = 0.2 if sys.stderr.isatty() else 15
-    return tqdm(items, label, total, False, unit=unit, delay=2, mininterval=interval, **options)
+    return tqdm(
+        items, label, total, leave=False, unit=unit, delay=2, mininterval=interval, **options
+    )

@@ -1,4 +1,4 @@
-"""Rows as CSV, TSV, JSON or JSON Lines."""
+"""Writing rows as CSV, TSV, JSON or JSON Lines."""
 
 import csv
 import json
@@ -11,6 +11,7 @@ FORMATS = ("csv", "tsv", "json", "jsonl")
 DECIMAL_MARKS = ("point", "comma")
 # A cell that looks protected already is protected again, so that reading can undo exactly one.
 _FORMULA = re.compile(r"'*(\s*[-=+@]|[\t\r])")
+_NUMBER = re.compile(r"[-+]\d+([.,]\d+)?([eE][-+]?\d+)?")
 
 
 def write_rows(
@@ -45,9 +46,9 @@ def _json(value: Any) -> str:
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no NaN."""
+    """`value` with None for NaN and infinity, which JSON lacks."""
     if isinstance(value, Mapping):
-        return {name: _finite(own) for name, own in value.items()}
+        return {name: _finite(item) for name, item in value.items()}
     if isinstance(value, list):
         return list(map(_finite, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value
@@ -59,6 +60,5 @@ def _cell(value: Any, decimal_comma: bool = False) -> Any:
         return str(value).replace(".", ",")
     if isinstance(value, list | dict):
         return _json(value)
-    runs = isinstance(value, str) and _FORMULA.match(value)
-    is_number = runs and re.fullmatch(r"[-+]\d+([.,]\d+)?([eE][-+]?\d+)?", value)
-    return f"'{value}" if runs and not is_number else value
+    is_formula = isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value)
+    return f"'{value}" if is_formula else value
