@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from hf_cosdisc.cli import options as o
+from hf_cosdisc.cli.options import Columns, Json, ModelOptions, column_roles, model_options
 from hf_cosdisc.cli.output import print_json, print_table, whole_output
 from hf_cosdisc.errors import InputError, RowErrors, check_choice, check_rows
 from hf_cosdisc.io.files import check_writable
@@ -16,7 +16,9 @@ from hf_cosdisc.io.files import check_writable
 logger = logging.getLogger(__name__)
 
 
+@model_options()
 def compare(
+    options: ModelOptions,
     first: Annotated[str, Argument(help="A text. Mark its word as <t>word</t>, or give --word.")],
     second: Annotated[str, Argument(help="The text to compare it with.")],
     word: Annotated[str | None, Option("--word", "-w", help="The word, in both texts.")] = None,
@@ -24,41 +26,13 @@ def compare(
         bool, Option("--explain", help="Show which words matched, at level tokens.")
     ] = False,
     figure: Annotated[Path | None, Option(help="Draw those matches: .png, .svg or .pdf.")] = None,
-    model: o.Model = None,
-    level: o.Level = None,
-    method: o.Method = None,
-    language: o.Language = None,
-    frequencies: o.Frequencies = None,
-    prompt: o.Prompt = None,
-    prompt_name: o.PromptName = None,
-    allow_mismatch: o.Insist = False,
-    revision: o.Revision = None,
-    base_model: o.BaseModel = None,
-    device: o.Device = None,
-    dtype: o.Dtype = None,
-    trust_remote_code: o.Trust = False,
-    json: o.Json = False,
+    json: Json = False,
 ) -> None:
     """Compare a word in two contexts, or two texts."""
     from hf_cosdisc.fits.comparison import result_columns
     from hf_cosdisc.metric.explanation import explain
-    from hf_cosdisc.model import CosDisc
 
-    loaded = CosDisc.from_pretrained(
-        model,
-        level=level or ("tokens" if matches or figure else None),
-        method=method,
-        prompt=prompt,
-        prompt_name=prompt_name,
-        allow_mismatch=allow_mismatch,
-        frequencies=frequencies,
-        language=language,
-        base_model=base_model,
-        revision=revision,
-        device=device,
-        dtype=dtype,
-        trust_remote_code=trust_remote_code,
-    )
+    loaded = options.load(level=options.level or ("tokens" if matches or figure else None))
     if word is not None and not loaded.preprocessor.has_targets:
         raise InputError(f"--word needs a fit at level word; this one is at level {loaded.level}.")
     items = [text if word is None else (text, word) for text in (first, second)]
@@ -98,7 +72,9 @@ def compare(
     print_table([*rows, ["signature", loaded.signature]], header=False)
 
 
+@model_options()
 def score(
+    options: ModelOptions,
     file: Annotated[Path, Argument(help="Pairs: CSV, TSV, JSON Lines or a published format.")],
     output: Annotated[
         Path | None, Option("--output", "-o", help="A .csv, .tsv, .json or .jsonl file.")
@@ -106,21 +82,8 @@ def score(
     excel: Annotated[
         str | None, Option(help="Write CSV for an Excel whose decimal mark is: point or comma.")
     ] = None,
-    columns: o.Columns = None,
-    model: o.Model = None,
-    level: o.Level = None,
-    method: o.Method = None,
-    language: o.Language = None,
-    frequencies: o.Frequencies = None,
-    prompt: o.Prompt = None,
-    prompt_name: o.PromptName = None,
-    allow_mismatch: o.Insist = False,
-    revision: o.Revision = None,
-    base_model: o.BaseModel = None,
-    device: o.Device = None,
-    dtype: o.Dtype = None,
-    trust_remote_code: o.Trust = False,
-    json: o.Json = False,
+    columns: Columns = None,
+    json: Json = False,
 ) -> None:
     """Score a file of pairs, keeping its own columns. Prints CSV by default."""
     # oneDNN keeps a kernel for every shape of batch, which over a long file adds 200 MB.
@@ -128,35 +91,21 @@ def score(
     from hf_cosdisc.data.pair_files import open_pairs
     from hf_cosdisc.io.writing import DECIMAL_MARKS, FORMATS, write_rows
 
-    pairs = open_pairs(file, o.roles(columns))
+    pairs = open_pairs(file, column_roles(columns))
     format_ = "json" if json else (output and output.suffix.lower()[1:]) or "csv"
     check_choice("output format", format_, FORMATS)
     check_choice("decimal mark", excel or "point", DECIMAL_MARKS)
     if output:
-        check_writable(output, file, frequencies)
+        check_writable(output, file, options.frequencies)
     from hf_cosdisc.cli.scoring import ScoredFile
     from hf_cosdisc.io.processes import join, rank_and_size
     from hf_cosdisc.model import CosDisc
 
-    loaded = CosDisc.from_pretrained(
-        o.model_for(model, level, method, language, pairs),
-        level=level,
-        method=method,
-        prompt=prompt,
-        prompt_name=prompt_name,
-        allow_mismatch=allow_mismatch,
-        frequencies=frequencies,
-        language=language,
-        base_model=base_model,
-        revision=revision,
-        device=join(device),
-        dtype=dtype,
-        trust_remote_code=trust_remote_code,
-    )
+    loaded = options.load(model=options.model_for(pairs), device=join(options.device))
     rank, size = rank_and_size()
     if size > 1:
         loaded = CosDisc(loaded.backbone.distributed(), loaded.fit)
-    scored = ScoredFile(loaded, pairs, language)
+    scored = ScoredFile(loaded, pairs, options.language)
     if rank:
         deque(scored, maxlen=0)
         return

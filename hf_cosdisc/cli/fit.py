@@ -3,13 +3,23 @@
 import logging
 import shlex
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from hf_cosdisc.cli import options as o
+from hf_cosdisc.cli.options import (
+    Column,
+    Columns,
+    Corpus,
+    IncludeWeights,
+    Json,
+    Language,
+    ModelOptions,
+    Seed,
+    column_roles,
+    model_options,
+)
 from hf_cosdisc.cli.output import print_json, print_table, terminal_width
 from hf_cosdisc.errors import InputError, LeftOut
 from hf_cosdisc.io.files import check_writable
@@ -17,9 +27,10 @@ from hf_cosdisc.io.files import check_writable
 logger = logging.getLogger(__name__)
 
 
+@model_options(without="base_model")
 def fit(
+    options: ModelOptions,
     output: Annotated[Path, Option("--output", "-o", help="The folder to save the fit in.")],
-    model: o.Model = None,
     start: Annotated[
         str | None,
         Option("--from", help="A fit or model to keep, with only its threshold fitted anew."),
@@ -34,13 +45,9 @@ def fit(
     evaluate: Annotated[
         list[str] | None, Option("--eval", help="Labelled pairs to report on; may be repeated.")
     ] = None,
-    columns: o.Columns = None,
-    corpus: o.Corpus = None,
-    column: o.Column = None,
-    level: o.Level = None,
-    method: o.Method = None,
-    language: o.Language = None,
-    frequencies: o.Frequencies = None,
+    columns: Columns = None,
+    corpus: Corpus = None,
+    column: Column = None,
     stop_words: Annotated[str | None, Option(help="nltk, sklearn, none, or a file.")] = None,
     weight: Annotated[list[float] | None, Option(help="One weight for each --train.")] = None,
     objective: Annotated[
@@ -51,20 +58,13 @@ def fit(
     bfloat16: Annotated[
         bool, Option("--tune-in-bfloat16", help="Quicker, where the hardware has it.")
     ] = False,
-    seed: o.Seed = 0,
+    seed: Seed = 0,
     cache: Annotated[bool, Option(help="Keep hidden states on disk for the next fit.")] = True,
-    include_weights: o.Weights = False,
+    include_weights: IncludeWeights = False,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace another model's fit in the folder.")
     ] = False,
-    prompt: o.Prompt = None,
-    prompt_name: o.PromptName = None,
-    allow_mismatch: o.Insist = False,
-    revision: o.Revision = None,
-    device: o.Device = None,
-    dtype: o.Dtype = None,
-    trust_remote_code: o.Trust = False,
-    json: o.Json = False,
+    json: Json = False,
 ) -> None:
     """Fit a model on labelled pairs, or on plain texts with --corpus."""
     check_writable(output / "cosdisc")
@@ -80,17 +80,18 @@ def fit(
     from hf_cosdisc.training.lora import Tuning
     from hf_cosdisc.training.trainer import DiscountTrainer, calibrated_on
 
+    level, language = options.level, options.language
     tuning = Tuning(bfloat16=bfloat16) if bfloat16 or epochs is not None else None
     if tuning and epochs is not None:
         tuning = replace(tuning, epochs=epochs)
-    fits_anew = model or corpus or weight or tuning or stop_words or token_type
+    fits_anew = options.model or corpus or weight or tuning or stop_words or token_type
     if start and (fits_anew or objective != "accuracy" or not train):
         raise InputError("--from takes the place of --model, and needs --train pairs only.")
     if not train and not corpus:
         if level not in (None, "word"):
             raise InputError(f"Level {level} has no default data. Give --train or --corpus.")
         train, evaluate = [WIC], evaluate or [WIC]
-    texts, named = o.corpus_and_roles(corpus, columns, column)
+    texts, named = _corpus_and_roles(corpus, columns, column)
     code = side_languages(language)[0] or "en"
     training: list[Any] = [
         (not start and tagged_uses(own, code, named))
@@ -98,31 +99,20 @@ def fit(
         for own in train or ()
     ]
     held_out = [find_pairs(own, "validation", language, columns=named) for own in evaluate or ()]
-    usage: dict[str, Any] = {
-        "frequencies": frequencies,
-        "language": language,
-        "prompt": prompt,
-        "prompt_name": prompt_name,
-        "allow_mismatch": allow_mismatch,
-    }
-    loading: dict[str, Any] = {
-        "revision": revision,
-        "device": device,
-        "dtype": dtype,
-        "trust_remote_code": trust_remote_code,
-    }
     if start:
+        loading = options.keywords("revision", "device", "dtype", "trust_remote_code")
+        usage = options.keywords(
+            "frequencies", "language", "prompt", "prompt_name", "allow_mismatch"
+        )
         overrides = Overrides(**usage, keeps_default_language=True)
-        kept = load(start, FitSelector(level, method), LoadOptions(**loading), overrides)
+        kept = load(start, FitSelector(level, options.method), LoadOptions(**loading), overrides)
         fitted = calibrated_on(kept, training, held_out, language, seed)
     else:
         trainer = DiscountTrainer(
-            model,
+            options.model,
             training or None,
             held_out or None,
             corpus=texts,
-            level=level or "word",
-            method=method,
             stop_words=stop_words,
             set_weights=weight,
             objective=objective,
@@ -130,8 +120,7 @@ def fit(
             tuning=tuning,
             seed=seed,
             cache=cache,
-            **usage,
-            **loading,
+            **options.keywords(),
         )
         if not overwrite:
             trainer.check_output(output)
@@ -159,13 +148,13 @@ def count(
         list[str], Argument(help="Text files, folders, tables, or a Hub data set (ID:CONFIG).")
     ],
     output: Annotated[Path, Option("--output", "-o", help="The .parquet file to write.")],
-    language: o.Language = None,
-    column: o.Column = None,
-    columns: o.Columns = None,
+    language: Language = None,
+    column: Column = None,
+    columns: Columns = None,
     split: Annotated[str, Option(help="The split of a Hub data set.")] = "train",
     min_count: Annotated[int, Option(min=1, help="Drop rarer words, for privacy.")] = 5,
     num_proc: Annotated[int | None, Option(min=1, help="By default, as the size suits.")] = None,
-    json: o.Json = False,
+    json: Json = False,
 ) -> None:
     """Count a corpus's words into a frequency table, or read --columns word=…,count=… as one."""
     from hf_cosdisc.data.corpora import open_corpus
@@ -175,7 +164,7 @@ def count(
     if output.suffix.lower() != ".parquet":
         raise InputError(f"A table is saved as Parquet. Name it {output.with_suffix('.parquet')}.")
     check_writable(output, *sources)
-    named = o.roles(columns, column)
+    named = column_roles(columns, column)
     if named.keys() & {"word", "count"}:
         if len(sources) > 1:
             raise InputError("Give one file of counts.")
@@ -193,11 +182,11 @@ def count(
         print(f"{counted} in {output}.", *left_out.notes(), sep="\n")
 
 
+@model_options(only="level method trust_remote_code")
 def push(
+    options: ModelOptions,
     model: Annotated[str, Argument(help="The fit's folder.", metavar="FIT")],
     repository: Annotated[str, Argument(help="The Hub repository, such as me/my-fit.")],
-    level: o.Level = None,
-    method: o.Method = None,
     private: Annotated[
         bool | None,
         Option("--private/--public", help="By default, private if it has a counted table."),
@@ -205,31 +194,20 @@ def push(
     token: Annotated[str | None, Option(help="By default, the one from `hf auth login`.")] = None,
     branch: Annotated[str | None, Option("--revision", help="The branch to push to.")] = None,
     create_pr: Annotated[bool, Option("--create-pr", help="Open a pull request.")] = False,
-    include_weights: o.Weights = False,
+    include_weights: IncludeWeights = False,
     hub_model: Annotated[
         str | None, Option("--base-model", help="The Hub id of a fit's local model.")
     ] = None,
     licence: Annotated[str | None, Option("--license", help="For the card, such as mit.")] = None,
-    trust_remote_code: o.Trust = False,
-    json: o.Json = False,
+    json: Json = False,
 ) -> None:
     """Publish a fit, its frequency table and its card on the Hub."""
-    from hf_cosdisc.model import CosDisc
-
-    load = partial(
-        CosDisc.from_pretrained,
-        model,
-        level=level,
-        method=method,
-        token=token,
-        trust_remote_code=trust_remote_code,
-    )
     try:
-        loaded = load()
+        loaded = options.load(model=model, token=token)
     except FileNotFoundError:  # The local model may have moved since the fit was made.
         if hub_model is None:
             raise
-        loaded = load(base_model=hub_model)
+        loaded = options.load(model=model, token=token, base_model=hub_model)
     commit = loaded.push_to_hub(
         repository,
         private=private,
@@ -247,7 +225,9 @@ def push(
         print(url)
 
 
+@model_options()
 def audit(
+    options: ModelOptions,
     pairs: Annotated[
         str | None,
         Argument(
@@ -255,10 +235,9 @@ def audit(
             "with the columns query and positive."
         ),
     ] = None,
-    model: o.Model = None,
-    columns: o.Columns = None,
-    corpus: o.Corpus = None,
-    column: o.Column = None,
+    columns: Columns = None,
+    corpus: Corpus = None,
+    column: Column = None,
     output: Annotated[
         list[Path] | None, Option("--output", "-o", help="A .html or .json file; may be repeated.")
     ] = None,
@@ -266,23 +245,11 @@ def audit(
         str | None,
         Option(help="Of a folder or Hub id; by default validation, or in BEIR dev or else test."),
     ] = None,
-    level: o.Level = None,
-    method: o.Method = None,
-    language: o.Language = None,
-    frequencies: o.Frequencies = None,
-    seed: o.Seed = 0,
-    prompt: o.Prompt = None,
-    prompt_name: o.PromptName = None,
+    seed: Seed = 0,
     query_prompt: Annotated[str | None, Option(help="For search, if not the model's.")] = None,
     document_prompt: Annotated[str | None, Option(help="For search, if not the model's.")] = None,
     candidates: Annotated[int, Option(help="For search: how many are reranked.")] = 50,
-    allow_mismatch: o.Insist = False,
-    revision: o.Revision = None,
-    base_model: o.BaseModel = None,
-    device: o.Device = None,
-    dtype: o.Dtype = None,
-    trust_remote_code: o.Trust = False,
-    json: o.Json = False,
+    json: Json = False,
 ) -> None:
     """Measure a model's frequency bias and its fit, or what a search would gain."""
     from hf_cosdisc.auditing import audit as auditing
@@ -292,44 +259,39 @@ def audit(
 
     for path in output or ():
         check_report_name(path)
-        check_writable(path, pairs, frequencies, *corpus or ())
-    loading: dict[str, Any] = {
-        "base_model": base_model,
-        "allow_mismatch": allow_mismatch,
-        "frequencies": frequencies,
-        "language": language,
-        "revision": revision,
-        "device": device,
-        "dtype": dtype,
-        "trust_remote_code": trust_remote_code,
-    }
+        check_writable(path, pairs, options.frequencies, *corpus or ())
     report: Report
-    texts, named = o.corpus_and_roles(corpus, columns, column)
+    texts, named = _corpus_and_roles(corpus, columns, column)
     if pairs and (collection := find_collection(pairs, split, named)):
         from hf_cosdisc.retrieval.audit import audit_collection
         from hf_cosdisc.retrieval.reranker import Reranker
 
-        if model is None or corpus or level or method or prompt or prompt_name:
+        if (
+            options.model is None
+            or corpus
+            or options.keywords("level", "method", "prompt", "prompt_name")
+        ):
             raise InputError(
                 "An audit of search needs --model, the one that your index is made with, and takes "
                 "no --corpus, --level, --method or --prompt."
             )
-        loading |= {"query_prompt": query_prompt, "document_prompt": document_prompt}
-        report = audit_collection(Reranker(model, **loading), collection, candidates, seed)
+        reranker = Reranker(
+            options.model,
+            query_prompt=query_prompt,
+            document_prompt=document_prompt,
+            **options.keywords(),
+        )
+        report = audit_collection(reranker, collection, candidates, seed)
     else:
         if query_prompt or document_prompt:
             raise InputError("For pairs or a corpus, give one --prompt.")
-        found = [find_pairs(pairs, split or "validation", language, columns=named)] if pairs else []
+        found = (
+            [find_pairs(pairs, split or "validation", options.language, columns=named)]
+            if pairs
+            else []
+        )
         report = auditing.audit(
-            o.model_for(model, level, method, language, *found),
-            *found,
-            corpus=texts,
-            seed=seed,
-            level=level,
-            method=method,
-            prompt=prompt,
-            prompt_name=prompt_name,
-            **loading,
+            options.model_for(*found), *found, corpus=texts, seed=seed, **options.keywords()
         )
     for path in output or ():
         report.save(path)
@@ -338,3 +300,16 @@ def audit(
         print_json(report.to_dict())
     else:
         print(report.as_text(terminal_width()))
+
+
+def _corpus_and_roles(
+    corpus: list[str] | None, columns: list[str] | None, text_column: str | None
+) -> tuple[Any, dict[str, list[str]]]:
+    """The opened corpus, which takes the role "text", and the other roles, for labelled data."""
+    from hf_cosdisc.data.corpora import open_corpus
+
+    roles = column_roles(columns, text_column)
+    if not corpus:
+        return None, roles
+    text = roles.pop("text", None)
+    return open_corpus(corpus, {"text": text} if text else None), roles

@@ -9,14 +9,27 @@ from typing import Annotated
 import typer
 
 from hf_cosdisc import __version__
-from hf_cosdisc.cli import compare as comparing
-from hf_cosdisc.cli import evaluate as evaluating
-from hf_cosdisc.cli import fit as auditing
-from hf_cosdisc.cli import fit as fitting
-from hf_cosdisc.cli import words as meanings
-from hf_cosdisc.cli import words as searching
+from hf_cosdisc.cli.compare import compare, score
+from hf_cosdisc.cli.evaluate import evaluate
+from hf_cosdisc.cli.fit import audit, count, fit, push
 from hf_cosdisc.cli.output import plain_streams
+from hf_cosdisc.cli.words import analogy, change, index, senses, similar
 from hf_cosdisc.errors import InputError, is_out_of_memory
+
+COMMANDS = (
+    compare,
+    score,
+    evaluate,
+    fit,
+    audit,
+    count,
+    push,
+    senses,
+    change,
+    index,
+    similar,
+    analogy,
+)
 
 app = typer.Typer(
     help="Frequency-discounted cosine similarity for Hugging Face models.",
@@ -24,12 +37,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    *(comparing.compare, comparing.score, evaluating.evaluate),
-    *(fitting.fit, auditing.audit, fitting.count, fitting.push),
-    *(meanings.senses, meanings.change),
-    *(searching.index, searching.similar, searching.analogy),
-):
+for command in COMMANDS:
     app.command()(command)
 
 

@@ -1,6 +1,10 @@
-"""Options that several commands share."""
+"""The options that several commands share, and the parsing of `--columns`."""
 
+import functools
+import inspect
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
@@ -10,34 +14,12 @@ from hf_cosdisc.frequency.words import side_languages
 
 if TYPE_CHECKING:
     from hf_cosdisc.data.pair_files import PairFile
+    from hf_cosdisc.model import CosDisc
 
-Model = Annotated[
-    str | None,
-    Option(
-        "--model",
-        "-m",
-        help="Any model, or a fit: a folder or a Hub id. By default, one that suits the level "
-        "and the language.",
-    ),
-]
-Prompt = Annotated[str | None, Option(help="What goes before each text.")]
-PromptName = Annotated[str | None, Option(help="One of the model's own prompts, such as query.")]
-Insist = Annotated[
-    bool, Option("--allow-mismatch", help="Go on where the model, fit and language do not suit.")
-]
-Level = Annotated[
-    Literal["word", "sentence", "tokens"] | None,
-    Option(help="What is compared.", show_default=False),
-]
-Method = Annotated[
-    Literal["calibrated", "tuned", "semcor", "unlabelled", "paper", "reranking", "plain"] | None,
-    Option(help="How the fit is made.", show_default=False),
-]
+Command = Callable[..., None]
+
 Language = Annotated[
     str | None, Option(help="The texts' language, such as fr; for pairs, also en,fr.")
-]
-Frequencies = Annotated[
-    str | None, Option(help="A table from `cosdisc count`, a file of counts, or a Hub id.")
 ]
 Corpus = Annotated[
     list[str] | None,
@@ -48,54 +30,120 @@ Columns = Annotated[
     list[str] | None,
     Option(help="Which columns to read, as in sentence1=premise,label=gold. May be repeated."),
 ]
-Revision = Annotated[str | None, Option(help="A branch, tag or commit on the Hub.")]
-Device = Annotated[str | None, Option(help="Such as cpu or cuda:1. By default, the best there is.")]
-Dtype = Annotated[
-    Literal["float32", "bfloat16", "float16"] | None, Option(help="By default, float32.")
+IncludeWeights = Annotated[
+    bool, Option("--include-weights", help="Bundle the base model's weights.")
 ]
-BaseModel = Annotated[str | None, Option(help="Another copy of the fit's model, to run it on.")]
-Trust = Annotated[bool, Option("--trust-remote-code", help="Run the base model's own code.")]
-Weights = Annotated[bool, Option("--include-weights", help="Bundle the base model's weights.")]
 Seed = Annotated[int, Option(min=0, help="Seeds every random choice.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-def model_for(
-    model: str | None,
-    level: str | None,
-    method: str | None,
-    language: str | None,
-    *pairs: "PairFile",
-) -> str:
-    """The model named, or else the default for the language given or that the rows state."""
-    from hf_cosdisc.fits.languages import default_model
+@dataclass(frozen=True)
+class ModelOptions:
+    """The options that choose and load a model, named as in `CosDisc.from_pretrained`."""
 
-    if model is not None:
-        return model
-    stated = (code for own in pairs for code in own.stated_languages())
-    return default_model(level, side_languages(language) if language else stated, method)
+    model: Annotated[
+        str | None,
+        Option(
+            "--model",
+            "-m",
+            help="Any model, or a fit: a folder or a Hub id. By default, one that suits the level "
+            "and the language.",
+        ),
+    ] = None
+    level: Annotated[
+        Literal["word", "sentence", "tokens"] | None,
+        Option(help="What is compared.", show_default=False),
+    ] = None
+    method: Annotated[
+        Literal["calibrated", "tuned", "semcor", "unlabelled", "paper", "reranking", "plain"]
+        | None,
+        Option(help="How the fit is made.", show_default=False),
+    ] = None
+    language: Language = None
+    frequencies: Annotated[
+        str | None, Option(help="A table from `cosdisc count`, a file of counts, or a Hub id.")
+    ] = None
+    prompt: Annotated[str | None, Option(help="What goes before each text.")] = None
+    prompt_name: Annotated[
+        str | None, Option(help="One of the model's own prompts, such as query.")
+    ] = None
+    allow_mismatch: Annotated[
+        bool,
+        Option("--allow-mismatch", help="Go on where the model, fit and language do not suit."),
+    ] = False
+    revision: Annotated[str | None, Option(help="A branch, tag or commit on the Hub.")] = None
+    base_model: Annotated[
+        str | None, Option(help="Another copy of the fit's model, to run it on.")
+    ] = None
+    device: Annotated[
+        str | None, Option(help="Such as cpu or cuda:1. By default, the best there is.")
+    ] = None
+    dtype: Annotated[
+        Literal["float32", "bfloat16", "float16"] | None, Option(help="By default, float32.")
+    ] = None
+    trust_remote_code: Annotated[
+        bool, Option("--trust-remote-code", help="Run the base model's own code.")
+    ] = False
+
+    def keywords(self, *names: str) -> dict[str, Any]:
+        """The options that the user set, as keyword arguments: `names`, or else all but `model`."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if value not in (None, False) and (name in names if names else name != "model")
+        }
+
+    def load(self, **changes: Any) -> "CosDisc":
+        """The model that these options describe. `changes` go to `from_pretrained` as well."""
+        from hf_cosdisc.model import CosDisc
+
+        keywords = self.keywords() | changes
+        return CosDisc.from_pretrained(keywords.pop("model", self.model), **keywords)
+
+    def model_for(self, *files: "PairFile") -> str:
+        """`--model`, or else the default model for `--language` or for the files' languages."""
+        from hf_cosdisc.fits.languages import default_model
+
+        if self.model is not None:
+            return self.model
+        stated = (language for file in files for language in file.stated_languages())
+        languages = side_languages(self.language) if self.language else stated
+        return default_model(self.level, languages, self.method)
 
 
-def roles(columns: list[str] | None, text_column: str | None = None) -> dict[str, list[str]]:
-    """The columns that --columns gives for each role, and --column for the text."""
-    named: dict[str, list[str]] = {"text": [text_column]} if text_column else {}
+def model_options(*, only: str = "", without: str = "") -> Callable[[Command], Command]:
+    """Give a command the fields of `ModelOptions` as options, which it receives as `options`.
+
+    Typer reads a command's options from its signature, so the fields take the place of the
+    parameter `options` there. `only` and `without` list fields, with spaces between them.
+    """
+    fields = inspect.signature(ModelOptions).parameters
+    names = [name for name in only.split() or fields if name not in without.split()]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**arguments: Any) -> None:
+            options = ModelOptions(**{name: arguments.pop(name) for name in names})
+            command(options=options, **arguments)
+
+        parameters = dict(inspect.signature(command).parameters)
+        del parameters["options"]
+        parameters |= {name: fields[name] for name in names}
+        run.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
+        run.__annotations__ = {name: value.annotation for name, value in parameters.items()}
+        return run
+
+    return decorate
+
+
+def column_roles(columns: list[str] | None, text_column: str | None = None) -> dict[str, list[str]]:
+    """The columns that `--columns` names for each role, and that `--column` names for the text."""
+    roles: dict[str, list[str]] = {"text": [text_column]} if text_column else {}
     for option in columns or ():
+        # A column's name may have a comma in it, so only one before "role=" separates.
         for part in re.split(r",\s*(?=[\w-]+=)", option):
             role, equals, name = part.partition("=")
             if not equals:
                 raise InputError(f"--columns takes ROLE=COLUMN, such as label=gold, not {part!r}.")
-            named.setdefault(role.strip(), []).append(name)
-    return named
-
-
-def corpus_and_roles(
-    corpus: list[str] | None, columns: list[str] | None, text_column: str | None
-) -> tuple[Any, dict[str, list[str]]]:
-    """The corpus, which takes the role text, and the other roles, which are for labelled data."""
-    from hf_cosdisc.data.corpora import open_corpus
-
-    named = roles(columns, text_column)
-    if not corpus:
-        return None, named
-    text = named.pop("text", None)
-    return open_corpus(corpus, {"text": text} if text else None), named
+            roles.setdefault(role.strip(), []).append(name)
+    return roles

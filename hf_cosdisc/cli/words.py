@@ -3,11 +3,19 @@
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
-from hf_cosdisc.cli import options as o
+from hf_cosdisc.cli.options import (
+    Column,
+    Corpus,
+    Json,
+    ModelOptions,
+    Seed,
+    column_roles,
+    model_options,
+)
 from hf_cosdisc.cli.output import print_json, print_table
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.io.files import check_writable
@@ -28,7 +36,9 @@ Forms = Annotated[
 ]
 
 
+@model_options(without="level prompt prompt_name")
 def senses(
+    options: ModelOptions,
     word: Annotated[str, Argument(help="The word, which is found in any inflected form.")],
     corpora: Annotated[
         list[str],
@@ -38,25 +48,14 @@ def senses(
     uses: Annotated[int, Option(min=1, help="The most uses to sample from each period.")] = 200,
     threshold: Annotated[float | None, Option(help="By default, the fit's own.")] = None,
     forms: Forms = None,
-    column: o.Column = None,
+    column: Column = None,
     columns: Columns = None,
-    model: o.Model = None,
-    method: o.Method = None,
-    language: o.Language = None,
-    frequencies: o.Frequencies = None,
-    seed: o.Seed = 0,
-    allow_mismatch: o.Insist = False,
-    revision: o.Revision = None,
-    base_model: o.BaseModel = None,
-    device: o.Device = None,
-    dtype: o.Dtype = None,
-    trust_remote_code: o.Trust = False,
-    json: o.Json = False,
+    seed: Seed = 0,
+    json: Json = False,
 ) -> None:
     """Group a word's uses into senses, with their shares and typical examples."""
     from hf_cosdisc.auditing.figures import figure_format
     from hf_cosdisc.data.corpora import open_period
-    from hf_cosdisc.model import CosDisc
     from hf_cosdisc.words.periods import Sampling
     from hf_cosdisc.words.senses import senses_by_period
 
@@ -64,20 +63,8 @@ def senses(
         figure_format(figure)
         check_writable(figure, *corpora)
     listed_forms = _forms(forms)
-    sources = {name: open_period(name, o.roles(columns, column)) for name in corpora}
-    loaded = CosDisc.from_pretrained(
-        model,
-        level="word",
-        method=method,
-        language=language,
-        frequencies=frequencies,
-        allow_mismatch=allow_mismatch,
-        revision=revision,
-        base_model=base_model,
-        device=device,
-        dtype=dtype,
-        trust_remote_code=trust_remote_code,
-    )
+    sources = {name: open_period(name, column_roles(columns, column)) for name in corpora}
+    loaded = options.load(level="word")
     sampling = Sampling(loaded.preprocessor, [word], uses, seed, listed_forms)
     found, periods = sampling.of_word(word, sources)
     order = list(dict.fromkeys(periods or ()))
@@ -92,7 +79,9 @@ def senses(
         print("", *result.left_out.notes(), f"Signature: {result.signature}", sep="\n")
 
 
+@model_options(without="level prompt prompt_name")
 def change(
+    options: ModelOptions,
     sources: Annotated[
         list[str],
         Argument(
@@ -110,43 +99,20 @@ def change(
     ] = "pairwise",
     uses: Annotated[int, Option(help="The most uses to sample from each period.")] = 50,
     forms: Forms = None,
-    column: o.Column = None,
+    column: Column = None,
     columns: Columns = None,
-    model: o.Model = None,
-    method: o.Method = None,
-    language: o.Language = None,
-    frequencies: o.Frequencies = None,
-    seed: o.Seed = 0,
-    allow_mismatch: o.Insist = False,
-    revision: o.Revision = None,
-    base_model: o.BaseModel = None,
-    device: o.Device = None,
-    dtype: o.Dtype = None,
-    trust_remote_code: o.Trust = False,
-    json: o.Json = False,
+    seed: Seed = 0,
+    json: Json = False,
 ) -> None:
     """Rank words by how much their meaning differs between two periods."""
     from hf_cosdisc.data.corpora import open_periods
     from hf_cosdisc.frequency.files import read_word_list
-    from hf_cosdisc.model import CosDisc
     from hf_cosdisc.words.change import rank_change
 
     wanted = [*(word or ()), *(read_word_list(words) if words else ())] or None
     listed_forms = _forms(forms)
-    before, after = open_periods(sources, o.roles(columns, column))
-    loaded = CosDisc.from_pretrained(
-        model,
-        level="word",
-        method=method,
-        language=language,
-        frequencies=frequencies,
-        allow_mismatch=allow_mismatch,
-        revision=revision,
-        base_model=base_model,
-        device=device,
-        dtype=dtype,
-        trust_remote_code=trust_remote_code,
-    )
+    before, after = open_periods(sources, column_roles(columns, column))
+    loaded = options.load(level="word")
     found = rank_change(
         loaded, before, after, wanted, measure=measure, uses=uses, seed=seed, forms=listed_forms
     )
@@ -181,51 +147,31 @@ TopK = Annotated[int, Option("--top-k", "-k", min=1, help="How many words to sho
 Keep = Annotated[bool, Option("--keep-query", help="Allow the query's own words as answers.")]
 
 
+@model_options(without="level prompt prompt_name")
 def index(
+    options: ModelOptions,
     output: Annotated[Path, Option("--output", "-o", help="The folder or file to write.")],
-    model: o.Model = None,
     words: Annotated[Path | None, Option(help="A file with a word on each line.")] = None,
     size: Annotated[int, Option(min=1, help="Without --words: this many frequent words.")] = 20_000,
-    corpus: o.Corpus = None,
-    column: o.Column = None,
+    corpus: Corpus = None,
+    column: Column = None,
     columns: Annotated[list[str] | None, Option(help="The same, as text=COLUMN.")] = None,
     max_contexts: Annotated[int, Option(min=1, help="The most uses to average a word.")] = 16,
     space: Annotated[
         Literal["adapted", "fit", "plain"] | None, Option(help="By default, the best.")
     ] = None,
-    method: o.Method = None,
-    language: o.Language = None,
-    frequencies: o.Frequencies = None,
-    seed: o.Seed = 0,
-    allow_mismatch: o.Insist = False,
-    revision: o.Revision = None,
-    base_model: o.BaseModel = None,
-    device: o.Device = None,
-    dtype: o.Dtype = None,
-    trust_remote_code: o.Trust = False,
-    json: o.Json = False,
+    seed: Seed = 0,
+    json: Json = False,
 ) -> None:
     """Build an index with one vector for each word."""
     from hf_cosdisc.data.corpora import open_corpus
     from hf_cosdisc.frequency.files import read_word_list
-    from hf_cosdisc.model import CosDisc
     from hf_cosdisc.words.index import WordIndex
 
-    check_writable(output, words, frequencies, *corpus or ())
+    check_writable(output, words, options.frequencies, *corpus or ())
     listed = words and read_word_list(words)
-    texts = corpus and open_corpus(corpus, o.roles(columns, column))
-    loaded = CosDisc.from_pretrained(
-        model,
-        method=method,
-        frequencies=frequencies,
-        language=language,
-        base_model=base_model,
-        revision=revision,
-        device=device,
-        allow_mismatch=allow_mismatch,
-        dtype=dtype,
-        trust_remote_code=trust_remote_code,
-    )
+    texts = corpus and open_corpus(corpus, column_roles(columns, column))
+    loaded = options.load()
     built = WordIndex.build(
         loaded,
         listed,
@@ -249,35 +195,24 @@ def index(
         print(f"Indexed {len(built):,} words in {output}.", *built.left_out.notes(), sep="\n")
 
 
+@model_options(only="method language frequencies revision base_model trust_remote_code")
 def similar(
+    options: ModelOptions,
     path: Index,
     query: Annotated[str, Argument(help='A word, or a use such as "the river <t>bank</t>".')],
     top_k: TopK = 10,
     keep_query: Keep = False,
     model: IndexModel = None,
-    method: o.Method = None,
-    language: o.Language = None,
-    frequencies: o.Frequencies = None,
-    revision: o.Revision = None,
-    base_model: o.BaseModel = None,
-    trust_remote_code: o.Trust = False,
-    json: o.Json = False,
+    json: Json = False,
 ) -> None:
     """Show the words nearest to a word, or to a use of it."""
-    opened = _open(
-        path,
-        model,
-        method=method,
-        frequencies=frequencies,
-        language=language,
-        base_model=base_model,
-        revision=revision,
-        trust_remote_code=trust_remote_code,
-    )
+    opened = _open(path, model, options)
     _show(opened.most_similar(query, top_k, exclude=not keep_query), json)
 
 
+@model_options(only="method language frequencies revision base_model trust_remote_code")
 def analogy(
+    options: ModelOptions,
     path: Index,
     a: str,
     b: str,
@@ -286,35 +221,20 @@ def analogy(
     top_k: TopK = 10,
     keep_query: Keep = False,
     model: IndexModel = None,
-    method: o.Method = None,
-    language: o.Language = None,
-    frequencies: o.Frequencies = None,
-    revision: o.Revision = None,
-    base_model: o.BaseModel = None,
-    trust_remote_code: o.Trust = False,
-    json: o.Json = False,
+    json: Json = False,
 ) -> None:
     """A is to B as C is to what?"""
-    opened = _open(
-        path,
-        model,
-        method=method,
-        frequencies=frequencies,
-        language=language,
-        base_model=base_model,
-        revision=revision,
-        trust_remote_code=trust_remote_code,
-    )
+    opened = _open(path, model, options)
     _show(opened.analogy(a, b, c, top_k, rule=rule, exclude=not keep_query), json)
 
 
-def _open(path: Path, model: str | None, **loading: Any) -> "WordIndex":
-    """The index, on the named model or else its own. `loading` is for `from_pretrained`."""
-    from hf_cosdisc import CosDisc, WordIndex
+def _open(path: Path, model: str | None, options: ModelOptions) -> "WordIndex":
+    """The index, on the named model or else its own."""
+    from hf_cosdisc import WordIndex
 
-    if model is None and any(loading.values()):
+    if model is None and options.keywords():
         raise InputError("The options for loading a model need --model. The index has its own.")
-    loaded = None if model is None else CosDisc.from_pretrained(model, **loading)
+    loaded = None if model is None else options.load(model=model)
     return WordIndex.load(path, loaded)
 
 
