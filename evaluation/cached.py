@@ -10,9 +10,9 @@ import torch
 from hf_cosdisc import Comparison, CosDisc
 from hf_cosdisc.encoder.cache import default_cache
 from hf_cosdisc.encoder.states import DistributedEncoder
-from hf_cosdisc.fits.comparison import of_vectors
 from hf_cosdisc.fits.fit import Fit
 from hf_cosdisc.fits.languages import calibrations_for
+from hf_cosdisc.fits.pipeline import compare_vectors
 from hf_cosdisc.inputs.batch import for_alpha
 from hf_cosdisc.inputs.targets import Use
 
@@ -55,4 +55,4 @@ def compared(model: CosDisc, fit: Fit, uses: list[Use]) -> Comparison:
     frequencies = fit.lexicon.look_up([(use.target, use.language) for use in uses])
     vectors = fit.head()(states, *for_alpha(frequencies))
     verdicts = calibrations_for(model.backbone, fit, uses[: len(uses) // 2], uses[len(uses) // 2 :])
-    return replace(of_vectors(vectors, frequencies), calibrations=verdicts)
+    return replace(compare_vectors(vectors, frequencies), calibrations=verdicts)

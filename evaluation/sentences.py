@@ -9,7 +9,7 @@ from evaluation.reporting import chosen, difference, show, weighted_mean
 from evaluation.retrieval import collections as retrieval_data
 from hf_cosdisc import CosDisc, attach
 from hf_cosdisc.fits.card import points
-from hf_cosdisc.fits.comparison import of_vectors
+from hf_cosdisc.fits.pipeline import compare_vectors
 from hf_cosdisc.fits.unlabelled import Texts
 from hf_cosdisc.formula.statistics import spearman
 from hf_cosdisc.inputs.batch import for_alpha
@@ -24,7 +24,7 @@ def sts_scores(model: CosDisc, prompt: str = "", language: str = "en") -> np.nda
     )
     frequencies = texts.unweighted.batch.frequencies
     vectors = model.head(texts.pooled(fit.parameters.weighting), *for_alpha(frequencies))
-    return of_vectors(vectors, frequencies).score
+    return compare_vectors(vectors, frequencies).score
 
 
 def sts_cells(model: CosDisc, prompt: str = "", language: str = "en") -> list[str]:

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from hf_cosdisc.auditing.report import Report
     from hf_cosdisc.data.pairs import load_pairs
     from hf_cosdisc.errors import InputError
-    from hf_cosdisc.fits.comparison import Comparison
+    from hf_cosdisc.fits.pipeline import Comparison
     from hf_cosdisc.formula.similarity import discounted_cos_sim
     from hf_cosdisc.frequency.table import FrequencyTable
     from hf_cosdisc.integrations.attach import attach, load_sentence_transformer
@@ -34,7 +34,7 @@ METRIC_PATH = str(Path(__file__).parent / "integrations" / "cosdisc")
 # Each name is imported when first used, so that importing the package loads no torch.
 _HOMES = {
     "ChangeRanking": "words.change",
-    "Comparison": "fits.comparison",
+    "Comparison": "fits.pipeline",
     "CosDisc": "model",
     "DiscountTrainer": "training.trainer",
     "Explanation": "metric.explanation",

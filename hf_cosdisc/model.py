@@ -1,7 +1,6 @@
-"""`CosDisc`: text → Batch → encoder → Head."""
+"""`CosDisc`, the class that users hold. It checks their input, and runs it through a Pipeline."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias, overload
 
@@ -12,39 +11,25 @@ from torch import Tensor, nn
 from hf_cosdisc.encoder.backbone import Backbone
 from hf_cosdisc.encoder.loading import Device, Dtype, LoadOptions, Token
 from hf_cosdisc.errors import InputError, check_positive
-from hf_cosdisc.fits import comparison
-from hf_cosdisc.fits.comparison import Comparison
 from hf_cosdisc.fits.fit import Fit, Method, signature
-from hf_cosdisc.fits.languages import (
-    Overrides,
-    calibrations_for,
-    check_languages,
-    check_model_knows,
-    default_model,
-    warn_of_wrong_table,
-)
-from hf_cosdisc.fits.resolve import FitSelector, backbone_of, resolve
+from hf_cosdisc.fits.languages import check_languages
+from hf_cosdisc.fits.pipeline import Comparison, Pipeline
+from hf_cosdisc.fits.resolve import FitSelector, Overrides, backbone_of, load
 from hf_cosdisc.fits.sharing import Shareable
-from hf_cosdisc.formula.matching import MatchedTexts, greedy_match
 from hf_cosdisc.formula.similarity import Listed, Scores, Vectors, dot, dot_pairwise
-from hf_cosdisc.frequency.lexicon import Frequencies, Lexicon, Tables
+from hf_cosdisc.frequency.lexicon import Tables
 from hf_cosdisc.frequency.table import FrequencyTable
-from hf_cosdisc.frequency.words import Languages, RowLanguages, side_languages
-from hf_cosdisc.inputs.batch import Batch, RowNames, for_alpha
+from hf_cosdisc.frequency.words import Languages, RowLanguages
 from hf_cosdisc.inputs.levels import LevelName
-from hf_cosdisc.inputs.targets import Use, Uses
-from hf_cosdisc.io.parts import parts_of_pairs
-from hf_cosdisc.io.terminal import progress
+from hf_cosdisc.inputs.targets import Uses
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-    from hf_cosdisc.data.pairs import LabelledPairs, Pairs
+    from hf_cosdisc.data.pairs import Pairs
 
 # A Hub id, a folder, a `transformers` model, a SentenceTransformer, or a CosDisc's model.
 ModelLike: TypeAlias = "str | Path | nn.Module | CosDisc"
-# Every piece's vector is held until its pair is matched, so pairs go through in parts.
-_CHARACTERS_AT_ONCE = 300_000
 
 
 class CosDisc(Shareable):
@@ -55,11 +40,11 @@ class CosDisc(Shareable):
 
     def __init__(self, backbone: Backbone, fit: Fit) -> None:
         fit.check_shape(backbone)
-        self.backbone, self.fit, self.encoder = backbone, fit, backbone.encoder_with(fit.adapter)
-        self.preprocessor, self.head = (
-            fit.level_on(backbone),
-            fit.head(backbone).to(backbone.device),
-        )
+        self.backbone, self.fit = backbone, fit
+        self.pipeline = Pipeline(backbone, fit)
+        self.preprocessor = self.pipeline.preprocessor
+        self.encoder = self.pipeline.encoder
+        self.head = self.pipeline.head
 
     @classmethod
     def from_pretrained(
@@ -107,8 +92,8 @@ class CosDisc(Shareable):
             >>> model = CosDisc.from_pretrained("google-bert/bert-base-uncased")
         """
         options = LoadOptions(revision, token, device, dtype, tokenizer, trust_remote_code)
-        usage = Overrides(frequencies, language, prompt, prompt_name, allow_mismatch)
-        return load(name, FitSelector(level, method), options, usage, base_model)
+        overrides = Overrides(frequencies, language, prompt, prompt_name, allow_mismatch)
+        return cls(*load(name, FitSelector(level, method), options, overrides, base_model))
 
     @classmethod
     def plain(
@@ -138,8 +123,8 @@ class CosDisc(Shareable):
         """
         options = LoadOptions(revision, token, device, dtype, tokenizer, trust_remote_code)
         backbone = backbone_of(model, options)
-        usage = Overrides(frequencies, language, prompt, prompt_name, allow_mismatch)
-        return cls(backbone, usage.applied(backbone, Fit.plain(backbone, level, layer)))
+        overrides = Overrides(frequencies, language, prompt, prompt_name, allow_mismatch)
+        return cls(backbone, overrides.applied(backbone, Fit.plain(backbone, level, layer)))
 
     @overload
     def encode(
@@ -195,9 +180,11 @@ class CosDisc(Shareable):
                 'Level "tokens" has no single vector. Use compare(), or level="sentence".'
             )
         parsed = self.preprocessor.parse(uses, language)
-        batch = _prompted(self, prompt, prompt_name).preprocessor.batch(parsed).checked()
-        warn_of_wrong_table(self.backbone, self.fit, batch.frequencies, parsed)
-        vectors = embed(self, batch, batch_size)
+        pipeline = self._pipeline_with(prompt, prompt_name)
+        batch = pipeline.preprocessor.batch(parsed).checked()
+        if check_languages(self.backbone, self.fit, parsed, strict=False):
+            batch.frequencies.check_coverage()
+        vectors = pipeline.embed(batch, batch_size)
         return vectors if convert_to_tensor else vectors.cpu().numpy()
 
     def compare(
@@ -227,10 +214,16 @@ class CosDisc(Shareable):
         """
         check_positive("batch_size", batch_size)
         first, second = self.preprocessor.parse_pairs(uses_a, uses_b, language)
-        model = _prompted(self, prompt, prompt_name)
-        found, frequencies = compare_uses(model, first, second, batch_size)
-        warn_of_wrong_table(self.backbone, self.fit, frequencies, first, second)
-        return found
+        pipeline = self._pipeline_with(prompt, prompt_name)
+        is_right_language = check_languages(self.backbone, self.fit, first, second, strict=False)
+        comparison, frequencies = pipeline.compare(first, second, batch_size)
+        if is_right_language:  # Otherwise low coverage has been explained already.
+            frequencies.check_coverage()
+        return comparison
+
+    def _pipeline_with(self, prompt: str | None, prompt_name: str | None) -> Pipeline:
+        fit = self.fit.with_prompt(self.backbone, prompt, prompt_name)
+        return self.pipeline if fit is self.fit else Pipeline(self.backbone, fit)
 
     def calibrate(self, pairs: "Pairs", *, language: Languages = None) -> "CosDisc":
         """Fit the threshold and the probability for the pairs' language, and nothing else.
@@ -252,7 +245,7 @@ class CosDisc(Shareable):
         checked = labelled_pairs(
             pairs, self.preprocessor.has_targets, language or lexicon.sides, lexicon.language
         )
-        return calibrate(self, checked)
+        return CosDisc(self.backbone, self.pipeline.calibrate(checked))
 
     @overload
     def similarity(self, a: Tensor, b: Vectors) -> Tensor: ...
@@ -307,8 +300,8 @@ class CosDisc(Shareable):
     @property
     def threshold(self) -> float | None:
         """The score above which two uses count as the same, if the default language has one."""
-        verdict = self.fit.calibration_for(*self.fit.lexicon.side_languages)
-        return verdict.threshold if verdict else None
+        calibration = self.fit.calibration_for(*self.fit.lexicon.side_languages)
+        return calibration.threshold if calibration else None
 
     @property
     def frequencies(self) -> FrequencyTable:
@@ -322,112 +315,3 @@ class CosDisc(Shareable):
 
     def __repr__(self) -> str:
         return f"CosDisc({self.signature})"
-
-
-def load(
-    source: "ModelLike | Backbone | None",
-    wanted: FitSelector,
-    options: LoadOptions,
-    usage: Overrides,
-    base_model: "ModelLike | None" = None,
-    make: Callable[[Backbone, Lexicon], Fit] | None = None,
-) -> CosDisc:
-    """`from_pretrained`, for the layers above. `make` is for a model with no such fit."""
-
-    def made(backbone: Backbone, level: LevelName) -> Fit:
-        from hf_cosdisc.fits.automatic import reference_fit
-
-        plain = Fit.plain(backbone, level)
-        lexicon = replace(usage, keeps_default_language=False).applied(backbone, plain).lexicon
-        if make is not None:
-            return make(backbone, lexicon)
-        if wanted.method == "reranking":
-            raise InputError("This model has no saved reranker. Make one with Reranker(model).")
-        return reference_fit(backbone, level, lexicon.side_languages)
-
-    if source is None:
-        languages = side_languages(usage.language)
-        source = default_model(wanted.level or wanted.usual, languages, wanted.method)
-    backbone, fit = resolve(source, wanted, options, base_model, made)
-    if not usage.allow_mismatch:
-        fit.check_model(backbone.source.name, backbone.fingerprint)
-    return CosDisc(backbone, usage.applied(backbone, fit))
-
-
-def calibrate(model: CosDisc, pairs: "LabelledPairs", fewest: int | None = None) -> CosDisc:
-    from hf_cosdisc.fits import calibration as calibrating
-
-    calibrating.check_enough(pairs, fewest or calibrating.FEWEST_PAIRS)
-    backbone, sides = model.backbone, (pairs.first, pairs.second)
-    check_languages(backbone, model.fit, *sides)
-    found, plain = (
-        compare_uses(CosDisc(backbone, fit), *sides, name=pairs.places.__getitem__)[0]
-        for fit in (model.fit, model.fit.uncorrected(backbone))
-    )
-    return CosDisc(backbone, calibrating.calibrated(model.fit, pairs, found, plain))
-
-
-def _prompted(model: CosDisc, prompt: str | None, name: str | None) -> CosDisc:
-    fit = model.fit.with_prompt(model.backbone, prompt, name)
-    return model if fit is model.fit else CosDisc(model.backbone, fit)
-
-
-def embed(model: CosDisc, batch: Batch, batch_size: int | None = None) -> Tensor:
-    """(uses, width) discounted vectors."""
-    states = model.encoder.pooled(batch, model.fit.parameters.layers, batch_size)
-    vectors: Tensor = model.head(states, *for_alpha(batch.frequencies))
-    return vectors
-
-
-def embed_tokens(model: CosDisc, batch: Batch, batch_size: int | None = None) -> MatchedTexts:
-    """A discounted vector for each piece."""
-    states = model.encoder.tokens(batch, model.fit.parameters.layers, batch_size)
-    vectors = model.head(states, batch.log_frequency)
-    return MatchedTexts(vectors, batch.weights, batch.unknown, batch.tokens_per_use)
-
-
-def compare_uses(
-    model: CosDisc,
-    first: Sequence[Use],
-    second: Sequence[Use],
-    batch_size: int | None = None,
-    name: RowNames = "row {}".format,
-) -> tuple[Comparison, Frequencies]:
-    """Score parsed uses. The frequencies are those of `first` and then of `second`."""
-    check_model_knows(model.backbone, model.fit, {use.language for use in (*first, *second)})
-    if model.preprocessor.is_pooled:
-        batch = model.preprocessor.batch_of_pairs(first, second, name)
-        frequencies = batch.frequencies
-        found = comparison.of_vectors(embed(model, batch, batch_size), frequencies)
-    else:
-        found, frequencies = _match(model, first, second, batch_size, name)
-    return replace(
-        found, calibrations=calibrations_for(model.backbone, model.fit, first, second)
-    ), frequencies
-
-
-def _match(
-    model: CosDisc,
-    first: Sequence[Use],
-    second: Sequence[Use],
-    batch_size: int | None,
-    name: RowNames,
-) -> tuple[Comparison, Frequencies]:
-    model.preprocessor.check_lengths(first, second, name)
-    pairs = zip(first, second, strict=True)
-    chunks = list(parts_of_pairs(pairs, lambda use: len(use.text), _CHARACTERS_AT_ONCE))
-    matches, predictions, references = [], [], []
-    for chunk in progress("Matching", chunks or [[]], unit="part"):
-        numbers: dict[Use, int] = {}
-        flat = [numbers.setdefault(use, len(numbers)) for pair in chunk for use in pair]
-        batch, (a, b) = (
-            model.preprocessor.batch(list(numbers)),
-            np.array(flat, int).reshape(-1, 2).T,
-        )
-        texts = embed_tokens(model, batch, batch_size)
-        matches.append(greedy_match(texts, torch.from_numpy(a), torch.from_numpy(b)))
-        del texts  # Or two parts' vectors are held at once.
-        predictions.append(batch.frequencies[a])
-        references.append(batch.frequencies[b])
-    frequencies = Frequencies.joined(predictions + references)
-    return comparison.of_matches(torch.cat(matches, -1), frequencies), frequencies

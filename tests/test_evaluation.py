@@ -98,12 +98,12 @@ def small(models, base, tmp_path_factory):
         for n, row in enumerate(tiny.text_pairs(400))
     ]
     others = [word_pairs(f"MCL-WiC dev {code}", code) for code in ("fr", "nb")]
-    find, locate = resolving._find, loading.locate
+    find, locate = resolving._find_by_name, loading.locate
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("COSDISC_DATA", str(folder))
         patch.setattr(
             resolving,
-            "_find",
+            "_find_by_name",
             lambda _, wanted, options: (
                 None if wanted.method == "reranking" else find(folder / "fits", wanted, options)
             ),

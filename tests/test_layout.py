@@ -15,7 +15,6 @@ LAYERS = [
     "training",
     "auditing",
     "model",
-    "pipeline",
     "fits",
     "data encoder",
     "inputs",

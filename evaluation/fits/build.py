@@ -15,9 +15,9 @@ from hf_cosdisc import CosDisc, DiscountTrainer
 from hf_cosdisc.auditing.measures import results_on
 from hf_cosdisc.data.pairs import LabelledPairs, labelled_pairs
 from hf_cosdisc.fits.card import render_card
+from hf_cosdisc.fits.catalog import SHIPPED
 from hf_cosdisc.fits.fit import Fit, TrainingSet
 from hf_cosdisc.fits.format import write_fit
-from hf_cosdisc.fits.resolve import SHIPPED
 from hf_cosdisc.formula.calibration import Calibration, best_threshold, sharpness
 from hf_cosdisc.formula.discount import Line, PaperDiscount
 from hf_cosdisc.frequency.lexicon import Lexicon, choose_stop_words

@@ -28,7 +28,7 @@ from evaluation.speed.timing import (
 from hf_cosdisc import CosDisc, attach
 from hf_cosdisc.encoder.network import linear
 from hf_cosdisc.fits.card import points
-from hf_cosdisc.fits.comparison import of_vectors
+from hf_cosdisc.fits.pipeline import compare_vectors
 from hf_cosdisc.inputs.batch import for_alpha
 
 ALONE = "one sentence at a time"
@@ -86,7 +86,7 @@ def words() -> None:
         {n: lambda n=n, way=way: found.update({n: way(uses)}) for n, way in ways.items()}
     )
     frequencies = model.preprocessor.batch(model.preprocessor.parse(uses)).frequencies
-    exact = of_vectors(model.head(found[ALONE], *for_alpha(frequencies)), frequencies).score
+    exact = compare_vectors(model.head(found[ALONE], *for_alpha(frequencies)), frequencies).score
     rate = best_rate(model.backbone.device)
     limit = needed_flops(model, uses) / rate
     rows = [["WiC dev, 638 pairs", "seconds", "× sentence-transformers", "share of the limit"]]

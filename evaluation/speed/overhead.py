@@ -15,8 +15,8 @@ from evaluation import public_data as data
 from evaluation.reporting import show
 from evaluation.speed.timing import RATIO_HEADER, hardware, ratio_row
 from hf_cosdisc import METRIC_PATH, CosDisc, attach
+from hf_cosdisc.fits.catalog import shipped_by_name
 from hf_cosdisc.fits.format import read_fit
-from hf_cosdisc.fits.resolve import shipped_by_name
 from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.inputs.levels import LevelName
 

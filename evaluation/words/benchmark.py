@@ -14,8 +14,8 @@ from hf_cosdisc.auditing.figures import same_rate_figure
 from hf_cosdisc.auditing.measures import score_pairs
 from hf_cosdisc.data.pairs import LabelledPairs, labelled_pairs
 from hf_cosdisc.fits.card import points, step_table
-from hf_cosdisc.fits.comparison import Comparison
 from hf_cosdisc.fits.fit import Fit
+from hf_cosdisc.fits.pipeline import Comparison
 from hf_cosdisc.formula.calibration import Calibration, best_threshold
 from hf_cosdisc.formula.statistics import assign_folds, frequency_gap, held_out, spearman
 from hf_cosdisc.formula.transform import Transform, standardiser

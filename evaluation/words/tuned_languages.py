@@ -13,7 +13,6 @@ from hf_cosdisc.data.pairs import LabelledPairs, labelled_pairs
 from hf_cosdisc.fits.card import bracket, points
 from hf_cosdisc.fits.fit import Fit
 from hf_cosdisc.formula.statistics import bootstrap
-from hf_cosdisc.model import compare_uses
 from hf_cosdisc.training.thresholds import Multilingual
 
 # CoMeDi's Norwegian is from NorDiaChange, which is for measuring only.
@@ -31,7 +30,7 @@ def pairs_of(model: CosDisc) -> tuple[Multilingual, list[LabelledPairs], Labelle
     sets = [own for own in sets if own is not left_out]
     fit, examples = languages.english_part(model.fit), languages.examples_of(sets)
     first, second = examples.uses[: len(examples)], examples.uses[len(examples) :]
-    found, frequencies = compare_uses(CosDisc(model.backbone, fit), first, second)
+    found, frequencies = CosDisc(model.backbone, fit).pipeline.compare(first, second)
     cosines = found.cosine.astype(float)
     return Multilingual(fit, examples, frequencies, cosines, cosines), sets, left_out
 
@@ -62,7 +61,7 @@ def main() -> None:
         excess = (points((same[own] - labels[own]).mean(), "+") for same in said)
         cells = (languages.cell(same[own], labels[own], frequency[own]) for same in verdicts)
         rows.append([key, *excess, *cells])
-    found = compare_uses(model, norwegian.first, norwegian.second)[0]
+    found = model.pipeline.compare(norwegian.first, norwegian.second)[0]
     same = found.calibrations.same(found.score)
     accuracy, excess = (
         (same == norwegian.scaled_labels).mean(),

@@ -6,10 +6,9 @@ from evaluation.fits import tuned as tuned_fits
 from evaluation.reporting import chosen, difference, show, weighted_mean
 from hf_cosdisc.data.pairs import labelled_pairs
 from hf_cosdisc.fits.card import bracket, points
+from hf_cosdisc.fits.catalog import SHIPPED
 from hf_cosdisc.fits.fit import Fit
 from hf_cosdisc.fits.format import read_fit
-from hf_cosdisc.fits.resolve import SHIPPED
-from hf_cosdisc.model import compare_uses
 
 MEASURES = ("accuracy", "auc", "frequency_gap")
 HEADER = ["WiC dev", "AUC", "gap", "MCL-WiC dev", "AUC", "gap"]
@@ -46,7 +45,7 @@ def alpha() -> None:
     rows.append(["tuned with α", *cells(models[1].fit)])
     dev = labelled_pairs(data.wic("dev"), True)
     without, with_it = (
-        compare_uses(cached(model), dev.first, dev.second)[0].same == dev.scaled_labels
+        cached(model).pipeline.compare(dev.first, dev.second)[0].same == dev.scaled_labels
         for model in models
     )
     gain = difference(weighted_mean, with_it, without, dev.groups)

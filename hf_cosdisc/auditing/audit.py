@@ -23,15 +23,15 @@ from hf_cosdisc.encoder.loading import Device, Dtype, LoadOptions, Token
 from hf_cosdisc.errors import InputError, LeftOut
 from hf_cosdisc.fits.card import Rows, bracket, coverage_note, estimate, gain, points, title
 from hf_cosdisc.fits.fit import Method
-from hf_cosdisc.fits.languages import Overrides, check_languages
-from hf_cosdisc.fits.resolve import FitSelector
+from hf_cosdisc.fits.languages import check_languages
+from hf_cosdisc.fits.resolve import FitSelector, Overrides, load
 from hf_cosdisc.formula.statistics import classification
 from hf_cosdisc.frequency.corpus import Corpus, CorpusFiles
 from hf_cosdisc.frequency.lexicon import LOW_COVERAGE, Tables, choose_stop_words
 from hf_cosdisc.frequency.words import Languages, side_languages
 from hf_cosdisc.inputs.levels import LevelName
 from hf_cosdisc.inputs.targets import Use
-from hf_cosdisc.model import CosDisc, ModelLike, load
+from hf_cosdisc.model import CosDisc, ModelLike
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -285,7 +285,7 @@ def audit(
     if isinstance(model, CosDisc) and is_chosen:
         raise InputError("A loaded CosDisc takes no loading options.")
     usage = Overrides(frequencies, language, prompt, prompt_name, allow_mismatch)
-    loaded = load(model, FitSelector(level, method), options, usage, base_model)
+    loaded = CosDisc(*load(model, FitSelector(level, method), options, usage, base_model))
     loaded = CosDisc(loaded.backbone.distributed(cache), loaded.fit)
     return _report(loaded, pairs, corpus, language, seed)
 

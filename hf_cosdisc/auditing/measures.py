@@ -8,9 +8,9 @@ import numpy as np
 
 from hf_cosdisc.data.pairs import LabelledPairs
 from hf_cosdisc.encoder.backbone import Backbone
-from hf_cosdisc.fits.comparison import Comparison, of_vectors
 from hf_cosdisc.fits.fit import Fit, Result
 from hf_cosdisc.fits.languages import calibrations_for
+from hf_cosdisc.fits.pipeline import Comparison, compare_vectors
 from hf_cosdisc.fits.unlabelled import WordStates, repeated_words
 from hf_cosdisc.formula.calibration import best_threshold
 from hf_cosdisc.formula.statistics import (
@@ -27,7 +27,7 @@ from hf_cosdisc.formula.statistics import (
 )
 from hf_cosdisc.frequency.lexicon import Frequencies
 from hf_cosdisc.inputs.batch import for_alpha
-from hf_cosdisc.model import CosDisc, compare_uses
+from hf_cosdisc.model import CosDisc
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,8 +236,8 @@ def _compare(
     backbone, own = model.backbone, model.fit.parameters
     plain = CosDisc(backbone, model.fit.uncorrected(backbone))
     if own.echo or model.fit.adapter or not model.preprocessor.has_targets:
-        fitted, frequencies = compare_uses(model, first, second, name=name)
-        return fitted, compare_uses(plain, first, second, name=name)[0], frequencies
+        fitted, frequencies = model.pipeline.compare(first, second, name=name)
+        return fitted, plain.pipeline.compare(first, second, name=name)[0], frequencies
     # Both pool the same pieces, so one pass serves both.
     batch = model.preprocessor.batch_of_pairs(first, second, name)
     states = backbone.encoder.pooled(batch, backbone.network.layers)
@@ -245,6 +245,6 @@ def _compare(
     def compared(system: CosDisc) -> Comparison:
         layers = list(system.fit.parameters.layers)
         vectors = system.head(states[:, layers], *for_alpha(batch.frequencies))
-        return of_vectors(vectors, batch.frequencies)
+        return compare_vectors(vectors, batch.frequencies)
 
     return compared(model), compared(plain), batch.frequencies

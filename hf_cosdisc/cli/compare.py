@@ -29,7 +29,7 @@ def compare(
     json: Json = False,
 ) -> None:
     """Compare a word in two contexts, or two texts."""
-    from hf_cosdisc.fits.comparison import result_columns
+    from hf_cosdisc.fits.pipeline import result_columns
     from hf_cosdisc.metric.explanation import explain
 
     loaded = options.load(level=options.level or ("tokens" if matches or figure else None))

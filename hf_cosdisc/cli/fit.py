@@ -72,11 +72,10 @@ def fit(
     from hf_cosdisc.data.senses import tagged_uses
     from hf_cosdisc.encoder.loading import LoadOptions
     from hf_cosdisc.fits import card as summary
-    from hf_cosdisc.fits.languages import Overrides
-    from hf_cosdisc.fits.resolve import FitSelector
+    from hf_cosdisc.fits.resolve import FitSelector, Overrides, load
     from hf_cosdisc.frequency.words import side_languages
     from hf_cosdisc.io.processes import rank_and_size
-    from hf_cosdisc.model import load
+    from hf_cosdisc.model import CosDisc
     from hf_cosdisc.training.lora import Tuning
     from hf_cosdisc.training.trainer import DiscountTrainer, calibrated_on
 
@@ -105,7 +104,8 @@ def fit(
             "frequencies", "language", "prompt", "prompt_name", "allow_mismatch"
         )
         overrides = Overrides(**usage, keeps_default_language=True)
-        kept = load(start, FitSelector(level, options.method), LoadOptions(**loading), overrides)
+        selector = FitSelector(level, options.method)
+        kept = CosDisc(*load(start, selector, LoadOptions(**loading), overrides))
         fitted = calibrated_on(kept, training, held_out, language, seed)
     else:
         trainer = DiscountTrainer(

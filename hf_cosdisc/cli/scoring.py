@@ -7,8 +7,8 @@ from typing import Any
 from hf_cosdisc.data.pair_columns import Pair, parse_pair
 from hf_cosdisc.data.pair_files import PairFile
 from hf_cosdisc.errors import InputError, RowErrors
-from hf_cosdisc.fits.comparison import result_columns
-from hf_cosdisc.fits.languages import check_model_knows, warn_of_wrong_table
+from hf_cosdisc.fits.languages import check_languages, check_model_knows
+from hf_cosdisc.fits.pipeline import result_columns
 from hf_cosdisc.frequency.lexicon import Frequencies
 from hf_cosdisc.frequency.words import Languages
 from hf_cosdisc.inputs.targets import WORD_IS_ABSENT, Use
@@ -16,7 +16,7 @@ from hf_cosdisc.io.columns import column_key
 from hf_cosdisc.io.parts import parts
 from hf_cosdisc.io.tables import Row
 from hf_cosdisc.io.terminal import progress
-from hf_cosdisc.model import CosDisc, compare_uses
+from hf_cosdisc.model import CosDisc
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class ScoredFile:
         with progress("Scoring", total=self._count, unit="pair") as bar:
             for part in _parts(self._file.rows(with_skipped=True)):
                 rows = [row for row in part if row.where not in self._file.skipped]
-                found = compare_uses(self._model, *_sides(list(map(self._pair, rows))))[0]
+                found = self._model.pipeline.compare(*_sides(list(map(self._pair, rows))))[0]
                 for n, reason in found.calibrations.withheld.items() if found.calibrations else ():
                     if reason not in reasons:
                         logger.warning("%s has no verdict. %s", rows[n].where, reason)
@@ -96,7 +96,8 @@ class ScoredFile:
             raise RowErrors(problems)
         check_model_knows(self._model.backbone, self._model.fit, languages)
         level.lexicon.check_used(languages)
-        warn_of_wrong_table(self._model.backbone, self._model.fit, sample, *_sides(first))
+        if check_languages(self._model.backbone, self._model.fit, *_sides(first), strict=False):
+            sample.check_coverage()
         return count, list(columns)
 
 

@@ -3,9 +3,9 @@
 import hashlib
 import logging
 import shlex
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from pydantic import Field
 
@@ -23,11 +23,16 @@ from hf_cosdisc.inputs.levels import LEVELS, Level, LevelName
 from hf_cosdisc.io.forks import cached_property
 from hf_cosdisc.io.hub import HUB_ID
 
+if TYPE_CHECKING:
+    from hf_cosdisc.data.pairs import LabelledPairs
+
 logger = logging.getLogger(__name__)
 
 # In order of preference, where a folder has several.
 Method = Literal["calibrated", "tuned", "semcor", "unlabelled", "paper", "reranking", "plain"]
 METHODS: tuple[Method, ...] = get_args(Method)
+
+NOT_CALIBRATED = "It was made without labels, so it gives scores but no verdict or probability."
 
 
 class BaseModelRecord(Frozen):
@@ -201,6 +206,22 @@ class Fit:
         added = [Omission(data=data, reason=r, count=len(items)) for r, items in left_out.items()]
         return self.with_record(left_out=tuple(dict.fromkeys([*self.record.left_out, *added])))
 
+    def with_calibrations(
+        self, calibrations: Mapping[str, Calibration], pairs: "LabelledPairs"
+    ) -> "Fit":
+        """This fit with thresholds, by language, that were fitted on `pairs`."""
+        fit = self.with_parameters(verdicts={**self.parameters.verdicts, **calibrations})
+        if len(fit.languages) == 1 and fit.languages[0] in fit.parameters.verdicts:
+            fit = fit.with_parameters(verdict=None)  # The general threshold is no longer read.
+        if fit.method in ("plain", "unlabelled"):
+            fit = replace(fit, method="calibrated")
+        name = f"{pairs.name}, for the threshold"
+        data = *fit.record.data, TrainingSet(name=name, rows=len(pairs), licence=pairs.licence)
+        notes = tuple(note for note in fit.record.notes if note != NOT_CALIBRATED)
+        # The results on record were measured under the earlier thresholds.
+        fit = fit.with_record(data=data, notes=notes, results=())
+        return fit.with_left_out(pairs.name, pairs.left_out)
+
     def named(self, name: str, revision: str | None = None) -> "Fit":
         """This fit, with its model to be found under another name, or under none."""
         record = self.base_model.model_copy(update={"name": name, "revision": revision})
@@ -274,24 +295,6 @@ def fit_command(model: str, level: str | None, method: str | None = None) -> str
         data = "--method tuned --train semcor3.0.tar.gz"
     model = shlex.quote(model or "MODEL")
     return f"cosdisc fit --model {model} --level {level or 'word'} {data} --output my-fit"
-
-
-class NoFit(InputError):
-    """A model has no fit of the kind asked for."""
-
-    @classmethod
-    def of(
-        cls, name: str, level: str | None, method: str | None, has: Iterable[str], model: str
-    ) -> "NoFit":
-        kind = " ".join(filter(None, [level and f"{level}-level", method, "fit"]))
-        others = f" (it has {listed})" if (listed := ", ".join(has)) else ""
-        labelled = (
-            "" if method else "\nWith labelled pairs, give --train PAIRS.csv in place of --corpus."
-        )
-        return cls(
-            f"{name or 'This model'} has no {kind}{others}. "
-            f"Make one: {fit_command(model, level, method)}{labelled}"
-        )
 
 
 def signature(backbone: Backbone, fit: Fit, prompt: str) -> str:

@@ -1,106 +1,83 @@
-"""The language policy: which model, table and threshold suit a text."""
+"""The language policy: which model suits a language, and which threshold suits a pair.
+
+A language that the model lacks is an error. Texts that are plainly in another language than the
+one given are an error when fitting or measuring. When scoring they are a warning, and they get a
+score but no prediction. A fit's `allow_mismatch` turns these checks off.
+"""
 
 import logging
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
 from functools import cache
 
 from hf_cosdisc.encoder.backbone import Backbone
-from hf_cosdisc.encoder.weights import Fingerprint
 from hf_cosdisc.errors import InputError
+from hf_cosdisc.fits.catalog import is_shipped_for_english
 from hf_cosdisc.fits.fit import Fit
-from hf_cosdisc.fits.format import read_config
-from hf_cosdisc.fits.resolve import shipped_for
 from hf_cosdisc.formula.calibration import PairCalibrations
-from hf_cosdisc.frequency.lexicon import Frequencies, Tables
-from hf_cosdisc.frequency.words import Languages, other_language
+from hf_cosdisc.frequency.words import other_language
 from hf_cosdisc.inputs.lemmas import is_form
 from hf_cosdisc.inputs.targets import Use
 
 logger = logging.getLogger(__name__)
 
-ENGLISH, MULTILINGUAL = "google-bert/bert-base-uncased", "FacebookAI/xlm-roberta-base"
-ENGLISH_TOKENS, ENGLISH_TUNED = "facebook/bart-large-mnli", "FacebookAI/roberta-base"
+ENGLISH = "google-bert/bert-base-uncased"
+ENGLISH_TOKENS = "facebook/bart-large-mnli"
+ENGLISH_TUNED = "FacebookAI/roberta-base"
+MULTILINGUAL = "FacebookAI/xlm-roberta-base"
 MULTILINGUAL_SENTENCES = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
-# So many texts are looked at. A corpus may have this share of them in other languages.
-_SAMPLE, _MOST_STRANGERS = 40, 0.2
-_INSIST = "load the model with allow_mismatch=True or --allow-mismatch."
+# This many texts of a side are checked, and this share of them may be in other languages.
+_SAMPLE_SIZE, _MAX_FOREIGN_SHARE = 40, 0.2
+_HOW_TO_ALLOW = "load the model with allow_mismatch=True or --allow-mismatch."
+_UNSEEN_CONTEXT = (
+    "The texts are the same up to the target, and this fit of a decoder ignores what follows it. "
+    "Fit the model again with cosdisc fit, or use the shipped fit: new fits read the whole text."
+)
 
 
 def default_model(
     level: str | None, languages: Iterable[str | None], method: str | None = None
 ) -> str:
-    if set(languages) <= {"en", None}:
-        if method in ("tuned", "semcor"):
-            return ENGLISH_TUNED
-        return ENGLISH_TOKENS if level == "tokens" else ENGLISH
-    return MULTILINGUAL_SENTENCES if level == "sentence" else MULTILINGUAL
+    """The Hub id of the model to use when the user names none."""
+    if not set(languages) <= {"en", None}:
+        return MULTILINGUAL_SENTENCES if level == "sentence" else MULTILINGUAL
+    if method in ("tuned", "semcor"):
+        return ENGLISH_TUNED
+    return ENGLISH_TOKENS if level == "tokens" else ENGLISH
+
+
+def check_languages(
+    backbone: Backbone, fit: Fit, *sides: Sequence[Use], strict: bool = True
+) -> bool:
+    """Apply the policy to a call's texts, and return whether they are in the languages given.
+
+    If they are not, it raises InputError if `strict`, and otherwise logs a warning.
+    """
+    if fit.allow_mismatch:
+        return True
+    check_model_knows(backbone, fit, {use.language for uses in sides for use in uses})
+    for uses in sides:
+        sample = uses[:: len(uses) // _SAMPLE_SIZE + 1]
+        doubts = [doubt for use in sample if (doubt := _doubt_about(use))]
+        if len(doubts) > _MAX_FOREIGN_SHARE * len(sample):
+            if strict:
+                raise InputError(doubts[0])
+            logger.warning("%s", doubts[0])
+            return False
+    return True
 
 
 def check_model_knows(backbone: Backbone, fit: Fit, languages: Collection[str]) -> None:
-    """Raise InputError if the model is for English only, and the fit knows no better."""
+    """Raise InputError if the model is for English only, and the fit is not for the language."""
     others = set(languages) - {"en", *fit.known_languages}
     if not others or fit.allow_mismatch:
         return
-    if _is_shipped_for_english(backbone.fingerprint) or backbone.card_languages == ["en"]:
+    if is_shipped_for_english(backbone.fingerprint) or backbone.card_languages == ["en"]:
         raise InputError(
             f"{backbone.source.name} is for English only, and the language is {min(others)!r}. "
             f"Use a multilingual model, such as {default_model(fit.level, others)}. "
-            f"To go on anyway, {_INSIST}"
+            f"To go on anyway, {_HOW_TO_ALLOW}"
         )
-
-
-def wrong_language(backbone: Backbone, fit: Fit, *sides: Sequence[Use]) -> str:
-    """What is wrong, if many of a side's texts are plainly not in their language, or else "".
-
-    Raises InputError for a language that the model lacks.
-    """
-    for uses in () if fit.allow_mismatch else sides:
-        check_model_knows(backbone, fit, {use.language for use in uses})
-        sample = uses[:: len(uses) // _SAMPLE + 1]
-        doubts = list(filter(None, map(doubt_about, sample)))
-        if len(doubts) > _MOST_STRANGERS * len(sample):
-            return doubts[0]
-    return ""
-
-
-def doubt_about(use: Use) -> str:
-    if not (found := other_language(use.text, use.language)):
-        return ""
-    return (
-        f"The language is {use.language!r}, but some texts look like {found!r}, so their "
-        f"frequencies are wrong. Give the right one as language= or --language. "
-        f"If {use.language!r} is right, {_INSIST}"
-    )
-
-
-def check_languages(backbone: Backbone, fit: Fit, *sides: Sequence[Use]) -> None:
-    """For fitting and measuring, whose result would keep a wrong language's error out of sight."""
-    if doubt := wrong_language(backbone, fit, *sides):
-        raise InputError(doubt)
-
-
-def warn_of_wrong_table(
-    backbone: Backbone, fit: Fit, frequencies: Frequencies, *sides: Sequence[Use]
-) -> None:
-    """For scoring, which goes on with any text, though it gives no verdict on such a one."""
-    if doubt := wrong_language(backbone, fit, *sides):
-        logger.warning("%s", doubt)
-    else:
-        frequencies.check_coverage()
-
-
-@cache
-def _is_shipped_for_english(fingerprint: Fingerprint) -> bool:
-    configs = list(map(read_config, shipped_for(fingerprint).values()))
-    return bool(configs) and not any(config.parameters.verdicts for config in configs)
-
-
-_UNSEEN_CONTEXT = (
-    "The texts are the same up to the target, and this fit of a decoder ignores what follows it. "
-    "Fit the model again with cosdisc fit, or use the shipped fit: new fits read the whole text."
-)
 
 
 def calibrations_for(
@@ -109,26 +86,24 @@ def calibrations_for(
     """Each pair's threshold and probability, or why it has none. None for a fit without any."""
     if not fit.parameters.is_calibrated:
         return None
-    pairs = list(zip(first, second, strict=True))
-    by_languages = {
-        own: fit.calibration_for(*own) for own in {(a.language, b.language) for a, b in pairs}
-    }
-    verdicts = [by_languages[a.language, b.language] for a, b in pairs]
+    calibration_for = cache(fit.calibration_for)
     ignores_rest = fit.level == "word" and not fit.parameters.echo and backbone.network.is_causal
-    withheld = {}
-    for row, (a, b) in enumerate(pairs):
+    calibrations, withheld = [], {}
+    for row, (a, b) in enumerate(zip(first, second, strict=True)):
+        calibrations.append(calibration_for(a.language, b.language))
         if not fit.allow_mismatch and (doubt := _doubt_about_pair(a, b)):
             withheld[row] = doubt
-        elif verdicts[row] is None:
+        elif calibrations[row] is None:
             withheld[row] = how_to_calibrate(a.language, b.language)
         elif ignores_rest and _differ_after_target_only(a, b):
             withheld[row] = _UNSEEN_CONTEXT
-    return PairCalibrations.of(verdicts, withheld)
+    return PairCalibrations.of(calibrations, withheld)
 
 
 @cache
 def how_to_calibrate(first: str, second: str) -> str:
-    language = ",".join(dict.fromkeys((first, second)))
+    """The advice for a pair in two languages that the fit has no threshold for."""
+    language = first if first == second else f"{first},{second}"
     return (
         f"The fit has no threshold for {language!r}, and one from another language does not carry "
         f"over. Use the score, or calibrate on 30 or more labelled pairs: model.calibrate(pairs, "
@@ -136,44 +111,28 @@ def how_to_calibrate(first: str, second: str) -> str:
     )
 
 
-def _doubt_about_pair(a: Use, b: Use) -> str:
-    """Why the pair is not in its languages, or "". Other rows have no say."""
-    first, second = doubt_about(a), doubt_about(b)
-    if bool(first) == bool(second):
-        return first
-    # One odd text may be a quotation. With another word as its target, it is a translation.
-    one, other = a.target.casefold(), b.target.casefold()
-    is_same_word = (
-        one == other or is_form(one, other, a.language) or is_form(other, one, b.language)
+def _doubt_about(use: Use) -> str:
+    """A message if the text is plainly in another language than it should be, or else ""."""
+    if not (detected := other_language(use.text, use.language)):
+        return ""
+    return (
+        f"The language is {use.language!r}, but some texts look like {detected!r}, so their "
+        f"frequencies are wrong. Give the right one as language= or --language. "
+        f"If {use.language!r} is right, {_HOW_TO_ALLOW}"
     )
-    return "" if is_same_word else first or second
+
+
+def _doubt_about_pair(a: Use, b: Use) -> str:
+    """The same for a pair, judged apart from the other rows."""
+    doubt_a, doubt_b = _doubt_about(a), _doubt_about(b)
+    if bool(doubt_a) == bool(doubt_b):
+        return doubt_a
+    # One foreign text may be a quotation. If its target is another word, it is a translation.
+    word_a, word_b = a.target.casefold(), b.target.casefold()
+    if word_a == word_b or is_form(word_a, word_b, a.language):
+        return ""
+    return "" if is_form(word_b, word_a, b.language) else doubt_a or doubt_b
 
 
 def _differ_after_target_only(a: Use, b: Use) -> bool:
     return a.text != b.text and a.spans == b.spans and b.text.startswith(a.text[: a.spans[-1][1]])
-
-
-@dataclass(frozen=True)
-class Overrides:
-    """Each is as `CosDisc.from_pretrained` describes it.
-
-    With `keeps_default_language`, `language` is only that of the pairs to calibrate on.
-    """
-
-    frequencies: Tables = None
-    language: Languages = None
-    prompt: str | None = None
-    prompt_name: str | None = None
-    allow_mismatch: bool = False
-    keeps_default_language: bool = False
-
-    def applied(self, backbone: Backbone, fit: Fit) -> Fit:
-        default = fit.lexicon
-        fit = fit.with_frequencies(self.frequencies, self.language)
-        fit = fit.with_prompt(backbone, self.prompt, self.prompt_name)
-        fit = replace(fit, allow_mismatch=fit.allow_mismatch or self.allow_mismatch)
-        check_model_knows(backbone, fit, fit.lexicon.side_languages)
-        if self.keeps_default_language and self.language:
-            lexicon = replace(fit.lexicon, language=default.language, sides=default.sides)
-            return replace(fit, lexicon=lexicon)
-        return fit

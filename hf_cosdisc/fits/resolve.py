@@ -1,135 +1,323 @@
-"""From a name or a model to a fit, and to the model that it runs on."""
+"""How a name, or a model in memory, becomes a fit and the model that the fit runs on.
 
-from collections.abc import Callable, Collection
+The first of these that has a fit of the level and method asked for is taken:
+
+1. For a name: the folder of that name, else the fits shipped for that name, else the Hub
+   repository of that name (`_find_by_name`).
+2. For a model: the fit that it carries, else the fits shipped for its weights, else those saved
+   where it was loaded from (`_find_for_model`).
+3. If `resolve` finds none, `load` makes an automatic fit.
+"""
+
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from huggingface_hub import snapshot_download
 
 from hf_cosdisc.encoder.backbone import Backbone
 from hf_cosdisc.encoder.loading import ADAPTER, LoadOptions, is_model_folder, snapshots
-from hf_cosdisc.encoder.weights import Fingerprint
 from hf_cosdisc.errors import InputError, check_choice
-from hf_cosdisc.fits.fit import METHODS, Fit, Method, NoFit
+from hf_cosdisc.fits.catalog import shipped_by_name, shipped_for, shipped_model
+from hf_cosdisc.fits.fit import METHODS, Fit, Method, fit_command
 from hf_cosdisc.fits.format import CONFIG, FITS, fits_in, read_config, read_fit
+from hf_cosdisc.fits.languages import check_model_knows, default_model
+from hf_cosdisc.frequency.lexicon import Lexicon, Tables
+from hf_cosdisc.frequency.words import Languages, side_languages
 from hf_cosdisc.inputs.levels import LEVELS, LevelName
 from hf_cosdisc.io.hub import hub_errors, is_hub_id, quiet_downloads
-
-SHIPPED = Path(__file__).with_name("shipped")
-# Fits that were shipped once. Indexes of format 1 hold their vectors, and only their digests.
-RETIRED = Path(__file__).with_name("retired")
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class FitSelector:
-    """Which of several fits to take. None is any, with the `usual` level preferred."""
+    """Which of several fits to take. None accepts any, and then the `usual` level is preferred."""
 
     level: LevelName | None = None
     method: Method | None = None
     usual: LevelName = "word"
 
     def __post_init__(self) -> None:
-        check_choice("level", self.level or self.usual, LEVELS)
+        check_choice("level", self.preferred_level, LEVELS)
         check_choice("method", self.method or METHODS[0], METHODS)
+
+    @property
+    def preferred_level(self) -> LevelName:
+        return self.level or self.usual
+
+    @property
+    def can_be_made(self) -> bool:
+        """Whether such a fit can be made without data from the user."""
+        return self.method in (None, "unlabelled", "reranking")
 
     def accepts(self, level: str, method: str) -> bool:
         return self.level in (None, level) and self.method in (None, method)
 
-    @property
-    def can_be_made(self) -> bool:
-        """Whether it needs no data from the user."""
-        return self.method in (None, "unlabelled", "reranking")
+    def for_shipped_fits(self) -> "FitSelector":
+        """A user's only fit is the one meant, at any level. A model's only shipped fit is not."""
+        return replace(self, level=self.preferred_level)
 
-    def at_usual_level(self) -> "FitSelector":
-        """For shipped fits, where one that happens to be alone is not therefore the one meant."""
-        return replace(self, level=self.level or self.usual)
-
-    def among(self, names: Collection[str], source: str, model: str) -> str:
-        """The name of the wanted one of the fits that `source` has for `model`."""
-        levels = sorted(LEVELS, key=lambda level: level != self.usual)
-        order = [(level, method) for level in levels for method in METHODS]
-        found = [kind for kind in order if "-".join(kind) in names and self.accepts(*kind)]
-        if not found:
-            raise NoFit.of(source, self.level or self.usual, self.method, names, model)
-        if found[0][0] != self.usual and len({level for level, _ in found}) > 1:
-            raise InputError(f"{source} has several fits: {', '.join(names)}. Choose the level.")
-        return "-".join(found[0])
+    def choose(self, fits: Mapping[str, Path], source: str) -> Path | None:
+        """The folder of the best acceptable one of the `fits` that `source` has, if any."""
+        accepted = [
+            (level, fits[f"{level}-{method}"])
+            for level in sorted(LEVELS, key=lambda level: level != self.usual)
+            for method in METHODS
+            if f"{level}-{method}" in fits and self.accepts(level, method)
+        ]
+        levels = {level for level, _ in accepted}
+        if len(levels) > 1 and self.usual not in levels:
+            raise InputError(f"{source} has several fits: {', '.join(fits)}. Choose the level.")
+        return accepted[0][1] if accepted else None
 
 
 @dataclass(frozen=True)
-class _Found:
-    """A fit, and the model to run it on: a Hub id or a folder, or "" if none is known."""
+class Overrides:
+    """What a user changes in a fit at loading. `CosDisc.from_pretrained` describes each.
+
+    With `keeps_default_language`, `language` is only that of the pairs to calibrate on.
+    """
+
+    frequencies: Tables = None
+    language: Languages = None
+    prompt: str | None = None
+    prompt_name: str | None = None
+    allow_mismatch: bool = False
+    keeps_default_language: bool = False
+
+    def applied(self, backbone: Backbone, fit: Fit) -> Fit:
+        """`fit` with these changes. Raises InputError for a language that the model lacks."""
+        default = fit.lexicon
+        fit = fit.with_frequencies(self.frequencies, self.language)
+        fit = fit.with_prompt(backbone, self.prompt, self.prompt_name)
+        fit = replace(fit, allow_mismatch=fit.allow_mismatch or self.allow_mismatch)
+        check_model_knows(backbone, fit, fit.lexicon.side_languages)
+        if self.keeps_default_language and self.language:
+            lexicon = replace(fit.lexicon, language=default.language, sides=default.sides)
+            return replace(fit, lexicon=lexicon)
+        return fit
+
+    def lexicon_for(self, backbone: Backbone, level: LevelName) -> Lexicon:
+        """The languages and tables that a new fit is wanted for."""
+        overrides = replace(self, keeps_default_language=False)
+        return overrides.applied(backbone, Fit.plain(backbone, level)).lexicon
+
+
+class _SavedFit(NamedTuple):
+    """A fit, and where its model is: a Hub id or a folder, or "" if that is not known."""
 
     fit: Fit
     model: str
     revision: str | None = None
 
 
+def load(
+    source: object,
+    selector: FitSelector,
+    options: LoadOptions,
+    overrides: Overrides,
+    base_model: object = None,
+) -> tuple[Backbone, Fit]:
+    """What `resolve` finds, with an automatic fit for a model that has none."""
+    backbone, fit = resolve(source, selector, options, overrides, base_model)
+    if fit is not None:
+        return backbone, fit
+    from hf_cosdisc.fits.automatic import reference_fit  # Its imports would slow every load.
+
+    languages = overrides.lexicon_for(backbone, selector.preferred_level).side_languages
+    if selector.method == "reranking":
+        raise InputError("This model has no saved reranker. Make one with Reranker(model).")
+    fit = reference_fit(backbone, selector.preferred_level, languages)
+    return backbone, overrides.applied(backbone, fit)
+
+
 def resolve(
     source: object,
-    wanted: FitSelector,
+    selector: FitSelector,
     options: LoadOptions,
-    base_model: object,
-    make: Callable[[Backbone, LevelName], Fit],
-) -> tuple[Backbone, Fit]:
-    """The wanted fit, and the model to run it on, which is `base_model` if that is given.
+    overrides: Overrides,
+    base_model: object = None,
+) -> tuple[Backbone, Fit | None]:
+    """The model to run, which is `base_model` if that is given, and its fit with the overrides.
 
-    A name is a folder, else a model with shipped fits, else a Hub repository. A model, in memory
-    or in a folder, gets the fit attached to it, or else the one shipped for its fingerprint.
-    Failing those, `make` makes one. Raises NoFit if the method rules that out.
+    The fit is None if there is none and the caller may make one. Raises InputError if the missing
+    fit needs the user's data, or if the fit is for another model.
     """
-    found = None
-    if wanted.method != "plain" and isinstance(source, str | Path):
-        found = _find(source, wanted, options)
-    if found is None:
-        backbone = backbone_of(source if base_model is None else base_model, options)
-        try:
-            return backbone, _own_fit(source, backbone, wanted)
-        except NoFit:
-            names_a_fit = base_model is not None and isinstance(source, str | Path)
-            if not wanted.can_be_made or (names_a_fit and not shipped_by_name(str(source))):
-                raise
-        return backbone, make(backbone, wanted.level or wanted.usual)
-    if base_model is not None:
-        backbone = backbone_of(base_model, replace(options, revision=None))
+    if source is None:
+        languages = side_languages(overrides.language)
+        source = default_model(selector.preferred_level, languages, selector.method)
+    saved = None
+    if isinstance(source, str | Path) and selector.method != "plain":
+        saved = _find_by_name(source, selector, options)
+    if saved is not None:
+        if base_model is None:
+            backbone = _load_model_of(saved, options)
+        else:  # The revision that was given is the fit's.
+            backbone = backbone_of(base_model, replace(options, revision=None))
+        # Local weights may have moved since the fit was saved.
+        fit = saved.fit if saved.fit.hub_model else saved.fit.named_after(backbone)
     else:
-        backbone = _base_model_of(found, options)
-    if found.fit.hub_model:
-        return backbone, found.fit
-    return backbone, found.fit.named_after(backbone)  # The weights may have moved since.
+        backbone = backbone_of(source if base_model is None else base_model, options)
+        # Beside a base model, a name stands for a fit, so a new fit is no answer to it.
+        names_a_fit = base_model is not None and isinstance(source, str | Path)
+        must_exist = not selector.can_be_made or (names_a_fit and not shipped_by_name(str(source)))
+        if (model_fit := _find_for_model(source, backbone, selector, must_exist)) is None:
+            return backbone, None
+        fit = model_fit
+    if not overrides.allow_mismatch:
+        fit.check_model(backbone.source.name, backbone.fingerprint)
+    return backbone, overrides.applied(backbone, fit)
+
+
+def _find_by_name(
+    name: str | Path, selector: FitSelector, options: LoadOptions
+) -> _SavedFit | None:
+    """None means that `name` is a model with no such fit beside it."""
+    if Path(name).is_dir():
+        root = Path(name).resolve()
+        fits = fits_in(root)
+        if folder := selector.choose(fits, str(name)):
+            return _read(folder)
+        if is_model_folder(root) and root not in fits.values():
+            return None
+        if fits:
+            raise _no_such_fit(str(name), selector, fits)
+        raise FileNotFoundError(f"{name} holds no fit ({FITS}/…/{CONFIG}) and no model.")
+    if not is_hub_id(name):
+        raise FileNotFoundError(f"No such folder: {name}")
+    if shipped := shipped_by_name(str(name)):
+        fits = fits_in(shipped)
+        if folder := selector.for_shipped_fits().choose(fits, str(name)):
+            saved = _read(folder)
+            return saved._replace(revision=options.revision or saved.revision)
+        if selector.can_be_made:
+            return None
+        raise _no_such_fit(str(name), selector, fits)
+    return _try_hub_ids(str(name), lambda repo: _find_on_hub(repo, selector, options))
+
+
+def _find_on_hub(repo: str, selector: FitSelector, options: LoadOptions) -> _SavedFit | None:
+    """Downloads the configs first, and then the files of the chosen fit only."""
+
+    def download(patterns: list[str], revision: str | None) -> Path:
+        with hub_errors(f"fit or model {repo}"):
+            snapshot = snapshot_download(
+                repo, revision=revision, token=options.token, allow_patterns=patterns
+            )
+        return Path(snapshot)
+
+    with quiet_downloads():
+        root = download([f"{FITS}/*/{CONFIG}", CONFIG, "modules.json", ADAPTER], options.revision)
+    commit, fits = root.name, fits_in(root)
+    folder = selector.choose(fits, repo)
+    if folder is None:
+        if is_model_folder(root) and selector.can_be_made:
+            return None
+        raise _no_such_fit(repo, selector, fits)
+    weights = read_config(folder).weights
+    with nullcontext() if weights else quiet_downloads():
+        download([f"{FITS}/{folder.name}/*"], commit)
+    saved = _read(folder)
+    if weights == ".":
+        return _SavedFit(saved.fit, repo, commit)
+    # Someone else's fit does not get to name a folder on this machine.
+    return saved if weights or is_hub_id(saved.model) else _SavedFit(saved.fit, "")
+
+
+def _find_for_model(
+    model: object, backbone: Backbone, selector: FitSelector, must_exist: bool
+) -> Fit | None:
+    if selector.method == "plain":
+        return Fit.plain(backbone, selector.preferred_level)
+    carried = getattr(getattr(model, "discount", model), "fit", None)  # Attached, or a CosDisc.
+    if isinstance(carried, Fit) and selector.accepts(carried.level, carried.method):
+        return carried
+    source, selector = backbone.source, selector.for_shipped_fits()
+    # A fit that is found by the weights knows nothing of modules added after the pooling.
+    has_later_modules = selector.level == "sentence" and backbone.settings.is_composite
+    fits = {} if has_later_modules else shipped_for(backbone.fingerprint)
+    if folder := selector.choose(fits, source.name):
+        return read_fit(folder)[0]
+    if source.name and not (fits or has_later_modules or isinstance(model, str | Path)):
+        with suppress(FileNotFoundError, InputError):
+            saved = _find_by_name(source.name, selector, LoadOptions(source.revision, source.token))
+            if saved and saved.fit.base_model.fingerprint.matches(backbone.fingerprint):
+                return saved.fit
+    if must_exist:
+        raise _no_such_fit(source.name, selector, fits, source.name)
+    return None
+
+
+def _read(folder: Path) -> _SavedFit:
+    fit, weights = read_fit(folder)
+    if weights:
+        return _SavedFit(fit, str(weights))
+    return _SavedFit(fit, fit.base_model.name, fit.base_model.revision)
+
+
+def _no_such_fit(
+    source: str, selector: FitSelector, fits: Mapping[str, Path], model: str | None = None
+) -> InputError:
+    """The advice is to fit `model`, which by default is the one that the other `fits` are for."""
+    if model is None:
+        model = next((read_config(folder).base_model.name for folder in fits.values()), source)
+    level, method = selector.preferred_level, selector.method
+    kind = f"{level}-level {method}" if method else f"{level}-level"
+    others = f" (it has {', '.join(fits)})" if fits else ""
+    advice = fit_command(model, level, method)
+    if not method:
+        advice += "\nWith labelled pairs, give --train PAIRS.csv in place of --corpus."
+    return InputError(f"{source or 'This model'} has no {kind} fit{others}. Make one: {advice}")
+
+
+def base_model_of(fit: Fit) -> Backbone:
+    """The model that a fit names, loaded with the default options."""
+    saved = _SavedFit(fit, fit.base_model.name, fit.base_model.revision)
+    return _load_model_of(saved, LoadOptions())
+
+
+def _load_model_of(saved: _SavedFit, options: LoadOptions) -> Backbone:
+    if not saved.model:
+        raise InputError("This fit names no model that can be loaded. Give one as base_model=.")
+    try:
+        return backbone_of(saved.model, replace(options, revision=saved.revision))
+    except FileNotFoundError as error:
+        if not is_hub_id(saved.model):
+            raise FileNotFoundError(f"{error} If the model has moved, give base_model=.") from error
+        if options.revision is not None or saved.revision is None:
+            raise
+    # A cache or mirror may have only another commit. The fingerprint is still checked.
+    return backbone_of(saved.model, options)
 
 
 def backbone_of(model: object, options: LoadOptions) -> Backbone:
-    """A Backbone for anything that stands for a model."""
+    """A Backbone for a name, a folder, a model in memory, or anything that has a `backbone`."""
     if isinstance(loaded := getattr(model, "backbone", model), Backbone):
         loaded.check_options(options)
         return loaded
     key = model if isinstance(model, str) else id(model), str(options.device), options.dtype
     if key not in options.loaded:
-        options.loaded[key] = (
-            _by_any_name(model, lambda name: _from_name(name, options))
-            if isinstance(model, str) and is_hub_id(model)
-            else Backbone(model, options)
-        )
+        if isinstance(model, str) and is_hub_id(model):
+            options.loaded[key] = _try_hub_ids(model, lambda name: _load_from_hub(name, options))
+        else:
+            options.loaded[key] = Backbone(model, options)
     backbone: Backbone = options.loaded[key]
     return backbone
 
 
-def _from_name(name: str, options: LoadOptions) -> Backbone:
+def _load_from_hub(name: str, options: LoadOptions) -> Backbone:
     backbone = Backbone(name, options)
     if shipped := shipped_by_name(name):
-        record = read_config(next(iter(fits_in(shipped).values()))).base_model
-        if record.revision == backbone.source.revision:  # The commit spares reading every weight.
+        record = shipped_model(shipped)
+        if record.revision == backbone.source.revision:  # The same commit need not be hashed.
             backbone.fingerprint = record.fingerprint
     return backbone
 
 
-def _by_any_name(name: str, load: Callable[[str], T]) -> T:
+def _try_hub_ids(name: str, attempt: Callable[[str], T]) -> T:
     """Try each Hub id that `name` may stand for, starting with one whose weights are cached.
 
     bertscore caches a model under its short name, and sentence-transformers adds its own owner.
@@ -139,148 +327,16 @@ def _by_any_name(name: str, load: Callable[[str], T]) -> T:
         patterns = ("*.safetensors", "*.bin")
         return any(any(folder.glob(files)) for folder in snapshots(hub_id) for files in patterns)
 
-    names = [name] if "/" in name else [name, f"sentence-transformers/{name}"]
+    hub_ids = [name] if "/" in name else [name, f"sentence-transformers/{name}"]
     if shipped := shipped_by_name(name):
-        owner, short = shipped.name.split("--")
-        names = [f"{owner}/{short}", *([short] if is_hub_id(short) and is_cached(short) else [])]
+        owner, short_name = shipped.name.split("--")
+        hub_ids = [f"{owner}/{short_name}"]
+        if is_hub_id(short_name) and is_cached(short_name):
+            hub_ids.append(short_name)
     errors = {}
-    for hub_id in sorted(names, key=is_cached, reverse=True):
+    for hub_id in sorted(hub_ids, key=is_cached, reverse=True):
         try:
-            return load(hub_id)
+            return attempt(hub_id)
         except FileNotFoundError as error:
             errors[hub_id] = error
-    raise errors[names[0]]
-
-
-def base_model_of(fit: Fit) -> Backbone:
-    return _base_model_of(_Found(fit, fit.base_model.name, fit.base_model.revision), LoadOptions())
-
-
-def shipped_by_name(name: str) -> Path | None:
-    """The folder of a model's shipped fits. The name may leave out its owner."""
-    for root in SHIPPED.glob("*--*"):
-        if name.lower() in (root.name.replace("--", "/").lower(), root.name.split("--")[1].lower()):
-            return root
-    return None
-
-
-def once_shipped(model: str, digest: str) -> Fit | None:
-    """The fit with this digest, if any release has shipped it for the Hub model."""
-    roots = (root / model.replace("/", "--") for root in (SHIPPED, RETIRED))
-    fits = (read_fit(folder)[0] for root in roots for folder in fits_in(root).values())
-    return next((fit for fit in fits if fit.digest == digest), None)
-
-
-def _own_fit(model: object, backbone: Backbone, wanted: FitSelector) -> Fit:
-    if wanted.method == "plain":
-        return Fit.plain(backbone, wanted.level or wanted.usual)
-    attached = getattr(getattr(model, "discount", model), "fit", None)
-    if isinstance(attached, Fit) and wanted.accepts(attached.level, attached.method):
-        return attached
-    name, wanted = backbone.source.name, wanted.at_usual_level()
-    # A shipped fit knows nothing of modules that were added after the model's pooling.
-    is_own = wanted.level == "sentence" and backbone.settings.is_composite
-    fits = {} if is_own else shipped_for(backbone.fingerprint)
-    if name and not fits and not isinstance(model, str | Path):
-        with suppress(FileNotFoundError, InputError):  # It may have come from a folder with a fit.
-            found = _find(
-                name, wanted, LoadOptions(backbone.source.revision, backbone.source.token)
-            )
-            if (
-                found
-                and not is_own
-                and found.fit.base_model.fingerprint.matches(backbone.fingerprint)
-            ):
-                return found.fit
-    return read_fit(fits[wanted.among(fits, name, name)])[0]
-
-
-@cache
-def shipped_for(fingerprint: Fingerprint) -> dict[str, Path]:
-    """The folders of a model's shipped fits, whatever the model is called."""
-    for fits in map(fits_in, SHIPPED.glob("*--*")):
-        if read_config(next(iter(fits.values()))).base_model.fingerprint.matches(fingerprint):
-            return fits
-    return {}
-
-
-def _find(name: str | Path, wanted: FitSelector, options: LoadOptions) -> _Found | None:
-    """None means that `name` is a model with no such fit in its folder."""
-    if Path(name).is_dir():
-        root = Path(name).resolve()
-        fits = fits_in(root)
-        try:
-            return _read(fits[_choose(fits, wanted, str(name))])
-        except NoFit:
-            if is_model_folder(root) and root not in fits.values():
-                return None
-            if fits:
-                raise
-        raise FileNotFoundError(f"{name} holds no fit ({FITS}/…/{CONFIG}) and no model.")
-    if not is_hub_id(name):
-        raise FileNotFoundError(f"No such folder: {name}")
-    if shipped := shipped_by_name(str(name)):
-        fits = fits_in(shipped)
-        try:
-            found = _read(fits[_choose(fits, wanted.at_usual_level(), str(name))])
-        except NoFit:
-            if wanted.can_be_made:
-                return None
-            raise
-        return replace(found, revision=options.revision or found.revision)
-    return _by_any_name(str(name), lambda repo: _from_hub(repo, wanted, options))
-
-
-def _choose(fits: dict[str, Path], wanted: FitSelector, source: str) -> str:
-    try:
-        return wanted.among(fits, source, source)
-    except NoFit:  # The advice is to fit the model that the other fits here are for.
-        model = next((read_config(folder).base_model.name for folder in fits.values()), source)
-        raise NoFit.of(source, wanted.level or wanted.usual, wanted.method, fits, model) from None
-
-
-def _read(folder: Path) -> _Found:
-    fit, weights = read_fit(folder)
-    if weights:
-        return _Found(fit, str(weights))
-    return _Found(fit, fit.base_model.name, fit.base_model.revision)
-
-
-def _from_hub(repo: str, wanted: FitSelector, options: LoadOptions) -> _Found | None:
-    def download(pattern: str | list[str], revision: str | None) -> Path:
-        with hub_errors(f"fit or model {repo}"):
-            token = options.token
-            return Path(
-                snapshot_download(repo, revision=revision, token=token, allow_patterns=pattern)
-            )
-
-    with quiet_downloads():
-        root = download([f"{FITS}/*/{CONFIG}", CONFIG, "modules.json", ADAPTER], options.revision)
-    try:
-        name = _choose(fits_in(root), wanted, repo)
-    except NoFit:
-        if is_model_folder(root) and wanted.can_be_made:
-            return None
-        raise
-    weights = read_config(root / FITS / name).weights
-    with nullcontext() if weights else quiet_downloads():
-        download(f"{FITS}/{name}/*", root.name)
-    found = _read(root / FITS / name)
-    if weights == ".":
-        return _Found(found.fit, repo, root.name)
-    # Someone else's fit does not get to name a folder on this machine.
-    return found if weights or is_hub_id(found.model) else _Found(found.fit, "")
-
-
-def _base_model_of(found: _Found, options: LoadOptions) -> Backbone:
-    if not found.model:
-        raise InputError("This fit names no model that can be loaded. Give one as base_model=.")
-    try:
-        return backbone_of(found.model, replace(options, revision=found.revision))
-    except FileNotFoundError as error:
-        if not is_hub_id(found.model):
-            raise FileNotFoundError(f"{error} If the model has moved, give base_model=.") from error
-        if options.revision is not None or found.revision is None:
-            raise
-    # A cache or mirror may have another commit only. The fingerprint still decides.
-    return backbone_of(found.model, options)
+    raise errors[hub_ids[0]]

@@ -16,8 +16,7 @@ from torch.nn.functional import normalize
 from hf_cosdisc.data.corpora import sample_passages, word_uses
 from hf_cosdisc.encoder.backbone import Backbone
 from hf_cosdisc.errors import InputError
-from hf_cosdisc.fits.calibration import NOT_CALIBRATED
-from hf_cosdisc.fits.fit import Fit, Step
+from hf_cosdisc.fits.fit import NOT_CALIBRATED, Fit, Step
 from hf_cosdisc.formula.discount import ExponentialDiscount, token_discount
 from hf_cosdisc.formula.matching import Weighting
 from hf_cosdisc.formula.statistics import trend

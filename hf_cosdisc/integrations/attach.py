@@ -20,14 +20,13 @@ from hf_cosdisc.encoder.sentence_models import (
 from hf_cosdisc.errors import InputError, first_line
 from hf_cosdisc.fits.fit import Method
 from hf_cosdisc.fits.format import damaged
-from hf_cosdisc.fits.languages import Overrides
-from hf_cosdisc.fits.resolve import FitSelector
+from hf_cosdisc.fits.resolve import FitSelector, Overrides, load
 from hf_cosdisc.frequency.lexicon import Tables
 from hf_cosdisc.frequency.words import language_code
 from hf_cosdisc.inputs.levels import LevelName
 from hf_cosdisc.integrations.sentence_model import Discount
 from hf_cosdisc.io.hub import hub_errors, is_hub_id
-from hf_cosdisc.model import CosDisc, load
+from hf_cosdisc.model import CosDisc
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +65,7 @@ def attach(
     usage = Overrides(
         frequencies, language and language_code(language), allow_mismatch=allow_mismatch
     )
-    twin = load(fit or model, wanted, LoadOptions(revision, token), usage, model)
+    twin = CosDisc(*load(fit or model, wanted, LoadOptions(revision, token), usage, model))
     chosen, own = twin.fit.attachable_to(twin.backbone), twin.backbone.settings
     modules, width = route_of(model)[:1], twin.backbone.network.width
     pooling = DROPPED if own.is_composite and twin.preprocessor.has_targets else own.pooling

@@ -26,7 +26,7 @@ from hf_cosdisc.errors import InputError
 from hf_cosdisc.fits.card import render_card
 from hf_cosdisc.fits.fit import Fit
 from hf_cosdisc.fits.format import FITS, fits_in, read_fit, write_fit
-from hf_cosdisc.fits.languages import wrong_language
+from hf_cosdisc.fits.languages import check_languages
 from hf_cosdisc.fits.sharing import open_repository, publishing
 from hf_cosdisc.formula.transform import pool
 from hf_cosdisc.frequency.words import language_code
@@ -41,7 +41,7 @@ from hf_cosdisc.inputs.batch import (
 from hf_cosdisc.inputs.levels import SentenceLevel
 from hf_cosdisc.inputs.targets import Use
 from hf_cosdisc.io.files import draft_in, writing
-from hf_cosdisc.model import CosDisc, embed
+from hf_cosdisc.model import CosDisc
 
 logger = logging.getLogger(__name__)
 
@@ -229,8 +229,7 @@ class DiscountedSentenceTransformer(SentenceTransformer):
             language = language_code(kwargs["language"])
         texts = texts_in(inputs[:: len(inputs) // 100 + 1] if isinstance(inputs, list) else inputs)
         uses = [Use(text, (), language) for text in texts]
-        if doubt := wrong_language(twin.backbone, twin.fit, uses):
-            logger.warning("%s", doubt)
+        check_languages(twin.backbone, twin.fit, uses, strict=False)
         if twin.preprocessor.has_targets:
             if given.get("output_value") == "token_embeddings":
                 raise InputError(
@@ -276,7 +275,7 @@ class DiscountedSentenceTransformer(SentenceTransformer):
         """Words take our own pass: the stock one cuts off a late target."""
         twin = twin_of(self)
         if twin.preprocessor.has_targets:
-            return {"sentence_embedding": embed(twin, input["cosdisc"][0])}
+            return {"sentence_embedding": twin.pipeline.embed(input["cosdisc"][0])}
         with quick_linear_layers(twin.backbone.device, twin.backbone.network.width):
             return super().forward(input, **kwargs)
 

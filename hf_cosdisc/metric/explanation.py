@@ -13,7 +13,7 @@ from hf_cosdisc.frequency.words import word_spans
 from hf_cosdisc.inputs.batch import text_starts
 from hf_cosdisc.inputs.levels import TokenLevel
 from hf_cosdisc.io.terminal import for_stdout, text_table
-from hf_cosdisc.model import CosDisc, embed_tokens
+from hf_cosdisc.model import CosDisc
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -113,7 +113,7 @@ def explain(model: CosDisc, prediction: str, reference: str) -> Explanation:
     if not all(0 < len(use.text) <= MAX_CHARACTERS for use in uses):
         raise InputError(f"Each text needs from 1 to {MAX_CHARACTERS:,} characters to be shown.")
     read = level.unweighted(uses)
-    texts = embed_tokens(model, read.weighted(level.parameters.weighting))
+    texts = model.pipeline.embed_tokens(read.weighted(level.parameters.weighting))
     (a, _, unknown_a), (b, _, unknown_b) = (texts.padded(torch.tensor([n])) for n in (0, 1))
     scores = piece_scores(a, b, (unknown_a, unknown_b))[0].clamp(0, 1).cpu().numpy()
     starts = text_starts([level.prompt + use.text for use in uses]) + len(level.prompt)

@@ -13,10 +13,10 @@ from hf_cosdisc.encoder.backbone import Backbone
 from hf_cosdisc.encoder.loading import LoadOptions
 from hf_cosdisc.errors import InputError, as_list, check_choice, check_rows, excerpt
 from hf_cosdisc.fits.automatic import BASELINE, reference_fit, unrelated_pairs
-from hf_cosdisc.fits.comparison import Comparison, result_columns
 from hf_cosdisc.fits.fit import Fit
-from hf_cosdisc.fits.languages import Overrides, warn_of_wrong_table
-from hf_cosdisc.fits.resolve import FitSelector, backbone_of
+from hf_cosdisc.fits.languages import check_languages
+from hf_cosdisc.fits.pipeline import Comparison, result_columns
+from hf_cosdisc.fits.resolve import FitSelector, Overrides, backbone_of, load
 from hf_cosdisc.formula.matching import SURPRISAL
 from hf_cosdisc.formula.statistics import classification, frequency_gap
 from hf_cosdisc.frequency.words import clean
@@ -25,7 +25,7 @@ from hf_cosdisc.inputs.levels import Level
 from hf_cosdisc.inputs.targets import Use, check_text, marks_a_word
 from hf_cosdisc.io.forks import cached_property
 from hf_cosdisc.metric.options import MetricOptions
-from hf_cosdisc.model import CosDisc, compare_uses, load
+from hf_cosdisc.model import CosDisc
 
 logger = logging.getLogger(__name__)
 
@@ -109,7 +109,7 @@ class Scorer:
     def baseline(self) -> dict[str, float]:
         """The mean of each measure on unrelated passages."""
         texts = unrelated_pairs(*self.parser.languages)
-        found = compare_uses(self.model, *texts)[0]
+        found = self.model.pipeline.compare(*texts)[0]
         return {name: float(own.mean(dtype=float)) for name, own in _measures(found).items()}
 
     def check(self, options: MetricOptions) -> None:
@@ -148,10 +148,11 @@ class Scorer:
         # An empty prediction borrows its reference, for the word's frequency.
         first: list[Use] = [row.prediction or own for row in rows for own in row.references]
         second = [reference for row in rows for reference in row.references]
-        found, frequencies = compare_uses(
-            self.model, first, second, batch_size, lambda pair: name(owners[pair])
+        found, frequencies = self.model.pipeline.compare(
+            first, second, batch_size, lambda pair: name(owners[pair])
         )
-        warn_of_wrong_table(self.model.backbone, self.model.fit, frequencies, second)
+        if check_languages(self.model.backbone, self.model.fit, second, strict=False):
+            frequencies.check_coverage()
         return found
 
 
@@ -232,7 +233,7 @@ def _loaded(given: MetricOptions, backbones: dict[object, Any]) -> CosDisc:
         given.get("allow_mismatch", False),
     )
     if not isinstance(model, CosDisc) or wanted.method == "plain":
-        return load(model, wanted, options, usage)
+        return CosDisc(*load(model, wanted, options, usage))
     if not wanted.accepts(model.level, model.method):
         raise InputError(f"The model given is a loaded {model.fit.name} fit, and no other.")
     return CosDisc(backbone_of(model, options), usage.applied(model.backbone, model.fit))

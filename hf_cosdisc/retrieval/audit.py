@@ -13,15 +13,14 @@ from hf_cosdisc.data.collections import Collection
 from hf_cosdisc.encoder.loading import Device, Dtype, LoadOptions
 from hf_cosdisc.errors import InputError, check_seed
 from hf_cosdisc.fits.fit import Fit
-from hf_cosdisc.fits.languages import Overrides, check_languages
-from hf_cosdisc.fits.resolve import FitSelector
+from hf_cosdisc.fits.languages import check_languages
+from hf_cosdisc.fits.resolve import FitSelector, Overrides, load
 from hf_cosdisc.formula.statistics import CUT_OFF, ranking_measures
 from hf_cosdisc.frequency.lexicon import Frequencies, Tables
 from hf_cosdisc.frequency.words import clean
 from hf_cosdisc.inputs.targets import Use
 from hf_cosdisc.io.parts import parts
 from hf_cosdisc.io.terminal import progress
-from hf_cosdisc.model import load
 from hf_cosdisc.retrieval import report
 from hf_cosdisc.retrieval.contextual import Passage
 from hf_cosdisc.retrieval.reranker import CHARACTERS_AT_ONCE, Reranker
@@ -185,8 +184,8 @@ def _attached_fit(reranker: Reranker) -> Fit:
     """The fit that `attach` would use, with the reranker's table."""
     lexicon = reranker.fit.lexicon
     usage = Overrides(language=lexicon.language, allow_mismatch=True)
-    attached = load(reranker.backbone, FitSelector("sentence"), LoadOptions(), usage)
-    fit = attached.fit.attachable_to(attached.backbone)
+    backbone, fit = load(reranker.backbone, FitSelector("sentence"), LoadOptions(), usage)
+    fit = fit.attachable_to(backbone)
     return replace(fit, lexicon=replace(fit.lexicon, tables=lexicon.tables))
 
 

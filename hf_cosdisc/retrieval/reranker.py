@@ -10,22 +10,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hf_cosdisc.encoder.backbone import Backbone
 from hf_cosdisc.encoder.loading import Device, Dtype, LoadOptions, Token
 from hf_cosdisc.errors import InputError, as_list, check_positive, check_rows, excerpt
-from hf_cosdisc.fits.fit import Fit, signature
-from hf_cosdisc.fits.languages import Overrides, wrong_language
-from hf_cosdisc.fits.resolve import FitSelector
+from hf_cosdisc.fits.fit import signature
+from hf_cosdisc.fits.languages import check_languages
+from hf_cosdisc.fits.resolve import FitSelector, Overrides, resolve
 from hf_cosdisc.fits.sharing import Shareable
 from hf_cosdisc.formula.matching import match_query
 from hf_cosdisc.formula.parameters import Reranking
-from hf_cosdisc.frequency.lexicon import Lexicon, Tables
+from hf_cosdisc.frequency.lexicon import Tables
 from hf_cosdisc.frequency.words import clean, language_code
 from hf_cosdisc.inputs.levels import TokenLevel
 from hf_cosdisc.inputs.targets import Use, check_text
 from hf_cosdisc.io.parts import parts
 from hf_cosdisc.io.terminal import progress
-from hf_cosdisc.model import ModelLike, load
+from hf_cosdisc.model import ModelLike
 from hf_cosdisc.retrieval.contextual import Passage, PassageCache, Side, reranking_fit
 
 logger = logging.getLogger(__name__)
@@ -84,14 +83,15 @@ class Reranker(Shareable):
             frequencies, language and language_code(language), allow_mismatch=allow_mismatch
         )
 
-        def make(backbone: Backbone, lexicon: Lexicon) -> Fit:
-            for_queries, for_documents = backbone.settings.search_prompts
+        selector = FitSelector("tokens", "reranking")
+        self.backbone, fit = resolve(encoder, selector, options, usage, base_model)
+        if fit is None:
+            for_queries, for_documents = self.backbone.settings.search_prompts
             for_queries = for_queries if query_prompt is None else query_prompt
             for_documents = for_documents if document_prompt is None else document_prompt
-            return reranking_fit(backbone, lexicon.language, (for_queries, for_documents))
-
-        loaded = load(encoder, FitSelector("tokens", "reranking"), options, usage, base_model, make)
-        self.backbone, fit = loaded.backbone, loaded.fit
+            code = usage.lexicon_for(self.backbone, "tokens").language
+            fit = reranking_fit(self.backbone, code, (for_queries, for_documents))
+            fit = usage.applied(self.backbone, fit)
         if (own := fit.parameters.reranking) is None or len(fit.parameters.layers) > 1:
             raise InputError("The saved reranker is damaged. Copy or save it again.")
         self.settings: Reranking = (
@@ -240,8 +240,9 @@ class Reranker(Shareable):
         for row, (_, document) in enumerate(pairs):
             rows_of[document].append(row)
         asked = list(dict.fromkeys(query for query, _ in pairs))
-        if doubt := wrong_language(self.backbone, self.fit, [Use(q, (), language) for q in asked]):
-            logger.warning("%s", doubt)
+        check_languages(
+            self.backbone, self.fit, [Use(q, (), language) for q in asked], strict=False
+        )
         queries: dict[str, Passage] = {}
         for part in parts(asked, len, CHARACTERS_AT_ONCE):
             queries.update(zip(part, side.passages(part, language, batch_size), strict=True))

@@ -17,8 +17,8 @@ from hf_cosdisc.errors import InputError, LeftOut, check_choice, check_positive
 from hf_cosdisc.fits import unlabelled
 from hf_cosdisc.fits.fit import Fit, Method, TrainingSet
 from hf_cosdisc.fits.format import FITS, check_replaceable
-from hf_cosdisc.fits.languages import Overrides, check_languages, default_model
-from hf_cosdisc.fits.resolve import backbone_of
+from hf_cosdisc.fits.languages import check_languages, default_model
+from hf_cosdisc.fits.resolve import Overrides, backbone_of
 from hf_cosdisc.frequency.corpus import Corpus, CorpusFiles
 from hf_cosdisc.frequency.lexicon import Lexicon, StopChoice, Tables, choose_stop_words
 from hf_cosdisc.frequency.words import Languages
@@ -26,7 +26,7 @@ from hf_cosdisc.inputs.levels import LEVELS, LevelName
 from hf_cosdisc.inputs.targets import Use
 from hf_cosdisc.io.forks import cached_property
 from hf_cosdisc.io.processes import gather, join
-from hf_cosdisc.model import CosDisc, ModelLike, calibrate
+from hf_cosdisc.model import CosDisc, ModelLike
 from hf_cosdisc.training.calibrated import Task, fit_calibrated_sentences, fit_calibrated_words
 from hf_cosdisc.training.examples import MIN_PAIRS, Examples
 from hf_cosdisc.training.lora import Tuning
@@ -62,7 +62,7 @@ def recalibrated(
     seed: int,
     fewest: int | None,
 ) -> CosDisc:
-    model = calibrate(model, LabelledPairs.joined(train), fewest)
+    model = CosDisc(model.backbone, model.pipeline.calibrate(LabelledPairs.joined(train), fewest))
     results = [result for pairs in others for result in results_on(model, pairs, seed)]
     fit = model.fit.with_record(results=tuple(results))
     for pairs in others:

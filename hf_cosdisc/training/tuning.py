@@ -13,7 +13,7 @@ from hf_cosdisc.fits.fit import Fit
 from hf_cosdisc.formula.discount import ExponentialDiscount
 from hf_cosdisc.formula.statistics import auc, spearman
 from hf_cosdisc.io.processes import rank_and_size
-from hf_cosdisc.model import CosDisc, compare_uses
+from hf_cosdisc.model import CosDisc
 from hf_cosdisc.training.examples import Examples
 from hf_cosdisc.training.lora import LoraModel, Tuning, train
 from hf_cosdisc.training.search import ForwardSelection
@@ -36,7 +36,9 @@ def fit_tuned_words(
     """`start` has every correction off. The run's checkpoint is kept in `cache`."""
     examples = Examples.of(course.held_out, course.held_out_weights, seed)
     first, second = examples.uses[: len(examples)], examples.uses[len(examples) :]
-    plain, frequencies = compare_uses(CosDisc(backbone, start.uncorrected(backbone)), first, second)
+    plain, frequencies = CosDisc(backbone, start.uncorrected(backbone)).pipeline.compare(
+        first, second
+    )
     calibration = DiscountFitter(examples, frequencies.log.reshape(2, -1))
     measure = spearman if examples.graded else auc
     ladder = ForwardSelection(examples, measure, plain.cosine.astype(float), calibration.describe)
@@ -59,7 +61,7 @@ def fit_tuned_words(
     history = train(student, course.lessons, tuning.learning_rate, held_out, checkpoint)
     fit = student.tuned()
 
-    found = compare_uses(CosDisc(backbone, fit), first, second)[0]
+    found = CosDisc(backbone, fit).pipeline.compare(first, second)[0]
     detail = f"step {history.kept_step} of {history.step}"
     if isinstance(learned := fit.parameters.discount, ExponentialDiscount):
         detail += f", with m = {learned.m:.4f} in the loss"

@@ -20,7 +20,8 @@ from hf_cosdisc.errors import (
     check_rows,
     excerpt,
 )
-from hf_cosdisc.fits.resolve import base_model_of, once_shipped
+from hf_cosdisc.fits.catalog import once_shipped
+from hf_cosdisc.fits.resolve import base_model_of
 from hf_cosdisc.formula.similarity import Vectors, matrices
 from hf_cosdisc.formula.transform import Transform, whitening
 from hf_cosdisc.frequency.corpus import Corpus, text_column

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from hf_cosdisc.encoder.weights import Adapter, Fingerprint
 from hf_cosdisc.errors import first_line
+from hf_cosdisc.fits.catalog import once_shipped
 from hf_cosdisc.fits.fit import BaseModelRecord, Fit, Method
 from hf_cosdisc.fits.format import check_version, damaged
-from hf_cosdisc.fits.resolve import once_shipped
 from hf_cosdisc.formula.parameters import Frozen, Parameters
 from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.frequency.lexicon import Lexicon

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from hf_cosdisc import CosDisc
-from hf_cosdisc.fits.resolve import SHIPPED
+from hf_cosdisc.fits.catalog import SHIPPED
 
 GOLDEN = json.loads(Path(__file__).with_name("golden.json").read_text("utf-8"))
 

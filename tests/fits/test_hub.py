@@ -8,8 +8,8 @@ from huggingface_hub import HfApi, ModelCard
 
 from hf_cosdisc import CosDisc, DiscountTrainer
 from hf_cosdisc.fits.card import render_card
+from hf_cosdisc.fits.catalog import SHIPPED
 from hf_cosdisc.fits.format import read_fit
-from hf_cosdisc.fits.resolve import SHIPPED
 from tests.support import hub_rules, tiny
 from tests.support.hub_server import READ_TOKEN, TOKEN
 from tests.support.versions import before

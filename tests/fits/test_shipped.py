@@ -7,8 +7,9 @@ from sentence_transformers import SentenceTransformer
 
 from hf_cosdisc import CosDisc, attach, load_pairs
 from hf_cosdisc.fits.card import render_card
+from hf_cosdisc.fits.catalog import SHIPPED, shipped_by_name
 from hf_cosdisc.fits.format import fits_in, read_fit
-from hf_cosdisc.fits.resolve import SHIPPED, FitSelector, shipped_by_name
+from hf_cosdisc.fits.resolve import FitSelector
 
 FOLDERS = sorted(SHIPPED.glob("*/cosdisc/*"))
 
@@ -36,7 +37,7 @@ def test_a_missing_kind_is_never_borrowed():
 
 def test_a_tuned_fit_is_taken_only_when_asked_for():
     fits = fits_in(shipped_by_name("roberta-base"))
-    assert FitSelector("word").among(fits, "", "") == "word-calibrated" and "word-tuned" in fits
+    assert FitSelector("word").choose(fits, "").name == "word-calibrated" and "word-tuned" in fits
 
 
 def test_the_semcor_fit_has_read_nothing_else():

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from hf_cosdisc import CosDisc, DiscountTrainer
-from hf_cosdisc.fits.resolve import RETIRED
+from hf_cosdisc.fits.catalog import RETIRED
 from tests.support import tiny
 
 GPT2 = "openai-community/gpt2"

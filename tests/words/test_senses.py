@@ -9,9 +9,9 @@ from sklearn.cluster import DBSCAN
 from sklearn.metrics import adjusted_rand_score
 
 from hf_cosdisc import CosDisc, InputError, cluster_uses, find_senses
+from hf_cosdisc.fits.catalog import shipped_by_name
 from hf_cosdisc.fits.format import fits_in
 from hf_cosdisc.fits.languages import default_model
-from hf_cosdisc.fits.resolve import shipped_by_name
 from tests.support import tiny
 
 USES = [f"{text} <t>bank</t>" for text in tiny.sentences(30)]
