@@ -1,8 +1,12 @@
-"""The formula: α, and the Head that divides each unit vector by it.
+"""The discounted cosine of Wannasuphoprasit, Zhou and Bollegala (2023).
 
-cos_α(x, y) = x·y / (‖x‖ α(x) ‖y‖ α(y))
+    cos_α(x, y) = x·y / (‖x‖ α(x) ‖y‖ α(y))
 
-α falls as a word gets more frequent. Frequencies here are log2 of a word's share of its corpus.
+The right side is the dot product of x / (‖x‖ α(x)) with y / (‖y‖ α(y)). So α is applied to each
+vector alone, in `discounted`, and a pair's score is a plain dot product.
+
+α falls as a word gets more frequent, which raises the scores of frequent words. `log_frequency` is
+log2 of a word's share of its corpus: −20 for a word of one in a million.
 """
 
 import math
@@ -20,9 +24,14 @@ PAPER_CORPUS_WORDS = 772_855_468
 SMALLEST_ALPHA = 0.05
 
 
+def discounted(vectors: Tensor, alpha: Tensor) -> Tensor:
+    """x / (‖x‖ α(x)), for (n, width) vectors and their (n,) α. A zero vector stays zero."""
+    return nn.functional.normalize(vectors, dim=-1, eps=1e-30) / alpha.unsqueeze(-1)
+
+
 @dataclass(frozen=True)
 class Line:
-    """α = 1 + m (b − log2 count), with counts in a corpus the size of the paper's."""
+    """The paper's α = 1 + m (b − log2 count), with counts in a corpus the size of the paper's."""
 
     m: float
     b: float
@@ -34,7 +43,7 @@ class Line:
 
 @dataclass(frozen=True)
 class PaperDiscount:
-    """One line for stop words and one for the rest."""
+    """α as the paper has it: one line for stop words, and one for all other words."""
 
     stop: Line
     other: Line
@@ -46,7 +55,10 @@ class PaperDiscount:
 
 @dataclass(frozen=True)
 class ExponentialDiscount:
-    """log α = m (pivot − log frequency), level outside the frequencies that it was fitted on."""
+    """α = exp(m (pivot − log_frequency)), which every method but the paper's uses.
+
+    It is constant below `low` and above `high`, the ends of the range that it was fitted on.
+    """
 
     m: float
     pivot: float
@@ -59,24 +71,19 @@ class ExponentialDiscount:
         return alpha.clamp(SMALLEST_ALPHA, 1 / SMALLEST_ALPHA)
 
 
+DiscountCurve = PaperDiscount | ExponentialDiscount
+
+
 def token_discount(m: float) -> ExponentialDiscount:
     """For level `tokens`: α is 1 for words of under one in a million, and falls from there."""
     return ExponentialDiscount(m, pivot=-20.0, low=-20.0, high=-5.0)
 
 
-DiscountCurve = PaperDiscount | ExponentialDiscount
-
-
-def discounted(vectors: Tensor, alpha: Tensor) -> Tensor:
-    """x / (‖x‖ α). A zero vector stays zero."""
-    return nn.functional.normalize(vectors, dim=-1, eps=1e-30) / alpha.unsqueeze(-1)
-
-
 class Head(nn.Module):
-    """pool → transform → normalise → ÷ α. Its buffers are the fit's tensors.
+    """Turns pooled hidden states into vectors whose dot product is cos_α.
 
-    `discounts` are those of single languages. `dense` is what a sentence model does to its pooled
-    vector, if anything.
+    `discounts` has a curve for each language that has its own, and `discount` serves the rest.
+    Without either, α is 1. `dense` is what a sentence model does after its pooling, if anything.
     """
 
     def __init__(
@@ -88,8 +95,11 @@ class Head(nn.Module):
         dense: nn.Module | None = None,
     ) -> None:
         super().__init__()
-        self.discount, self.discounts = discount, dict(discounts or {})
-        self.max_alpha, self.dense = max_alpha, dense
+        self.discount = discount
+        self.discounts = dict(discounts or {})
+        self.max_alpha = max_alpha
+        self.dense = dense
+        # As buffers, the transform's tensors follow the module to another device.
         for name, tensor in vars(transform).items():
             self.register_buffer(name, tensor)
 
@@ -100,11 +110,13 @@ class Head(nn.Module):
         is_stop: Tensor | None = None,
         languages: np.ndarray | None = None,
     ) -> Tensor:
-        """(n, layers, width) states, and (n,) facts about their words, to (n, width) vectors."""
-        vectors = self.transformed(states)
-        return discounted(vectors, self.alpha(log_frequency, is_stop, languages).to(vectors))
+        """(n, width) vectors, from (n, layers, width) states and (n,) facts about their words."""
+        x = self.transformed(states)
+        alpha = self.alpha(log_frequency, is_stop, languages)
+        return discounted(x, alpha.to(x))
 
     def transformed(self, states: Tensor) -> Tensor:
+        """The formula's x: (n, width) vectors that are not yet normalised or discounted."""
         vectors = Transform(**dict(self.named_buffers(recurse=False)))(states)
         if self.dense is None:
             return vectors
@@ -118,14 +130,18 @@ class Head(nn.Module):
         is_stop: Tensor | None = None,
         languages: np.ndarray | None = None,
     ) -> Tensor:
-        """A frequency of NaN, which punctuation has, counts as the highest."""
-        log_frequency, alpha = log_frequency.nan_to_num(), torch.ones_like(log_frequency)
-        is_stop = alpha < 0 if is_stop is None else is_stop
+        """The formula's α(x). A frequency of NaN, which punctuation has, counts as the highest."""
+        log_frequency = log_frequency.nan_to_num()
+        if is_stop is None:
+            is_stop = torch.zeros_like(log_frequency, dtype=torch.bool)
+        alpha = torch.ones_like(log_frequency)
         if self.discount is not None:
             alpha = self.discount(log_frequency, is_stop)
-        for language, discount in self.discounts.items():
-            if languages is not None and (is_own := torch.from_numpy(languages == language)).any():
-                alpha = torch.where(is_own, discount(log_frequency, is_stop), alpha)
+        if languages is not None:
+            for language, discount in self.discounts.items():
+                in_language = torch.from_numpy(languages == language)
+                if in_language.any():
+                    alpha = torch.where(in_language, discount(log_frequency, is_stop), alpha)
         return alpha.clamp(max=self.max_alpha)
 
     def norms(
@@ -134,17 +150,19 @@ class Head(nn.Module):
         is_stop: Tensor | None = None,
         languages: np.ndarray | None = None,
     ) -> Tensor:
-        """The norms of the vectors for such words: what becomes of a unit vector."""
-        units = torch.ones_like(log_frequency)[..., None]
-        return discounted(units, self.alpha(log_frequency, is_stop, languages))[..., 0]
+        """1 / α, which is the norm of such a word's discounted vector."""
+        return 1 / self.alpha(log_frequency, is_stop, languages)
 
     def max_norm(self) -> float:
         """The greatest norm that a vector can have. α is monotone, so it is at either extreme."""
-        ends, is_stop = torch.tensor([-64.0, 0.0] * 2), torch.tensor([False, False, True, True])
-        languages = (np.array([code] * 4) for code in ["", *self.discounts])
-        return max(float(self.norms(ends, is_stop, own).max()) for own in languages)
+        extremes = torch.tensor([-64.0, 0.0, -64.0, 0.0])
+        is_stop = torch.tensor([False, False, True, True])
+        return max(
+            float(self.norms(extremes, is_stop, np.full(4, language)).max())
+            for language in ["", *self.discounts]
+        )
 
     def as_distance(self, scores: np.ndarray | float) -> np.ndarray:
-        """From 0, for the highest score that there can be, to 2."""
+        """Scores as distances, from 0 for the highest score that there can be, to 2."""
         distances: np.ndarray = np.clip(1 - np.divide(scores, self.max_norm() ** 2), 0, 2)
         return distances

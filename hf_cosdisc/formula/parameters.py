@@ -1,4 +1,4 @@
-"""All that turns hidden states into scores and predictions, except for tensors and frequencies."""
+"""The saved parameters of a fit: all that scoring needs but tensors and frequency tables."""
 
 from typing import Annotated, Literal
 
@@ -21,13 +21,15 @@ PoolingMode = Literal["mean", "weightedmean", "cls", "lasttoken"]
 
 
 class Frozen(BaseModel):
+    """The base of all that is saved as JSON: immutable, with no unknown keys and no NaN."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class Reranking(Frozen):
     """A pair scores the model's own cosine plus `weight` times the query's matching.
 
-    `dimensions` is how many of its own the model's vectors are truncated to.
+    `dimensions` is the width that the model's vectors are truncated to.
     """
 
     weight: NonNegativeFloat
@@ -36,10 +38,16 @@ class Reranking(Frozen):
 
 
 class Parameters(Frozen):
-    """With `echo`, a decoder reads the text, the target and the text again.
+    """A `validation_alias` is the key that a field is saved under.
 
-    `discounts` and `verdicts` are those of single languages, and come before the general ones. A
-    verdict across two languages is filed under both, as "de-en". `prompt` replaces the model's.
+    Attributes:
+        layers: The hidden layers to average. 0 is the embedding layer.
+        token_type: The token type id of every token.
+        echo: Whether a decoder reads the text, the target alone, and the text again.
+        pooling, weighting: How a text's tokens are pooled, and how much each counts.
+        discount, calibration: α and the threshold, for the languages that the fit was made on.
+        discounts, calibrations: The same by language, which come first. See `language_key`.
+        prompt: What replaces the model's default prompt.
     """
 
     layers: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1, max_length=256)]
@@ -73,5 +81,5 @@ class Parameters(Frozen):
 
 
 def language_key(first: str, second: str) -> str:
-    """What the verdict for a pair in these two languages is filed under."""
+    """The key of the calibration for a pair in these languages: "de", or across two, "de-en"."""
     return "-".join(sorted({first, second}))

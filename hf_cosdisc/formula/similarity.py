@@ -1,4 +1,4 @@
-"""Scores of vectors."""
+"""Scores for vectors that a user gives, as lists, arrays or tensors."""
 
 from collections.abc import Sequence
 from typing import Any, overload
@@ -36,8 +36,9 @@ def discounted_cos_sim(a: Vectors, b: Vectors, alpha_a: Vectors, alpha_b: Vector
         >>> discounted_cos_sim([[3, 4]], [[4, 3]], 0.9, 1.1)
     """
     left, right = matrices(a, b)
-    scores = discounted(left, _alphas(alpha_a, left)) @ discounted(right, _alphas(alpha_b, right)).T
-    return _like(scores, a, b)
+    left = discounted(left, _alphas(alpha_a, left))
+    right = discounted(right, _alphas(alpha_b, right))
+    return _like(left @ right.T, a, b)
 
 
 def dot(a: Vectors, b: Vectors) -> Scores:
@@ -89,5 +90,6 @@ def _alphas(value: Any, vectors: Tensor) -> Tensor:
 
 
 def _like(result: Tensor, *inputs: Vectors) -> Scores:
-    given = [x[0] if isinstance(x, list | tuple) and x else x for x in inputs]
-    return result if any(isinstance(x, Tensor) for x in given) else result.numpy()
+    """`result` as a tensor if any input is a tensor or a list of them, and else as an array."""
+    firsts = [x[0] if isinstance(x, list | tuple) and x else x for x in inputs]
+    return result if any(isinstance(x, Tensor) for x in firsts) else result.numpy()

@@ -20,7 +20,7 @@ from hf_cosdisc.formula.discount import (
 )
 from hf_cosdisc.formula.matching import MatchedTexts, Weighting, greedy_match
 from hf_cosdisc.formula.similarity import matrices
-from hf_cosdisc.formula.transform import Transform, standardiser
+from hf_cosdisc.formula.transform import Transform, pool, standardiser
 
 T = torch.tensor
 
@@ -135,7 +135,7 @@ def test_the_head_is_a_module_that_gradients_pass_through():
     head = Head(Transform(T([[1.0, 1]]), T([[2.0, 2]])), ExponentialDiscount(0.1, -15, -20, -10))
     hidden = T([[9.0, 9], [5, 13], [7, 7]], requires_grad=True)
     # The mean of the first two rows is (7, 11), which standardises to (3, 5).
-    vectors = head(head.pool([hidden], T([0, 1]), T([2]), T([0.5, 0.5])), T([-10.0]))
+    vectors = head(pool([hidden], T([0, 1]), T([2]), T([0.5, 0.5])), T([-10.0]))
     assert vectors[0].tolist() == pytest.approx([x / 34**0.5 * math.e**0.5 for x in (3, 5)])
     vectors[0, 0].backward()
     assert hidden.grad[:2].all() and not hidden.grad[2].any()
