@@ -101,8 +101,8 @@ def models(base, table):
     lines = PaperDiscount(stop=Line(0.005, 1), other=Line(0.004, 5))
     curve = ExponentialDiscount(0.02, -12, -24, -3)
     return {
-        "word": fitted("word", "calibrated", layers=(2, 3), discount=curve, verdict=verdict),
-        "word-paper": fitted("word", "paper", token_type=1, discount=lines, verdict=verdict),
+        "word": fitted("word", "calibrated", layers=(2, 3), discount=curve, calibration=verdict),
+        "word-paper": fitted("word", "paper", token_type=1, discount=lines, calibration=verdict),
         "sentence": fitted("sentence", "calibrated", weighting=weighting),
         "sentence-paper": fitted("sentence", "paper", discount=lines),
         "tokens": fitted("tokens", "calibrated", layers=(3,), weighting=weighting, discount=curve),

@@ -84,8 +84,8 @@ def write_uses(folder):
 def small(models, base, tmp_path_factory):
     """Every model's name stands for the tiny one, and every data set is made up."""
     folder = tmp_path_factory.mktemp("evaluation")
-    verdict = models["word"].fit.parameters.verdict
-    fit = replace(models["word"].fit.with_parameters(verdicts={"nb": verdict}), method="tuned")
+    verdict = models["word"].fit.parameters.calibration
+    fit = replace(models["word"].fit.with_parameters(calibrations={"nb": verdict}), method="tuned")
     for own in *models.values(), CosDisc(models["word"].backbone, fit):
         own.save_pretrained(folder / "fits")
     for name in "dwug_en", "nordiachange":

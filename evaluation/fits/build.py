@@ -52,7 +52,7 @@ def paper() -> None:
     labels = np.array(train["label"], dtype=float)
     plain = best_threshold(found.cosine, labels, smoothing=0)
     slope = sharpness(found.score, PAPER_THRESHOLD, labels, np.ones(len(labels)))
-    fit = fit.with_parameters(verdict=Calibration(PAPER_THRESHOLD, slope, plain, plain))
+    fit = fit.with_parameters(calibration=Calibration(PAPER_THRESHOLD, slope, plain, plain))
     results = results_on(cached(model, fit), labelled_pairs(data.wic("dev"), targets=True))
     used = TrainingSet(name="WiC train", rows=len(train), licence=train.info.license)
     ship(

@@ -46,13 +46,13 @@ def systems(model: CosDisc) -> list[Fit]:
         DiscountTrainer(model, sets[0], method="paper").train().fit,
         tuned(standardiser(last)),
         tuned(top_removed),
-        with_threshold(bare, bare.parameters.verdict.undiscounted_threshold),
+        with_threshold(bare, bare.parameters.calibration.undiscounted_threshold),
         model.fit,
     ]
 
 
 def with_threshold(fit: Fit, threshold: float) -> Fit:
-    return fit.with_parameters(verdict=Calibration(threshold, 1, threshold, threshold))
+    return fit.with_parameters(calibration=Calibration(threshold, 1, threshold, threshold))
 
 
 def cells(pairs: LabelledPairs, found: list[Comparison]) -> list[str]:

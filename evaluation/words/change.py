@@ -50,7 +50,9 @@ def systems(benchmark: Benchmark) -> dict[str, CosDisc]:
     found = {method: sharing_layers(load(method)) for method in ("plain", "calibrated")}
     tuned = found["tuned"] = cached(load("tuned"))
     if tuned.fit.parameters.has_discount:
-        fit = tuned.fit.with_parameters(discount=None, discounts={}, verdict=None, verdicts={})
+        fit = tuned.fit.with_parameters(
+            discount=None, discounts={}, calibration=None, calibrations={}
+        )
         found["tuned, α taken off"] = CosDisc(tuned.backbone, fit)
     return found
 

@@ -36,7 +36,7 @@ def examples_of(sets: list[LabelledPairs]) -> Examples:
 
 
 def english_part(fit: Fit) -> Fit:
-    return replace(fit.with_parameters(discounts={}, verdicts={}), allow_mismatch=True)
+    return replace(fit.with_parameters(discounts={}, calibrations={}), allow_mismatch=True)
 
 
 def multilingual(model: CosDisc) -> tuple[Multilingual, list[LabelledPairs]]:
@@ -69,7 +69,7 @@ def left_out(pairs: Multilingual, key: str, alpha: bool) -> Array:
     """Verdicts by the median threshold of all other languages."""
     fit = pairs.fitted(pairs.examples.language_keys != key, alpha)
     median = np.median(
-        [own.threshold for k, own in fit.parameters.verdicts.items() if "-" not in k]
+        [own.threshold for k, own in fit.parameters.calibrations.items() if "-" not in k]
     )
     return pairs.scores(fit) > median
 

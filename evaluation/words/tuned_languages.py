@@ -37,15 +37,15 @@ def pairs_of(model: CosDisc) -> tuple[Multilingual, list[LabelledPairs], Labelle
 
 def completed(fit: Fit, frozen: Fit) -> Fit:
     """With a verdict for Norwegian. Plain cosine's thresholds are those on record in `frozen`."""
-    verdicts, discounts = dict(fit.parameters.verdicts), dict(fit.parameters.discounts)
+    verdicts, discounts = dict(fit.parameters.calibrations), dict(fit.parameters.discounts)
     verdicts[BORROWER] = verdicts[LENDER]
     if discounts:
         discounts[BORROWER] = discounts[LENDER]
     verdicts = {
-        key: replace(own, plain_threshold=frozen.parameters.verdicts[key].plain_threshold)
+        key: replace(own, plain_threshold=frozen.parameters.calibrations[key].plain_threshold)
         for key, own in verdicts.items()
     }
-    return fit.with_parameters(verdicts=verdicts, discounts=discounts)
+    return fit.with_parameters(calibrations=verdicts, discounts=discounts)
 
 
 def main() -> None:

@@ -42,7 +42,7 @@ def parameter_rows(fit: Fit) -> Rows:
     if reranking := parameters.reranking:
         rows.append(["query prompt", reranking.query_prompt])
         rows.append(["score", f"the model's own cosine + {reranking.weight:g} × matching"])
-    if verdict := parameters.verdict:
+    if verdict := parameters.calibration:
         rows.append(["threshold", f"{verdict.threshold:.4f}"])
     return [row for row in rows if row[1]]
 
@@ -56,7 +56,7 @@ def language_table(fit: Fit) -> Rows:
             f"{verdict.threshold:.4f}",
             f"{own.discounts[key].m:.4f}" if key in own.discounts else "",
         ]
-        for key, verdict in sorted(own.verdicts.items())
+        for key, verdict in sorted(own.calibrations.items())
     ]
     return rows and [["language", "threshold", "m"], *rows]
 

@@ -40,7 +40,7 @@ def shipped_model(root: Path) -> BaseModelRecord:
 def is_shipped_for_english(fingerprint: Fingerprint) -> bool:
     """Whether the model has shipped fits, none of which has thresholds for other languages."""
     configs = [read_config(folder) for folder in shipped_for(fingerprint).values()]
-    return bool(configs) and not any(config.parameters.verdicts for config in configs)
+    return bool(configs) and not any(config.parameters.calibrations for config in configs)
 
 
 def once_shipped(model: str, digest: str) -> Fit | None:

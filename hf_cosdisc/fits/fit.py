@@ -141,13 +141,13 @@ class Fit:
 
     def calibration_for(self, first: str, second: str) -> Calibration | None:
         """The verdict for a pair in these two languages, if the fit is calibrated for it."""
-        general = self.parameters.verdict if {first, second} <= set(self.languages) else None
-        return self.parameters.verdicts.get(language_key(first, second), general)
+        general = self.parameters.calibration if {first, second} <= set(self.languages) else None
+        return self.parameters.calibrations.get(language_key(first, second), general)
 
     @property
     def known_languages(self) -> set[str]:
         """Those that it was fitted on or is calibrated for."""
-        calibrated = (code for key in self.parameters.verdicts for code in key.split("-"))
+        calibrated = (code for key in self.parameters.calibrations for code in key.split("-"))
         return {*self.languages, *calibrated}
 
     def uncorrected(self, backbone: Backbone, level: LevelName | None = None) -> "Fit":
@@ -186,7 +186,7 @@ class Fit:
         return digest.hexdigest()[:10]
 
     def with_parameters(self, **changes: Any) -> "Fit":
-        return replace(self, parameters=self.parameters.model_copy(update=changes))
+        return replace(self, parameters=self.parameters.replace(**changes))
 
     def with_frequencies(self, frequencies: Tables, language: Languages = None) -> "Fit":
         return replace(self, lexicon=self.lexicon.with_frequencies(frequencies, language))
@@ -196,10 +196,10 @@ class Fit:
         chosen = backbone.settings.prompt_for(prompt, name)
         if chosen is None or chosen == self.level_on(backbone).prompt:
             return self
-        return self.with_parameters(prompt=chosen, verdict=None, verdicts={})
+        return self.with_parameters(prompt=chosen, calibration=None, calibrations={})
 
     def with_record(self, **changes: Any) -> "Fit":
-        return replace(self, record=self.record.model_copy(update=changes))
+        return replace(self, record=self.record.replace(**changes))
 
     def with_left_out(self, data: str, left_out: LeftOut) -> "Fit":
         """This fit, with the counts of what was left out of a data set added to its record."""
@@ -210,9 +210,9 @@ class Fit:
         self, calibrations: Mapping[str, Calibration], pairs: "LabelledPairs"
     ) -> "Fit":
         """This fit with thresholds, by language, that were fitted on `pairs`."""
-        fit = self.with_parameters(verdicts={**self.parameters.verdicts, **calibrations})
-        if len(fit.languages) == 1 and fit.languages[0] in fit.parameters.verdicts:
-            fit = fit.with_parameters(verdict=None)  # The general threshold is no longer read.
+        fit = self.with_parameters(calibrations={**self.parameters.calibrations, **calibrations})
+        if len(fit.languages) == 1 and fit.languages[0] in fit.parameters.calibrations:
+            fit = fit.with_parameters(calibration=None)  # The general threshold is no longer read.
         if fit.method in ("plain", "unlabelled"):
             fit = replace(fit, method="calibrated")
         name = f"{pairs.name}, for the threshold"
@@ -251,7 +251,9 @@ class Fit:
             fit_command(backbone.source.name, "sentence"),
         )
         fit = replace(self, transform=Transform()).with_record(steps=(), results=())
-        return fit.with_parameters(pooling=pooling, weighting=None, verdict=None, verdicts={})
+        return fit.with_parameters(
+            pooling=pooling, weighting=None, calibration=None, calibrations={}
+        )
 
     def check_model(self, name: str, fingerprint: Fingerprint) -> None:
         """Raise InputError unless the model is the one that this fit was made for."""

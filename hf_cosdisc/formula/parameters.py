@@ -1,6 +1,6 @@
 """The saved parameters of a fit: all that scoring needs but tensors and frequency tables."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -24,6 +24,12 @@ class Frozen(BaseModel):
     """The base of all that is saved as JSON: immutable, with no unknown keys and no NaN."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    def replace(self, **changes: object) -> Self:
+        """A copy with some fields changed. `model_copy` alone would take a misspelt name."""
+        if unknown := changes.keys() - type(self).model_fields.keys():
+            raise TypeError(f"{type(self).__name__} has no field {', '.join(sorted(unknown))}.")
+        return self.model_copy(update=changes)
 
 
 class Reranking(Frozen):
@@ -56,9 +62,9 @@ class Parameters(Frozen):
     pooling: PoolingMode = "mean"
     weighting: Weighting | None = None
     discount: Annotated[DiscountCurve, Field(discriminator="kind")] | None = None
-    verdict: Calibration | None = None
+    calibration: Calibration | None = Field(default=None, validation_alias="verdict")
     discounts: dict[str, ExponentialDiscount] = {}
-    verdicts: dict[str, Calibration] = {}
+    calibrations: dict[str, Calibration] = Field(default={}, validation_alias="verdicts")
     prompt: str | None = None
     reranking: Reranking | None = None
 
@@ -77,7 +83,7 @@ class Parameters(Frozen):
 
     @property
     def is_calibrated(self) -> bool:
-        return bool(self.verdict or self.verdicts)
+        return bool(self.calibration or self.calibrations)
 
 
 def language_key(first: str, second: str) -> str:

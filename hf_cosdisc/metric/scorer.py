@@ -249,10 +249,10 @@ def _at_layer(backbone: Backbone, fit: Fit, layer: int | None) -> Fit:
         # The weights and α hold on any layer. The transform does not.
         there = reference_fit(backbone, "tokens", fit.lexicon.side_languages, layer)
         fit = replace(fit, transform=there.transform, reference=there.reference)
-    return fit.with_parameters(layers=(layer,), verdict=None, verdicts={})
+    return fit.with_parameters(layers=(layer,), calibration=None, calibrations={})
 
 
 def _with_idf(fit: Fit) -> Fit:
     if fit.level != "tokens":
         raise InputError('idf needs level "tokens".')
-    return fit.with_parameters(weighting=SURPRISAL, verdict=None, verdicts={})
+    return fit.with_parameters(weighting=SURPRISAL, calibration=None, calibrations={})

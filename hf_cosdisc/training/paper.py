@@ -117,7 +117,7 @@ def fit_paper_words(task: Task) -> Fit:
     )
     slope = sharpness(scores, threshold, labels, np.ones(len(labels)))
     verdict = Calibration(threshold, slope, tuned(task.plain_cosines(states)), plain_threshold)
-    fit = task.fit.with_parameters(discount=discount, verdict=verdict)
+    fit = task.fit.with_parameters(discount=discount, calibration=verdict)
     return fit.with_record(steps=steps, notes=(_IN_SAMPLE,))
 
 

@@ -179,7 +179,7 @@ class Multilingual:
             )
             for key, mask in masks.items()
         }
-        return fit.with_parameters(verdicts=verdicts)
+        return fit.with_parameters(calibrations=verdicts)
 
     def scores(self, fit: Fit) -> Array:
         lengths = fit.head().norms(*for_alpha(self.frequencies))
@@ -191,7 +191,7 @@ class Multilingual:
         same, keys = np.zeros(len(self.examples), bool), self.examples.language_keys
         for train, test in self.examples.splits():
             fit = self.fitted(train, alpha)
-            for key, verdict in fit.parameters.verdicts.items():
+            for key, verdict in fit.parameters.calibrations.items():
                 same |= test & (keys == key) & (self.scores(fit) > verdict.threshold)
         return same
 
@@ -268,7 +268,7 @@ def with_verdicts(
         calibration.plain_threshold(plain),
         calibration.threshold(ladder.scores),
     )
-    return fit.with_parameters(discount=discount, verdict=verdict)
+    return fit.with_parameters(discount=discount, calibration=verdict)
 
 
 def _add_discount(

@@ -41,7 +41,7 @@ def test_new_fits_read_twice_and_their_baseline_once(gpt2, method):
     assert model.compare(*PAIR).cosine[0] < 1 - 1e-4
     same = (
         CosDisc.plain(gpt2).compare(*tiny.sides(rows)).score
-        > model.fit.parameters.verdict.plain_threshold
+        > model.fit.parameters.calibration.plain_threshold
     )
     accuracy = (same == [row["label"] for row in rows]).mean()
     assert model.fit.record.results[0].measures["accuracy"] == pytest.approx(accuracy)

@@ -27,7 +27,7 @@ AFTER = {word: uses(word, 1, word == "pebble") for word in WORDS}
 def test_the_changed_word_ranks_first_and_alone_is_significant(model, measure):
     middling = float(np.median(model.compare(BEFORE["pebble"], AFTER["walnut"]).score))
     model = CosDisc(
-        model.backbone, model.fit.with_parameters(verdict=Calibration(middling, 8, 0, 0))
+        model.backbone, model.fit.with_parameters(calibration=Calibration(middling, 8, 0, 0))
     )
     first, *others = rank_change(model, BEFORE, AFTER, measure=measure).changes
     assert first.word == "pebble" and first.p_value < 0.01 and first.uses == (20, 20)
