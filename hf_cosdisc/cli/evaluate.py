@@ -49,18 +49,18 @@ def evaluate(
         outputs = from_table(files[0], named)
     else:
         raise InputError("Give files of one text a line with --references FILE, or one table.")
-    from hf_cosdisc.metric.options import in_our_names
-    from hf_cosdisc.metric.systems import compared
+    from hf_cosdisc.metric.options import parse_options
+    from hf_cosdisc.metric.systems import compare_outputs
 
     given = options.keywords() | {"model": options.model}
     given["model_revision"] = given.pop("revision", None)
     given |= {"rescale_with_baseline": rescale, "idf": idf, "layer": layer}
-    found = compared(
-        outputs.systems, outputs.references, seed, in_our_names(given), outputs.places.__getitem__
+    comparison = compare_outputs(
+        outputs.systems, outputs.references, seed, parse_options(given), outputs.places.__getitem__
     )
     if json:
-        print_json(found.to_dict() | {"left_out": outputs.left_out.to_dict()})
+        print_json(comparison.to_dict() | {"left_out": outputs.left_out.to_dict()})
     else:
-        print_table(found.rows())
+        print_table(comparison.rows())
         print("", *outputs.left_out.notes(), sep="\n")
-        print(f"{len(outputs.references):,} rows, seed {seed}. Signature: {found.signature}")
+        print(f"{len(outputs.references):,} rows, seed {seed}. Signature: {comparison.signature}")

@@ -1,4 +1,4 @@
-"""The `evaluate` metric."""
+"""The `evaluate` metric: it gathers rows as `evaluate` does, and hands them to a Scorer."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, Unpack
@@ -8,8 +8,9 @@ import evaluate
 
 from hf_cosdisc.errors import InputError, check_choice
 from hf_cosdisc.inputs.levels import LEVELS
-from hf_cosdisc.metric.options import CallOptions, MetricOptions, in_our_names
-from hf_cosdisc.metric.scorer import RowParser, Scorers
+from hf_cosdisc.metric.options import CallOptions, MetricOptions, parse_options
+from hf_cosdisc.metric.rows import RowParser
+from hf_cosdisc.metric.scorer import ScorerCache
 from hf_cosdisc.model import CosDisc, ModelLike
 
 Texts = str | Iterable[str] | None
@@ -30,24 +31,24 @@ lang, model_type, num_layers, idf, rescale_with_baseline and so on: as for berts
 Returns precision, recall, f1 and hashcode; scores, mean, undiscounted_scores, undiscounted_mean
 and signature; and more by level.
 """
-_EVALUATE_OPTIONS = {
+_OPTIONS_OF_EVALUATE = {
     *("config_name", "keep_in_memory", "cache_dir", "num_process", "process_id", "seed"),
     *("experiment_id", "hash", "max_concurrent_cache_files", "timeout"),
 }
 
 
 class DiscountedSimilarity(evaluate.Metric):
-    """Rows are checked as they are added, before Arrow can coerce them.
+    """What `evaluate.load(METRIC_PATH)` returns. A model loads when it is first needed, and once.
 
-    A model loads when it is first needed, and once.
+    Rows are checked as they are added, because Arrow would silently convert a wrong type.
     """
 
     def __init__(self, model: "ModelLike | None" = None, **options: Any) -> None:
         if options.get("config_name"):
             raise InputError("The metric has no configurations. Give model= and level= by name.")
-        theirs = {name: options.pop(name) for name in _EVALUATE_OPTIONS & set(options)}
-        self._options, self._scorers = in_our_names({"model": model, **options}), Scorers()
-        self._latest = self._options
+        for_evaluate = {name: options.pop(name) for name in _OPTIONS_OF_EVALUATE & set(options)}
+        self._options, self._scorers = parse_options({"model": model, **options}), ScorerCache()
+        self._latest_options = self._options
         check_choice("level", self._options.get("level") or "tokens", LEVELS)
         self.labelled = self._options.get("labelled", False)
         if self.labelled and self.model.threshold is None:
@@ -55,12 +56,12 @@ class DiscountedSimilarity(evaluate.Metric):
                 "labelled=True needs a fit with a threshold for the language: one made or "
                 f"calibrated on labelled pairs. This one is {self.model.fit.name}."
             )
-        super().__init__(**theirs)
+        super().__init__(**for_evaluate)
 
     @property
     def model(self) -> CosDisc:
         """The model of the latest `compute`, and before any, that of `evaluate.load`."""
-        return self._scorers.get(self._latest).model
+        return self._scorers.get(self._latest_options).model
 
     def _info(self) -> Any:
         text = datasets.Value("string")
@@ -85,7 +86,8 @@ class DiscountedSimilarity(evaluate.Metric):
     ) -> None:
         """Add one row. `evaluate.combine` gives its parts under their plural names."""
         row: dict[str, Any] = {"predictions": prediction, "references": reference} | plural
-        row |= {} if label is None else {"labels": label}
+        if label is not None:
+            row["labels"] = label
         if unknown := set(row) - {"predictions", "references", "labels"}:
             raise InputError(f"Unknown input {min(unknown)!r}.")
         self.add_batch(**{name: [value] for name, value in row.items()})
@@ -98,12 +100,18 @@ class DiscountedSimilarity(evaluate.Metric):
         labels: Iterable[Label] | None = None,
     ) -> None:
         """Add rows. If any is bad, none is added."""
-        rows = self._parser().rows(self._columns(predictions, references, labels))
-        super().add_batch(
-            predictions=[row.prediction.marked if row.prediction else "" for row in rows],
-            references=[[use.marked for use in row.references] for row in rows],
-            **{"labels": [row.label for row in rows]} if self.labelled else {},
+        level = self._options.get("level")
+        if level is None and "model" in self._options:  # A user's fit may be at any level.
+            level = self._scorers.get(self._options).model.level
+        # Only the texts are stored, so their language does not matter yet.
+        parser = RowParser(LEVELS[level or "tokens"], ("en", "en"))
+        rows = parser.rows(self._columns(predictions, references, labels))
+        columns = self._columns(
+            [row.prediction.marked if row.prediction else "" for row in rows],
+            [[use.marked for use in row.references] for row in rows],
+            [row.label for row in rows] if self.labelled else None,
         )
+        super().add_batch(**columns)
 
     def compute(
         self,
@@ -115,31 +123,25 @@ class DiscountedSimilarity(evaluate.Metric):
     ) -> dict[str, Any] | None:
         """Score the rows given and those added. Only process 0 gets a result, under its options.
 
-        `options` are bertscore's, and come before those of `evaluate.load`.
+        `options` are bertscore's, and override those of `evaluate.load`.
         """
         if others := set(options) - CallOptions.__optional_keys__:
             raise InputError(
                 f"compute takes no {min(others)!r}. Other options than bertscore's go to "
                 "evaluate.load."
             )
-        chosen = in_our_names(options, self._options)
+        merged = parse_options(options, self._options)
         if self.process_id == 0:  # A mistake in the options must not cost the rows added so far.
-            self._scorers.get(chosen).check(chosen)
-        self._latest = chosen
+            self._scorers.get(merged)
+        self._latest_options = merged
         if predictions is None and references is None:
-            predictions, references, labels = [], [], [] if self.labelled else None
+            predictions, references = [], []
+            labels = [] if self.labelled else None
         if self.writer is None and self.num_process == 1:  # Nothing needs gathering through Arrow.
-            return self._compute(chosen, predictions, references, labels)
+            return self._compute(merged, predictions, references, labels)
         self.add_batch(predictions=predictions, references=references, labels=labels)
-        result: dict[str, Any] | None = super().compute(options=chosen)
+        result: dict[str, Any] | None = super().compute(options=merged)
         return result
-
-    def _parser(self) -> RowParser:
-        """For rows that are only stored. A fit of the user's own may be at any level."""
-        level = self._options.get("level")
-        if level is None and "model" in self._options:
-            level = self._scorers.get(self._options).model.level
-        return RowParser(LEVELS[level or "tokens"], ("en", "en"))
 
     def _columns(
         self, predictions: object, references: object, labels: object
@@ -154,6 +156,5 @@ class DiscountedSimilarity(evaluate.Metric):
     def _compute(
         self, options: MetricOptions, predictions: object, references: object, labels: object = None
     ) -> dict[str, Any]:
-        scorer = self._scorers.get(options)
-        rows = scorer.parser.rows(self._columns(predictions, references, labels))
-        return scorer.result(rows, options)
+        columns = self._columns(predictions, references, labels)
+        return self._scorers.get(options).score(columns, options)

@@ -12,6 +12,7 @@ from hf_cosdisc.formula.matching import piece_scores
 from hf_cosdisc.frequency.words import word_spans
 from hf_cosdisc.inputs.batch import text_starts
 from hf_cosdisc.inputs.levels import TokenLevel
+from hf_cosdisc.inputs.targets import Use
 from hf_cosdisc.io.terminal import for_stdout, text_table
 from hf_cosdisc.model import CosDisc
 
@@ -46,11 +47,11 @@ class Explanation:
 
     @property
     def precision(self) -> float:
-        return sum(own.score * own.weight for own in self.prediction)
+        return sum(match.score * match.weight for match in self.prediction)
 
     @property
     def recall(self) -> float:
-        return sum(own.score * own.weight for own in self.reference)
+        return sum(match.score * match.weight for match in self.reference)
 
     def to_dict(self) -> dict[str, list[dict[str, str | float]]]:
         """Each side's matches, in JSON's types."""
@@ -72,17 +73,19 @@ class Explanation:
 
         from hf_cosdisc.auditing.figures import LITERAL
 
-        down, across = (
-            [f"{own.word[:24]}  {own.weight:.2f}" for own in side]
+        row_labels, column_labels = (
+            [f"{match.word[:24]}  {match.weight:.2f}" for match in side]
             for side in (self.prediction, self.reference)
         )
-        cell = min(0.35, 30 / max(len(down), len(across)))  # In inches.
-        figure = Figure((4 + cell * len(across), 2.5 + cell * len(down)), layout="constrained")
+        cell = min(0.35, 30 / max(len(row_labels), len(column_labels)))  # In inches.
+        figure = Figure(
+            (4 + cell * len(column_labels), 2.5 + cell * len(row_labels)), layout="constrained"
+        )
         axes, size = figure.subplots(), min(10, 50 * cell)
         figure.colorbar(axes.imshow(self.scores, "Blues", vmin=0, vmax=1), label="score")
-        axes.plot(self.scores.argmax(1), range(len(down)), ".", color="darkorange")
-        axes.set_xticks(range(len(across)), across, rotation=90, size=size, **LITERAL)
-        axes.set_yticks(range(len(down)), down, size=size, **LITERAL)
+        axes.plot(self.scores.argmax(1), range(len(row_labels)), ".", color="darkorange")
+        axes.set_xticks(range(len(column_labels)), column_labels, rotation=90, size=size, **LITERAL)
+        axes.set_yticks(range(len(row_labels)), row_labels, size=size, **LITERAL)
         axes.set(xlabel="reference, and weight", ylabel="prediction, and weight")
         axes.set_title(f"precision {self.precision:.3f}, recall {self.recall:.3f}")
         return figure
@@ -108,70 +111,74 @@ def explain(model: CosDisc, prediction: str, reference: str) -> Explanation:
     level = model.preprocessor
     if not isinstance(level, TokenLevel):
         raise InputError(f'Words are matched at level "tokens". This model\'s is {model.level!r}.')
-    first, second = level.parse_pairs([prediction], [reference], None)
-    uses = first + second
+    predictions, references = level.parse_pairs([prediction], [reference], None)
+    uses = predictions + references
     if not all(0 < len(use.text) <= MAX_CHARACTERS for use in uses):
         raise InputError(f"Each text needs from 1 to {MAX_CHARACTERS:,} characters to be shown.")
     read = level.unweighted(uses)
     texts = model.pipeline.embed_tokens(read.weighted(level.parameters.weighting))
     (a, _, unknown_a), (b, _, unknown_b) = (texts.padded(torch.tensor([n])) for n in (0, 1))
     scores = piece_scores(a, b, (unknown_a, unknown_b))[0].clamp(0, 1).cpu().numpy()
-    starts = text_starts([level.prompt + use.text for use in uses]) + len(level.prompt)
+    offsets = text_starts([level.prompt + use.text for use in uses]) + len(level.prompt)
+    spans = np.stack([read.tokens.starts, read.tokens.ends], 1)
     sides = []
     for number, use in enumerate(uses):
-        own, weights = read.token_uses == number, texts.weights.numpy()
-        spans = read.tokens.starts[own] - starts[number], read.tokens.ends[own] - starts[number]
-        sides.append(_Side.of(use.text, use.language, *spans, weights[own]))
-    one, other = sides
+        in_text = read.token_uses == number
+        weights = texts.weights.numpy()[in_text]
+        sides.append(_Words.of(use, spans[in_text] - offsets[number], weights))
+    predicted, expected = sides
     return Explanation(
-        one.matches(other, scores), other.matches(one, scores.T), one.against(other, scores)
+        predicted.matches(expected, scores),
+        expected.matches(predicted, scores.T),
+        predicted.word_scores(expected, scores),
     )
 
 
 @dataclass(frozen=True, eq=False)
-class _Side:
-    """A text's words and marks, and for each its pieces. Special tokens belong to none."""
+class _Words:
+    """A text's words and punctuation marks, the numbers of each one's tokens, and their weights."""
 
     words: list[str]
-    pieces: list[list[int]]
+    tokens: list[list[int]]
     weights: np.ndarray
 
     @classmethod
-    def of(
-        cls, text: str, language: str, starts: np.ndarray, ends: np.ndarray, weights: np.ndarray
-    ) -> "_Side":
-        spans = list(word_spans(text, language))
-        grouped: dict[tuple[int, int], list[int]] = {}
-        for piece in np.flatnonzero(weights).tolist():
-            start, end = int(starts[piece]), int(ends[piece])
-            end = max(end, start + 1)  # A piece that is only a space joins the word after it.
-            word = next((own for own in spans if own[0] < end and start < own[1]), (start, end))
-            grouped.setdefault(word, []).append(piece)
-        return cls([text[a:b].strip() for a, b in grouped], list(grouped.values()), weights)
+    def of(cls, use: Use, token_spans: np.ndarray, weights: np.ndarray) -> "_Words":
+        """Group the tokens by word. Those with no weight, such as special tokens, are in none."""
+        spans = list(word_spans(use.text, use.language))
+        groups: dict[tuple[int, int], list[int]] = {}
+        for token in np.flatnonzero(weights).tolist():
+            start, end = token_spans[token].tolist()
+            end = max(end, start + 1)  # A token that is only a space joins the word after it.
+            overlapping = (span for span in spans if span[0] < end and start < span[1])
+            groups.setdefault(next(overlapping, (start, end)), []).append(token)
+        words = [use.text[start:end].strip() for start, end in groups]
+        return cls(words, list(groups.values()), weights)
 
-    def _mean(self, values: np.ndarray) -> np.ndarray:
-        """A row for each piece as a row for each word."""
-        return np.array([np.average(values[own], 0, self.weights[own]) for own in self.pieces])
+    def by_word(self, values: np.ndarray) -> np.ndarray:
+        """The weighted mean of `values` over each word's tokens, along the first axis."""
+        return np.array([np.average(values[word], 0, self.weights[word]) for word in self.tokens])
 
-    def against(self, other: "_Side", scores: np.ndarray) -> np.ndarray:
-        return self._mean(np.stack([scores[:, own].max(1) for own in other.pieces], 1))
+    def word_scores(self, other: "_Words", scores: np.ndarray) -> np.ndarray:
+        """(words, other's words) scores from (tokens, other's tokens) scores."""
+        return self.by_word(np.stack([scores[:, word].max(1) for word in other.tokens], 1))
 
-    def matches(self, other: "_Side", scores: np.ndarray) -> list[WordMatch]:
-        by_word, best = self.against(other, scores), self._mean(scores.max(1))
-        of_words = [piece for own in other.pieces for piece in own]
-        # A word may be more like the start or the end of the other text than like any word of it.
-        is_word = self._mean(scores[:, of_words].max(1)) > best / 2
+    def matches(self, other: "_Words", scores: np.ndarray) -> list[WordMatch]:
+        closest, best = self.word_scores(other, scores).argmax(1), self.by_word(scores.max(1))
+        # A word may be more like the other text's special tokens than like any of its words.
+        has_match = self.by_word(scores[:, np.concatenate(other.tokens)].max(1)) > best / 2
         return [
             WordMatch(
                 word,
-                other.words[by_word[n].argmax()] if is_word[n] else _NO_WORD,
+                other.words[closest[n]] if has_match[n] else _NO_WORD,
                 float(best[n]),
-                float(self.weights[self.pieces[n]].sum()),
+                float(self.weights[self.tokens[n]].sum()),
             )
             for n, word in enumerate(self.words)
         ]
 
 
 def _table(side: str, matches: list[WordMatch], total: str) -> str:
-    rows = [[own.word, own.match, f"{own.score:.2f}", f"{own.weight:.3f}"] for own in matches]
-    return f"{text_table([[side, 'best match', 'score', 'weight'], *rows])}\n{total}"
+    rows = [[side, "best match", "score", "weight"]]
+    rows += [[row.word, row.match, f"{row.score:.2f}", f"{row.weight:.3f}"] for row in matches]
+    return f"{text_table(rows)}\n{total}"

@@ -48,7 +48,7 @@ class MetricOptions(CallOptions, total=False):
     trust_remote_code: bool
 
 
-_OUR_NAMES = {"lang": "language", "model_type": "model", "num_layers": "layer"}
+_BERTSCORE_ALIASES = {"lang": "language", "model_type": "model", "num_layers": "layer"}
 _REFUSED = {
     "all_layers": "A score has one layer. Call once for each, with num_layers=.",
     "baseline_path": "bertscore's baselines are for its own scores. With "
@@ -57,8 +57,8 @@ _REFUSED = {
 _SCIBERT = "allenai/scibert_scivocab_uncased"
 
 
-def in_our_names(given: Mapping[str, Any], earlier: MetricOptions | None = None) -> MetricOptions:
-    """The options that are set, over any `earlier` ones, checked as far as that needs no model."""
+def parse_options(given: Mapping[str, Any], defaults: MetricOptions | None = None) -> MetricOptions:
+    """Checked options under our names. One that is missing or None comes from `defaults`."""
     if unknown := set(given) - MetricOptions.__optional_keys__:
         raise InputError(f"The metric has no option {min(unknown)!r}.")
     options = {name: value for name, value in given.items() if value is not None}
@@ -70,13 +70,13 @@ def in_our_names(given: Mapping[str, Any], earlier: MetricOptions | None = None)
             "idf takes True or False. For weights of your own, give word counts to "
             "evaluate.load as frequencies=."
         )
-    for theirs, ours in _OUR_NAMES.items():
-        if theirs in options:
-            value = options.pop(theirs)
-            if options.get(ours, value) != value:
-                raise InputError(f"{theirs} and {ours} are one option, and have two values.")
-            options[ours] = value
-    options = {**(earlier or {}), **options}
+    for alias, name in _BERTSCORE_ALIASES.items():
+        if alias in options:
+            value = options.pop(alias)
+            if options.get(name, value) != value:
+                raise InputError(f"{alias} and {name} are one option, and have two values.")
+            options[name] = value
+    options = {**(defaults or {}), **options}
     if given.get("num_layers") is not None and "model" not in options:
         raise InputError(
             "num_layers is a layer of one model, and our default is not bertscore's. Give its "

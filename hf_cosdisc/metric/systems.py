@@ -11,8 +11,8 @@ from hf_cosdisc.fits.card import estimate
 from hf_cosdisc.formula.statistics import mean_intervals, paired_p_values
 from hf_cosdisc.inputs.batch import RowNames
 from hf_cosdisc.io.terminal import for_stdout, text_table
-from hf_cosdisc.metric.options import MetricOptions, in_our_names
-from hf_cosdisc.metric.scorer import Scorers
+from hf_cosdisc.metric.options import MetricOptions, parse_options
+from hf_cosdisc.metric.scorer import ScorerCache
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -60,10 +60,12 @@ class SystemComparison(Mapping[str, SystemResult]):
     def rows(self) -> list[list[str]]:
         """A header, and a row of text for each system."""
         rows = [["system", "mean [95% interval]", "difference [95% interval]", "p"]]
-        for name, own in self.items():
-            difference = _with_interval(own.difference, own.difference_interval, "+")
-            p_value = "" if own.p_value is None else f"{own.p_value:.4f}"
-            rows.append([name, _with_interval(own.mean, own.interval), difference, p_value])
+        for name, system in self.items():
+            difference = p_value = ""
+            if system.difference is not None and system.difference_interval is not None:
+                difference = estimate(system.difference, system.difference_interval, "+.4f")
+                p_value = f"{system.p_value:.4f}"
+            rows.append([name, estimate(system.mean, system.interval, ".4f"), difference, p_value])
         return rows
 
     @for_stdout
@@ -95,67 +97,60 @@ def compare_systems(
         raise InputError(
             'Give the outputs under the systems\' names: {"base": [...], "new": [...]}.'
         )
-    outputs = {str(name): as_list(own, "outputs") for name, own in systems.items()}
-    listed = as_list(references, "references")
-    return compared(outputs, listed, seed, in_our_names(options), "row {}".format)
+    outputs = {str(name): as_list(texts, "outputs") for name, texts in systems.items()}
+    return compare_outputs(outputs, as_list(references, "references"), seed, parse_options(options))
 
 
-def compared(
+def compare_outputs(
     outputs: Mapping[str, Sequence[object]],
     references: Sequence[object],
     seed: int,
     options: MetricOptions,
-    place: RowNames,
+    row_name: RowNames = "row {}".format,
 ) -> SystemComparison:
-    """`place` names a row in an error."""
+    """`compare_systems` for lists and parsed options. `row_name` says where a row is."""
     if not outputs or not references:
         raise InputError("Comparing needs a system, and at least one row.")
     check_seed(seed)
     if options.get("labelled"):
         raise InputError("Comparing systems takes no labels.")
-    for name, own in outputs.items():
-        if len(own) != len(references):
+    for name, texts in outputs.items():
+        if len(texts) != len(references):
             raise InputError(
-                f"{name} has {len(own):,} outputs, and there are {len(references):,} references. "
+                f"{name} has {len(texts):,} outputs, and there are {len(references):,} references. "
                 "Give one of each for every row, with a row's several references as one list."
             )
-    names, scorer = list(outputs), Scorers().get(options)
-    scorer.check(options)
+    names = list(outputs)
 
-    def named(number: int) -> str:
-        return f"{place(number // len(names))} of {names[number % len(names)]}"
+    def output_name(number: int) -> str:
+        row, system = divmod(number, len(names))
+        return f"{row_name(row)} of {names[system]}"
 
     # A row's outputs go together, so that its references are embedded once.
     columns: dict[str, object] = {
         "outputs": [text for row in zip(*outputs.values(), strict=True) for text in row],
-        "references": [own for own in references for _ in names],
+        "references": [reference for reference in references for _ in names],
     }
-    result = scorer.result(scorer.parser.rows(columns, named), options, named)
+    result = ScorerCache().get(options).score(columns, options, output_name)
     scores = np.reshape(result["scores"], (-1, len(names))).T
     return SystemComparison(
-        dict(zip(names, tested(scores, seed), strict=True)), result["signature"], seed
+        dict(zip(names, _results(scores, seed), strict=True)), result["signature"], seed
     )
 
 
-def tested(scores: np.ndarray, seed: int) -> list[SystemResult]:
+def _results(scores: np.ndarray, seed: int) -> list[SystemResult]:
     """The results for (systems, rows) scores."""
     differences = scores - scores[0]
     intervals = mean_intervals(np.concatenate([scores, differences]), seed).tolist()
     p_values = paired_p_values(differences, seed).tolist()
     return [
         SystemResult(
-            float(own.mean()),
+            float(system.mean()),
             tuple(intervals[n]),
             float(differences[n].mean()) if n else None,
             tuple(intervals[len(scores) + n]) if n else None,
             p_values[n] if n else None,
-            own.tolist(),
+            system.tolist(),
         )
-        for n, own in enumerate(scores)
+        for n, system in enumerate(scores)
     ]
-
-
-def _with_interval(value: float | None, interval: Interval | None, sign: str = "") -> str:
-    if value is None or interval is None:
-        return ""
-    return estimate(value, interval, f"{sign}.4f")

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from itertools import dropwhile
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import torch
 
 from hf_cosdisc.errors import InputError
-from hf_cosdisc.metric.options import MetricOptions, in_our_names
-from hf_cosdisc.metric.scorer import Scorers
+from hf_cosdisc.metric.options import MetricOptions, parse_options
+from hf_cosdisc.metric.scorer import ScorerCache
 
 if TYPE_CHECKING:
     from evaluate import Metric
@@ -45,43 +44,40 @@ def make_compute_metrics(
     """
     if metric is not None and options:
         raise InputError("Give a loaded metric or its options, and not both.")
-    # The model loads now, so that a mistake does not wait for an epoch of training to show.
+    # The model loads now, so that a mistake shows before an epoch of training.
     if metric is None:
-        chosen = in_our_names(options)
-        scorer = Scorers().get(chosen)
-        scorer.check(chosen)
-
-        def compute(**columns: object) -> Any:
-            return scorer.result(scorer.parser.rows(columns), chosen)
+        options = parse_options(options)
+        scorer = ScorerCache().get(options)
     else:
-        _, compute = metric.model, metric.compute
-    pending: list[_Row] = []
+        _ = metric.model
+    pending: list[_TokenRow] = []
 
     def decode(ids: list[int]) -> str:
-        kept = [id_ for id_ in ids if id_ != _IGNORED]
+        kept = [token for token in ids if token != _IGNORED]
         return str(tokenizer.decode(kept, skip_special_tokens=True)).strip()
 
     def compute_metrics(evaluation: Any, compute_result: bool = True) -> dict[str, float]:
-        pending.extend(row for row in _rows(evaluation) if decode(row.labels))
+        pending.extend(row for row in _token_rows(evaluation) if decode(row.labels))
         if not compute_result:  # With batch_eval_metrics, it is true for the last batch only.
             return {}
-        rows, pending[:] = pending[:], []
+        rows = pending.copy()
+        pending.clear()
         if not rows:
             raise InputError("No row has a label to compare with: all are -100 or special tokens.")
-        result = compute(
-            predictions=list(map(decode, _answers(rows, tokenizer, causal, generated))),
-            references=[decode(row.labels) for row in rows],
-        )
-        assert result is not None, "a Trainer gathers its rows, so the metric needs one process"
-        names = {"cosdisc": "scores", "cosdisc_undiscounted": "undiscounted_scores"}
-        names |= {f"cosdisc_{name}": name for name in ("precision", "recall") if name in result}
-        return {name: float(np.mean(result[key])) for name, key in names.items()}
+        columns: dict[str, object] = {
+            "predictions": [decode(ids) for ids in _answers(rows, tokenizer, causal, generated)],
+            "references": [decode(row.labels) for row in rows],
+        }
+        result = scorer.score(columns, options) if metric is None else metric.compute(**columns)
+        keys = {"cosdisc": "scores", "cosdisc_undiscounted": "undiscounted_scores"}
+        keys |= {f"cosdisc_{key}": key for key in ("precision", "recall") if key in result}
+        return {name: float(np.mean(result[key])) for name, key in keys.items()}
 
     return compute_metrics
 
 
 @dataclass(frozen=True)
-class _Row:
+class _TokenRow:
     """Token ids. `inputs` is empty unless the Trainer has `include_for_metrics=["inputs"]`."""
 
     predicted: list[int]
@@ -90,67 +86,89 @@ class _Row:
     from_logits: bool
 
     @property
-    def first_label(self) -> int:
-        return next(place for place, id_ in enumerate(self.labels) if id_ != _IGNORED)
+    def prompt_length(self) -> int:
+        """How many labels are masked before the first that counts."""
+        return next(position for position, label in enumerate(self.labels) if label != _IGNORED)
+
+    @property
+    def continues_inputs(self) -> bool:
+        length = len(self.inputs)
+        return 0 < length < len(self.predicted) and self.predicted[:length] == self.inputs
+
+    @property
+    def inputs_hold_labels(self) -> bool:
+        pairs = self.aligned(self.inputs, shift=0)
+        return bool(pairs) and all(token == label for token, label in pairs)
+
+    def aligned(self, ids: list[int], shift: int) -> list[tuple[int, int]]:
+        """(id, label) for each label that counts, where the id is `shift` positions earlier."""
+        pairs = zip(ids, self.labels[shift:], strict=False)
+        return [(token, label) for token, label in pairs if label != _IGNORED]
 
 
-def _rows(evaluation: Any) -> list[_Row]:
-    """From one batch of arrays or tensors, or from a list of batches."""
-    batches = [(evaluation[0], evaluation[1], getattr(evaluation, "inputs", None))]
-    predictions, labels, inputs = batches[0]
+def _token_rows(evaluation: Any) -> list[_TokenRow]:
+    """The rows of an `EvalPrediction`, which holds one batch or a list of batches."""
+    predictions, labels, inputs = evaluation[0], evaluation[1], getattr(evaluation, "inputs", None)
     if isinstance(labels, list) and labels and np.ndim(labels[0]) == 2:
-        batches = list(zip(predictions, labels, inputs or [None] * len(labels), strict=True))
+        batches = zip(predictions, labels, inputs or [None] * len(labels), strict=True)
+        return [row for batch in batches for row in _batch_rows(*batch)]
+    return _batch_rows(predictions, labels, inputs)
+
+
+def _batch_rows(predictions: Any, labels: Any, inputs: Any) -> list[_TokenRow]:
+    predictions = predictions[0] if isinstance(predictions, tuple) else predictions
+    inputs = inputs.get("input_ids") if isinstance(inputs, Mapping) else inputs
     rows = []
-    for predictions, labels, inputs in batches:
-        predictions = predictions[0] if isinstance(predictions, tuple) else predictions
-        inputs = inputs.get("input_ids") if isinstance(inputs, Mapping) else inputs
-        for number, (predicted, label_ids) in enumerate(zip(predictions, labels, strict=True)):
-            predicted = torch.as_tensor(predicted)
-            from_logits = predicted.ndim == 2
-            ids = (predicted.argmax(-1) if from_logits else predicted.long()).tolist()
-            prompt = [] if inputs is None else torch.as_tensor(inputs[number]).tolist()
-            prompt = _without_trailing(prompt, {_IGNORED})
-            rows.append(_Row(ids, torch.as_tensor(label_ids).long().tolist(), prompt, from_logits))
+    for number, (predicted, label_ids) in enumerate(zip(predictions, labels, strict=True)):
+        predicted = torch.as_tensor(predicted)
+        from_logits = predicted.ndim == 2
+        ids = _ids(predicted.argmax(-1) if from_logits else predicted)
+        prompt = [] if inputs is None else _unpadded(_ids(inputs[number]), _IGNORED)
+        rows.append(_TokenRow(ids, _ids(label_ids), prompt, from_logits))
     return rows
 
 
 def _answers(
-    rows: list[_Row], tokenizer: Any, causal: bool | None, generated: bool | None
+    rows: list[_TokenRow], tokenizer: Any, causal: bool | None, generated: bool | None
 ) -> list[list[int]]:
     """The part of each row's prediction that stands for its labels."""
     pad = tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
-    in_step, ahead = (_agreement(rows, shift, pad) for shift in (0, 1))
-    masks_prompt = all(row.first_label for row in rows)
-    repeats_inputs = all(
-        row.inputs and row.predicted[: len(row.inputs)] == row.inputs != row.predicted
-        for row in rows
-    )
+    # A decoder's argmax runs one token ahead of its labels, and everything else keeps in step.
+    in_step, ahead = _agreement(rows, 0, pad), _agreement(rows, 1, pad)
+    runs_ahead = ahead > max(in_step, 0.5)
+    masks_prompt = all(row.prompt_length for row in rows)
     if rows[0].from_logits:
         generated = False
     elif generated is None:
-        if repeats_inputs or any(len(row.predicted) != len(row.labels) for row in rows):
+        lengths_differ = any(len(row.predicted) != len(row.labels) for row in rows)
+        if lengths_differ or all(row.continues_inputs for row in rows):
             generated = True
         elif (causal or masks_prompt) and in_step != ahead:
             generated = in_step > ahead
         else:
-            generated = ahead <= max(in_step, 0.5) and _looks_generated(
-                rows, pad, tokenizer.all_special_ids
-            )
-    if not generated:
-        shift = int(masks_prompt or ahead > max(in_step, 0.5) if causal is None else causal)
-        return [[id_ for id_, _ in _labelled(row.predicted, row, shift)] for row in rows]
-    if causal is not False and repeats_inputs:
-        if all(_inputs_hold_labels(row) for row in rows):
+            generated = not runs_ahead and _looks_generated(rows, pad, tokenizer.all_special_ids)
+    if generated:
+        return _without_prompts(rows, pad, causal)
+    if causal is None:
+        causal = masks_prompt or runs_ahead
+    return [[token for token, _ in row.aligned(row.predicted, int(causal))] for row in rows]
+
+
+def _without_prompts(rows: list[_TokenRow], pad: int, causal: bool | None) -> list[list[int]]:
+    """Generated ids, less the prompt that a decoder-only model repeats."""
+    if causal is False:
+        return [row.predicted for row in rows]
+    if all(row.continues_inputs for row in rows):
+        if all(row.inputs_hold_labels for row in rows):
             raise InputError(
                 "The inputs hold their answers, so the model generated what follows an answer. "
                 "To generate, give it the prompts alone."
             )
         return [row.predicted[len(row.inputs) :] for row in rows]
-    if causal is not False and masks_prompt:
-        lengths = (len(_without_trailing(row.predicted, {pad, _IGNORED})) for row in rows)
+    if all(row.prompt_length for row in rows):
         # Rows that are shorter than their prompts have had them removed already.
-        if all(length >= row.first_label - 1 for length, row in zip(lengths, rows, strict=True)):
-            return [row.predicted[row.first_label :] for row in rows]
+        if all(len(_unpadded(row.predicted, pad)) >= row.prompt_length - 1 for row in rows):
+            return [row.predicted[row.prompt_length :] for row in rows]
     elif causal:
         raise InputError(
             "Nothing shows where a prompt ends in the generated ids. Give the Trainer "
@@ -159,31 +177,27 @@ def _answers(
     return [row.predicted for row in rows]
 
 
-def _labelled(ids: list[int], row: _Row, shift: int) -> list[tuple[int, int]]:
-    """Each label that counts, after the id that lies `shift` places before it."""
-    pairs = zip(ids, row.labels[shift:], strict=False)
-    return [(id_, label) for id_, label in pairs if label != _IGNORED]
+def _agreement(rows: list[_TokenRow], shift: int, pad: int) -> float:
+    """The fraction of labels that equal the prediction `shift` positions before them."""
+    pairs = (pair for row in rows for pair in row.aligned(row.predicted, shift))
+    return float(np.mean([token == label for token, label in pairs if label != pad] or 0))
 
 
-def _agreement(rows: list[_Row], shift: int, pad: int | None) -> float:
-    """The share of labels that equal the prediction `shift` places before them."""
-    pairs = (pair for row in rows for pair in _labelled(row.predicted, row, shift))
-    return float(np.mean([id_ == label for id_, label in pairs if label != pad] or 0))
-
-
-def _inputs_hold_labels(row: _Row) -> bool:
-    pairs = _labelled(row.inputs, row, 0)
-    return bool(pairs) and all(id_ == label for id_, label in pairs)
-
-
-def _looks_generated(rows: list[_Row], pad: int | None, special: Collection[int]) -> bool:
+def _looks_generated(rows: list[_TokenRow], pad: int, special: Collection[int]) -> bool:
     """`generate` starts a row with a special token and pads its end. An argmax does neither."""
     if all(row.predicted[0] in special and row.predicted[0] != row.labels[0] for row in rows):
         return True
-    bodies = (_without_trailing(row.predicted, {pad, _IGNORED}) for row in rows)
     is_padded = any(pad in row.predicted[1:] for row in rows)
-    return is_padded and not any(pad in body[1:] for body in bodies)
+    return is_padded and not any(pad in _unpadded(row.predicted, pad)[1:] for row in rows)
 
 
-def _without_trailing(ids: list[int], fillers: Collection[int | None]) -> list[int]:
-    return list(dropwhile(lambda id_: id_ in fillers, reversed(ids)))[::-1]
+def _ids(values: Any) -> list[int]:
+    return torch.as_tensor(values).long().tolist()
+
+
+def _unpadded(ids: list[int], pad: int) -> list[int]:
+    """`ids` without the `pad` and -100 at their end."""
+    end = len(ids)
+    while end and ids[end - 1] in (pad, _IGNORED):
+        end -= 1
+    return ids[:end]

@@ -9,8 +9,8 @@ PAIR = "the dogs sat by a river, zzz", "a river is by the cat."
 
 
 def test_the_words_add_up_to_the_pairs_scores(models):
-    found, expected = explain(models["tokens"], *PAIR), models["tokens"].compare(*PAIR)
-    assert [own.word for own in found.prediction] == [
+    why, expected = explain(models["tokens"], *PAIR), models["tokens"].compare(*PAIR)
+    assert [match.word for match in why.prediction] == [
         "the",
         "dogs",
         "sat",
@@ -20,19 +20,19 @@ def test_the_words_add_up_to_the_pairs_scores(models):
         ",",
         "zzz",
     ]
-    assert sum(own.weight for own in found.reference) == pytest.approx(1)
-    assert (found.precision, found.recall) == pytest.approx(
+    assert sum(match.weight for match in why.reference) == pytest.approx(1)
+    assert (why.precision, why.recall) == pytest.approx(
         (expected.precision[0], expected.recall[0]), abs=1e-5
     )
     copy = explain(CosDisc.plain(models["tokens"], level="tokens"), PAIR[1], PAIR[1])
-    assert all(own.match == own.word for own in copy.prediction)
+    assert all(match.match == match.word for match in copy.prediction)
 
 
 def test_a_users_text_stays_text(models, tmp_path):
-    found = explain(models["tokens"], "[bold] $x_$ <b> dog", "a dog $")
-    found.save(tmp_path / "pair.svg")
-    texts = [own.text or "" for own in ElementTree.parse(tmp_path / "pair.svg").iter()]
-    assert any(text.startswith("<  ") for text in texts) and "bold" in str(found)
+    why = explain(models["tokens"], "[bold] $x_$ <b> dog", "a dog $")
+    why.save(tmp_path / "pair.svg")
+    texts = [node.text or "" for node in ElementTree.parse(tmp_path / "pair.svg").iter()]
+    assert any(text.startswith("<  ") for text in texts) and "bold" in str(why)
 
 
 def test_the_command(cosdisc, saved, tmp_path):
@@ -56,4 +56,4 @@ def test_characters_that_no_font_has_get_one_line(models, tmp_path, caplog, recw
     assert "No font" not in caplog.text
     why.save(tmp_path / "pair.png")
     assert caplog.text.count("No font") == 1
-    assert not [own for own in recwarn if "Glyph" in str(own.message)]
+    assert not [warning for warning in recwarn if "Glyph" in str(warning.message)]

@@ -17,23 +17,23 @@ BETTER = [text + " pebble" for text in REFERENCES]
 
 def test_means_and_differences_are_those_of_the_scores(models, monkeypatch):
     model, read, batch = models["tokens"], [], TokenLevel.batch
-    base, better = (model.compare(own, REFERENCES).score for own in (BASE, BETTER))
+    base, better = (model.compare(texts, REFERENCES).score for texts in (BASE, BETTER))
     monkeypatch.setattr(
         TokenLevel, "batch", lambda self, uses: read.extend(uses) or batch(self, uses)
     )
-    found = compare_systems({"base": BASE, "new": BETTER, "again": BASE}, REFERENCES, model=model)
+    result = compare_systems({"base": BASE, "new": BETTER, "again": BASE}, REFERENCES, model=model)
     assert len(read) == len({*BASE, *BETTER, *REFERENCES})
-    assert found["base"].mean == pytest.approx(base.mean()) and found["base"].p_value is None
-    assert found["new"].difference == pytest.approx((better - base).mean(), abs=1e-6)
-    assert found["new"].difference_interval[0] > 0 and found["new"].p_value < 0.001
-    assert found["again"].p_value == 1 and model.signature in str(found)
+    assert result["base"].mean == pytest.approx(base.mean()) and result["base"].p_value is None
+    assert result["new"].difference == pytest.approx((better - base).mean(), abs=1e-6)
+    assert result["new"].difference_interval[0] > 0 and result["new"].p_value < 0.001
+    assert result["again"].p_value == 1 and model.signature in str(result)
 
 
 def test_a_seed_repeats_itself_and_a_table_will_do(saved):
     systems = {"base": BASE, "new": BASE[::-1]}
     first, second, other = (
-        compare_systems(own, REFERENCES, model=saved, seed=seed).to_dict()["systems"]
-        for own, seed in [(systems, 0), (pandas.DataFrame(systems), 0), (systems, 1)]
+        compare_systems(given, REFERENCES, model=saved, seed=seed).to_dict()["systems"]
+        for given, seed in [(systems, 0), (pandas.DataFrame(systems), 0), (systems, 1)]
     )
     assert first == second != other
 
@@ -74,7 +74,7 @@ def evaluate(cosdisc, saved):
     def run(*arguments):
         done = cosdisc("evaluate", *arguments, "-m", saved, "--json")
         assert done.returncode == 0, done.stderr
-        return [own["scores"] for own in json.loads(done.stdout)["systems"].values()]
+        return [system["scores"] for system in json.loads(done.stdout)["systems"].values()]
 
     return run
 
@@ -82,8 +82,8 @@ def evaluate(cosdisc, saved):
 def test_line_files_and_a_table_agree_with_python(evaluate, write, saved, tmp_path):
     base, second = ["", *BASE[1:]], [*[""] * 29, BASE[-1]]
     references = list(zip(REFERENCES, second, strict=True))
-    found = compare_systems({"a": base, "b": BETTER}, references, model=saved)
-    expected = [own.scores for own in found.values()]
+    result = compare_systems({"a": base, "b": BETTER}, references, model=saved)
+    expected = [system.scores for system in result.values()]
     assert (expected[0][0], expected[0][-1]) == pytest.approx((0, 1), abs=1e-5)
     files = [
         write("a.txt", "\ufeff" + "\r\n".join(base) + "\r\n\r\n"),

@@ -15,7 +15,7 @@ def score(prediction: str, reference: str, language: str) -> dict[str, object]:
     if max(len(prediction), len(reference)) > MAX_CHARACTERS:
         return {"error": f"This page takes texts of up to {MAX_CHARACTERS:,} characters."}
     try:
-        found = metric.compute(
+        result = metric.compute(
             predictions=[prediction],
             references=[reference],
             lang=language,
@@ -23,8 +23,8 @@ def score(prediction: str, reference: str, language: str) -> dict[str, object]:
         )
     except InputError as error:
         return {"error": str(error)}
-    scores = {name: round(found[name][0], 3) for name in ("precision", "recall", "f1")}
-    return scores | {"signature": found["signature"]}
+    scores = {name: round(result[name][0], 3) for name in ("precision", "recall", "f1")}
+    return scores | {"signature": result["signature"]}
 
 
 page = gradio.Interface(

@@ -1,5 +1,7 @@
 """The metric under bertscore's arguments."""
 
+from itertools import combinations
+
 import evaluate
 import numpy as np
 import pytest
@@ -7,7 +9,6 @@ import transformers
 
 from hf_cosdisc import METRIC_PATH, CosDisc, InputError, make_compute_metrics
 from hf_cosdisc.encoder.backbone import Backbone
-from hf_cosdisc.fits.automatic import unrelated_pairs
 from tests.support import tiny
 
 PREDICTIONS, REFERENCES = tiny.sides(tiny.text_pairs(6))
@@ -42,7 +43,7 @@ def test_the_whole_call_works_and_the_model_loads_late_and_once(
     "option", [{"idf": True}, {"num_layers": 1}, {"rescale_with_baseline": True}, {"lang": "fr"}]
 )
 def test_an_argument_that_changes_the_scores_changes_the_hashcode(metric, saved, option):
-    usual, other = (metric.compute(**ROWS, model_type=saved, **own) for own in ({}, option))
+    usual, other = (metric.compute(**ROWS, model_type=saved, **given) for given in ({}, option))
     assert usual["hashcode"] != other["hashcode"]
     assert np.abs(np.subtract(usual["f1"], other["f1"])).max() > 1e-4
     alone = metric.compute(
@@ -70,29 +71,69 @@ def test_what_cannot_be_honoured_is_refused_and_costs_no_rows(metric, saved, opt
 
 def test_combine_hands_the_arguments_on(metric, saved, tmp_path):
     other = evaluate.load(METRIC_PATH, level="sentence", cache_dir=tmp_path, experiment_id="b")
-    found = evaluate.combine({"a": metric, "b": other}).compute(**ROWS, model_type=saved, lang="en")
-    assert found["a_scores"] == metric.compute(**ROWS, model_type=saved)["f1"]
+    result = evaluate.combine({"a": metric, "b": other}).compute(
+        **ROWS, model_type=saved, lang="en"
+    )
+    assert result["a_scores"] == metric.compute(**ROWS, model_type=saved)["f1"]
 
 
-@pytest.mark.parametrize("language", ["en", "fr"])
-def test_rescaled_unrelated_texts_score_zero_and_a_copy_one(metric, saved, language):
-    first, second = ([use.text for use in side] for side in unrelated_pairs(language, language))
-    options = {"model_type": saved, "lang": language, "rescale_with_baseline": True}
-    assert not any(map(str.__eq__, first, second))
-    found = metric.compute(predictions=first, references=second, **options)
-    assert [np.mean(found[key]) for key in ("f1", "recall")] == pytest.approx([0, 0], abs=1e-4)
-    copy = metric.compute(predictions=["a dog"], references=["a dog"], **options)
-    assert copy["f1"] == pytest.approx([1], abs=1e-4)
+# None of these is among the sentences that the baseline is measured on.
+UNRELATED = {
+    "en": [
+        "The ferry leaves the harbour at dawn and returns before sunset.",
+        "His grandmother taught him how to repair old clocks.",
+        "Our company is looking for an accountant with some experience.",
+        "Volcanic ash makes the soil on the island very fertile.",
+        "Could you please water my plants while I am away?",
+        "The jury reached its decision in less than an hour.",
+        "This novel tells the story of a lonely lighthouse keeper.",
+        "Regular stretching helps to prevent injuries to the knee.",
+    ],
+    "fr": [
+        "Le bateau quitte le port à l'aube et revient avant la nuit.",
+        "Sa grand-mère lui a appris à réparer les vieilles horloges.",
+        "Notre entreprise cherche un comptable avec un peu d'expérience.",
+        "Les cendres du volcan rendent le sol de l'île très fertile.",
+        "Pourrais-tu arroser mes plantes pendant mon absence ?",
+        "Le jury a pris sa décision en moins d'une heure.",
+        "Ce roman raconte la vie d'un gardien de phare solitaire.",
+        "Des étirements réguliers évitent bien des blessures au genou.",
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    "language, name",
+    [("en", "google-bert/bert-base-uncased"), ("fr", "FacebookAI/xlm-roberta-base")],
+)
+def test_rescaled_unrelated_texts_score_about_zero(metric, pretrained, language, name):
+    predictions, references = zip(*combinations(UNRELATED[language], 2), strict=True)
+    call = {"predictions": predictions, "references": references}
+    call |= {"model_type": pretrained(name), "lang": language}
+    raw, rescaled = metric.compute(**call), metric.compute(**call, rescale_with_baseline=True)
+    for measure in "precision", "recall", "f1":
+        assert abs(np.mean(rescaled[measure])) < 0.03 and np.mean(raw[measure]) > 0.06
+
+
+def test_rescaling_is_a_rising_line_that_leaves_a_copy_at_one(metric, saved):
+    call = {"predictions": ["a dog", *PREDICTIONS], "references": ["a dog", *REFERENCES]}
+    raw = np.array(metric.compute(**call, model_type=saved)["f1"])
+    rescaled = np.array(metric.compute(**call, model_type=saved, rescale_with_baseline=True)["f1"])
+    stretch = (1 - rescaled[1:]) / (1 - raw[1:])
+    assert rescaled[0] == pytest.approx(1, abs=1e-4)
+    assert stretch == pytest.approx(stretch[0], rel=1e-4) and stretch[0] > 1
 
 
 def test_any_prediction_scores_and_the_metric_shows_the_model_that_it_used(metric, saved):
-    found = metric.compute(
+    result = metric.compute(
         predictions=["", "<t>a</t> dog"],
         references=["a dog"] * 2,
         model_type=saved,
         rescale_with_baseline=True,
     )
-    assert found["f1"][0] < min(0, found["f1"][1]) and metric.model.signature in found["hashcode"]
+    assert (
+        result["f1"][0] < min(0, result["f1"][1]) and metric.model.signature in result["hashcode"]
+    )
 
 
 def test_a_layer_of_bertscores_default_model_names_that_model(metric):
@@ -109,10 +150,10 @@ def test_a_loaded_model_keeps_its_two_languages(saved, tmp_path):
 
 
 def test_an_empty_reference_beside_a_real_one_is_ignored(metric, saved):
-    found = metric.compute(
+    result = metric.compute(
         predictions=["a dog"] * 2, references=[["", "a cat"], ["a cat"]], model_type=saved
     )
-    assert found["f1"][0] == found["f1"][1] > 0
+    assert result["f1"][0] == result["f1"][1] > 0
 
 
 def test_the_trainers_function_takes_the_same_options(metric, base, saved):
@@ -144,14 +185,14 @@ def test_the_default_model_tells_a_paraphrase_from_another_topic(
         ],
     }[language]
     pretrained(name)
-    found = metric.compute(
+    result = metric.compute(
         predictions=predictions,
         references=[reference] * 2,
         lang=language,
         rescale_with_baseline=True,
     )
-    assert f"|model:{name}|" in found["hashcode"]
-    assert found["f1"][0] > 0.35 and abs(found["f1"][1]) < 0.25
+    assert f"|model:{name}|" in result["hashcode"]
+    assert result["f1"][0] > 0.35 and abs(result["f1"][1]) < 0.25
 
 
 def test_one_argument_restores_the_scores_of_the_first_release(bert, tmp_path):

@@ -113,8 +113,8 @@ def test_generated_ids_count_past_the_labels_end(score, models, predictions, lab
 
 def test_the_user_can_say_that_ids_are_generated(score, models):
     expected = models["tokens"].compare("cat went river", "cat").score[0]
-    found = score(["cat went river"], ["cat X X"], generated=True)
-    assert found == pytest.approx(expected, abs=1e-5)
+    mean = score(["cat went river"], ["cat X X"], generated=True)
+    assert mean == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_prompt_that_cannot_be_told_from_the_answer_is_an_error(score):
