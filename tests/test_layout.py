@@ -36,24 +36,30 @@ def test_imports_point_down():
             )
 
 
-def test_every_public_name_resolves():
-    assert all(getattr(hf_cosdisc, name) for name in hf_cosdisc.__all__)
+def test_type_checkers_see_the_names_that_resolve():
+    source = Path(hf_cosdisc.__file__).read_text("utf-8")
+    imports = re.findall(r"from (\S+) import [(\s]*(\w+) as \2", source)
+    typed = {name: module for module, name in imports}
+    public = set(hf_cosdisc.__all__) - {"METRIC_PATH"}
+    assert typed == {name: getattr(hf_cosdisc, name).__module__ for name in public}
 
 
 def public_callables():
     for name in set(hf_cosdisc.__all__) - {"METRIC_PATH", "InputError"}:
-        own = getattr(hf_cosdisc, name)
-        members = (
-            inspect.getmembers(own, inspect.isroutine) if inspect.isclass(own) else [("", own)]
-        )
-        members = [(n, m) for n, m in members if getattr(m, "__module__", "") != "collections.abc"]
-        yield from (m for n, m in members if not n.startswith("_") or n == "__init__")
+        public = getattr(hf_cosdisc, name)
+        if not inspect.isclass(public):
+            yield public
+            continue
+        for method_name, method in inspect.getmembers(public, inspect.isroutine):
+            is_public = not method_name.startswith("_") or method_name == "__init__"
+            if is_public and getattr(method, "__module__", "") != "collections.abc":
+                yield method
 
 
 def test_the_public_api_has_real_types():
-    for own in public_callables():
-        signature = inspect.signature(own)
-        hints = [p.annotation for p in signature.parameters.values()]
-        assert not any(re.fullmatch(r"(typing\.)?Any", str(hint)) for hint in hints), own
-        assert signature.return_annotation not in (Any, signature.empty), own
-        assert "**" not in str(signature) or "MetricOptions" in str(signature), own
+    for function in public_callables():
+        signature = inspect.signature(function)
+        hints = [parameter.annotation for parameter in signature.parameters.values()]
+        assert not any(re.fullmatch(r"(typing\.)?Any", str(hint)) for hint in hints), function
+        assert signature.return_annotation not in (Any, signature.empty), function
+        assert "**" not in str(signature) or "MetricOptions" in str(signature), function

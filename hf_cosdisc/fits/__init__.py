@@ -1,1 +1,1 @@
-"""A fit: its format, finding one by name, its card, the Hub, and the shipped fits."""
+"""Fits: what one holds, running it, saving and sharing it, and finding or making one."""

@@ -1,4 +1,4 @@
-"""A fit's card, and its parameters and results as rows of text."""
+"""A fit's model card, and the tables and number formats that it shares with other reports."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -9,15 +9,27 @@ import jinja2
 from huggingface_hub import EvalResult, ModelCardData
 
 from hf_cosdisc.errors import InputError
-from hf_cosdisc.fits.fit import Fit, Record, Result
+from hf_cosdisc.fits.fit import METHODS, Fit, Record, Result
 from hf_cosdisc.formula.discount import DiscountCurve, PaperDiscount
 from hf_cosdisc.frequency.lexicon import COVERAGE_REMEDY, LOW_COVERAGE
 
 Rows = list[list[str]]
 _TITLES = {"auc": "AUC", "f1": "F1", "spearman": "Spearman", "pearson": "Pearson"}
+# The Hub's ids for the licences that could suit a fit. It takes any other as "other".
+_LICENCE_IDS = re.compile(
+    r"apache-2\.0|mit|isc|unlicense|wtfpl|zlib|ncsa|postgresql|ms-pl|bsl-1\.0|artistic-2\.0"
+    r"|bsd(-2-clause|-3-clause(-clear)?)?|(afl|osl|agpl)-3\.0|gpl(-[23]\.0)?|lgpl(-2\.1|-3\.0|-lr)?"
+    r"|(mpl|ecl)-2\.0|epl-[12]\.0|eupl-1\.[12]|etalab-2\.0|gfdl|odc-by|odbl|pddl|c-uda"
+    r"|cc|cc0-1\.0|cc-by-(2\.0|2\.5|3\.0|4\.0|sa-[34]\.0|nd-4\.0|nc-[234]\.0|nc-nd-[34]\.0)"
+    r"|cc-by-nc-sa-[234]\.0|cdla-(sharing-1|permissive-[12])\.0|openrail(\+\+)?"
+    r"|(creativeml|bigscience|bigcode)-openrail-m|bigscience-bloom-rail-1\.0"
+    r"|gemma|llama(2|3|3\.[123]|4)|unknown|other"
+)
+_DATASET_ID = re.compile(r"[\w-]+/[\w.-]+", re.ASCII)
 
 
 def parameter_rows(fit: Fit) -> Rows:
+    """A name and a value for each parameter that the fit uses."""
     parameters, transform = fit.parameters, fit.transform
     rows = [
         ["base model", fit.hub_model or "a local model"],
@@ -25,7 +37,7 @@ def parameter_rows(fit: Fit) -> Rows:
         ["layers", ", ".join(map(str, parameters.layers))],
         ["adapter", _adapter(fit)],
         ["token type", str(parameters.token_type or "")],
-        ["reading", "the text, the target alone, and the text again" * parameters.echo],
+        ["reading", "the text, the target alone, and the text again" if parameters.echo else ""],
         ["prompt", parameters.prompt or ""],
         ["pooling", parameters.pooling if fit.level == "sentence" or parameters.reranking else ""],
         ["standardised", "no" if transform.mean is None else "yes"],
@@ -36,34 +48,29 @@ def parameter_rows(fit: Fit) -> Rows:
         a = f"{weighting.smoothing:.3g}"
         others = f"punctuation {weighting.punctuation:.2f}; special tokens {weighting.special:.2f}"
         power = "" if weighting.power == 1 else f" to the power {weighting.power:.2f}"
-        shared = ", shared among their pieces" * weighting.per_word
+        shared = ", shared among their pieces" if weighting.per_word else ""
         words = f"−ln({a} + frequency)" if weighting.surprisal else f"{a} / ({a} + frequency)"
         rows.append(["weights", f"words {words}{power}{shared}; {others}"])
     if reranking := parameters.reranking:
         rows.append(["query prompt", reranking.query_prompt])
         rows.append(["score", f"the model's own cosine + {reranking.weight:g} × matching"])
-    if verdict := parameters.calibration:
-        rows.append(["threshold", f"{verdict.threshold:.4f}"])
+    if calibration := parameters.calibration:
+        rows.append(["threshold", f"{calibration.threshold:.4f}"])
     return [row for row in rows if row[1]]
 
 
 def language_table(fit: Fit) -> Rows:
-    """A header and a row for each language or pair of them with its own verdict, or nothing."""
-    own = fit.parameters
-    rows = [
-        [
-            key,
-            f"{verdict.threshold:.4f}",
-            f"{own.discounts[key].m:.4f}" if key in own.discounts else "",
-        ]
-        for key, verdict in sorted(own.calibrations.items())
-    ]
+    """A header and a row for each language, or pair, with its own threshold; or nothing."""
+    rows = []
+    for key, calibration in sorted(fit.parameters.calibrations.items()):
+        discount = fit.parameters.discounts.get(key)
+        rows.append([key, f"{calibration.threshold:.4f}", f"{discount.m:.4f}" if discount else ""])
     return rows and [["language", "threshold", "m"], *rows]
 
 
 def step_table(record: Record) -> Rows:
     """A header and a row for each step, or nothing."""
-    names = _names(step.measures for step in record.steps)
+    names = _measure_names(step.measures for step in record.steps)
     rows = [
         [
             step.name + (f" ({step.detail})" if step.detail else ""),
@@ -78,9 +85,8 @@ def step_table(record: Record) -> Rows:
 def step_note(fit: Fit) -> str:
     """How to read the step table."""
     note = "Each row adds one step to those kept above it."
-    if fit.method not in ("calibrated", "tuned", "semcor") or not any(
-        step.measures for step in fit.record.steps
-    ):
+    has_measures = any(step.measures for step in fit.record.steps)
+    if METHODS[fit.method] not in ("calibrated", "tuned") or not has_measures:
         return note
     counted = ", with each word counted once" if fit.level == "word" else ""
     discount = "; the discount, by the gaps" if fit.parameters.is_calibrated else ""
@@ -92,7 +98,7 @@ def step_note(fit: Fit) -> str:
 
 def result_table(results: Sequence[Result]) -> Rows:
     """A header and a row for each result, or nothing."""
-    names = _names(result.measures for result in results)
+    names = _measure_names(result.measures for result in results)
 
     def cell(result: Result, name: str) -> str:
         interval = result.intervals.get(name)
@@ -135,7 +141,7 @@ def coverage_note(coverage: float, words: str) -> str:
     return f"The frequency table covers {coverage:.1%} of {words}.{warning}"
 
 
-def _names(measures: Iterable[Iterable[str]]) -> list[str]:
+def _measure_names(measures: Iterable[Iterable[str]]) -> list[str]:
     return list(dict.fromkeys(name for names in measures for name in names))
 
 
@@ -159,34 +165,24 @@ def _formula(discount: DiscountCurve | None) -> str:
     )
 
 
-# The Hub's ids for the licences that could suit a fit. It takes any other as "other".
-_LICENCE_IDS = re.compile(
-    r"apache-2\.0|mit|isc|unlicense|wtfpl|zlib|ncsa|postgresql|ms-pl|bsl-1\.0|artistic-2\.0"
-    r"|bsd(-2-clause|-3-clause(-clear)?)?|(afl|osl|agpl)-3\.0|gpl(-[23]\.0)?|lgpl(-2\.1|-3\.0|-lr)?"
-    r"|(mpl|ecl)-2\.0|epl-[12]\.0|eupl-1\.[12]|etalab-2\.0|gfdl|odc-by|odbl|pddl|c-uda"
-    r"|cc|cc0-1\.0|cc-by-(2\.0|2\.5|3\.0|4\.0|sa-[34]\.0|nd-4\.0|nc-[234]\.0|nc-nd-[34]\.0)"
-    r"|cc-by-nc-sa-[234]\.0|cdla-(sharing-1|permissive-[12])\.0|openrail(\+\+)?"
-    r"|(creativeml|bigscience|bigcode)-openrail-m|bigscience-bloom-rail-1\.0"
-    r"|gemma|llama(2|3|3\.[123]|4)|unknown|other"
-)
-_DATASET_ID = re.compile(r"[\w-]+/[\w.-]+", re.ASCII)
-
-
-def card_metadata(fit: Fit, title: str, licence: str | None) -> str:
-    """YAML. Raises InputError for a licence that the Hub has no id for."""
+def _metadata(fit: Fit, title: str, licence: str | None) -> str:
+    """The card's YAML header. Raises InputError for a licence that the Hub has no id for."""
     record = fit.record
     results = [
-        EvalResult("sentence-similarity", _id(result.data), result.data, measure, round(value, 4))
+        EvalResult(
+            "sentence-similarity", _dataset_id(result.data), result.data, measure, round(value, 4)
+        )
         for result in record.results
         if result.system == "discounted"
         for measure, value in result.measures.items()
     ]
     licence = _licence_id(fit, licence)
+    dataset_ids = {_dataset_id(data.name) for data in record.data}
     metadata = ModelCardData(
         base_model=fit.hub_model,
         # Left to itself, the Hub would list the fit as a fine-tune of its model.
         base_model_relation="adapter" if fit.hub_model else None,
-        datasets=sorted({id_ for data in record.data if "/" in (id_ := _id(data.name))}) or None,
+        datasets=sorted(name for name in dataset_ids if "/" in name) or None,
         eval_results=results or None,
         language=sorted(fit.known_languages),
         library_name="hf-cosdisc",
@@ -198,7 +194,7 @@ def card_metadata(fit: Fit, title: str, licence: str | None) -> str:
     return metadata.to_yaml()
 
 
-def _id(name: str) -> str:
+def _dataset_id(name: str) -> str:
     """The Hub id that a data set's name starts with, or else the name in an id's characters."""
     if hub_id := _DATASET_ID.match(name):
         return hub_id[0]
@@ -206,6 +202,7 @@ def _id(name: str) -> str:
 
 
 def _licence_id(fit: Fit, given: str | None) -> str:
+    """The Hub's id for the licence given, or else for the terms of the training data."""
     if given is None:
         terms = " ".join(data.licence for data in fit.record.data).upper()
         if not re.search(r"\bNC\b", terms):
@@ -235,7 +232,7 @@ def render_card(
         title=title,
         attached=attached,
         name=name or "path/to/this/fit",
-        metadata=card_metadata(fit, title, licence),
+        metadata=_metadata(fit, title, licence),
         parameters=[["parameter", "value"], *parameter_rows(fit)],
         languages=language_table(fit),
         steps=step_table(record),

@@ -45,9 +45,12 @@ def is_shipped_for_english(fingerprint: Fingerprint) -> bool:
 
 def once_shipped(model: str, digest: str) -> Fit | None:
     """The fit with this digest, if any release has shipped it for the Hub model."""
-    for root in (SHIPPED, RETIRED):
-        for folder in fits_in(root / model.replace("/", "--")).values():
-            fit, _ = read_fit(folder)
-            if fit.digest == digest:
-                return fit
+    shipped, retired = (fits_in(root / model.replace("/", "--")) for root in (SHIPPED, RETIRED))
+    for name, folder in (*shipped.items(), *retired.items()):
+        config = read_config(folder)
+        # A retired fit whose transform is still shipped has no copy of its own.
+        has_transform = not config.transform or (folder / config.transform).exists()
+        fit, _ = read_fit(folder if has_transform else shipped[name], config)
+        if fit.digest == digest:
+            return fit
     return None

@@ -5,7 +5,7 @@ import logging
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -28,15 +28,26 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-# In order of preference, where a folder has several.
+# The algorithms that make a fit.
+Algorithm = Literal["calibrated", "tuned", "unlabelled", "paper"]
+# What users ask for, and what a saved fit is called.
 Method = Literal["calibrated", "tuned", "semcor", "unlabelled", "paper", "reranking", "plain"]
-METHODS: tuple[Method, ...] = get_args(Method)
+# The algorithm behind each method. Where a folder has several fits, the earlier is preferred.
+METHODS: dict[Method, Algorithm | None] = {
+    "calibrated": "calibrated",
+    "tuned": "tuned",
+    "semcor": "tuned",  # Named for its data set, since its model ships another tuned fit.
+    "unlabelled": "unlabelled",
+    "paper": "paper",
+    "reranking": "unlabelled",  # Named for its product, the Reranker.
+    "plain": None,  # Every correction is off.
+}
 
 NOT_CALIBRATED = "It was made without labels, so it gives scores but no verdict or probability."
 
 
 class BaseModelRecord(Frozen):
-    """`name` is a Hub id or an absolute path, and empty for a model that came from neither."""
+    """The fit's model. `name` is a Hub id, an absolute path, or "" for a model with neither."""
 
     name: str
     revision: Annotated[str, Field(pattern=r"^[\w./-]+$")] | None = None
@@ -44,6 +55,8 @@ class BaseModelRecord(Frozen):
 
 
 class TrainingSet(Frozen):
+    """A data set that the fit was made on."""
+
     name: str
     rows: int
     licence: str = ""
@@ -77,6 +90,8 @@ class Omission(Frozen):
 
 
 class Record(Frozen):
+    """How the fit was made, as its card reports it. No score depends on it."""
+
     data: tuple[TrainingSet, ...] = ()
     seed: int | None = None
     steps: tuple[Step, ...] = ()
@@ -89,8 +104,11 @@ class Record(Frozen):
 class Fit:
     """What was learned for one model at one level.
 
-    `languages` are those that it was fitted on. `reference` names the recipe and text of a fit
-    that any machine makes alike. `allow_mismatch` turns the language checks off, and is not saved.
+    Attributes:
+        languages: Those that it was fitted on.
+        reference: For an automatic fit, the name of its recipe and its reference text.
+        reads_default_prompt: Whether texts get the model's default prompt.
+        allow_mismatch: Turns the language checks off. It is not saved.
     """
 
     level: LevelName
@@ -120,41 +138,43 @@ class Fit:
         return cls(level, "plain", model, Parameters(layers=(layer,), pooling=pooling))
 
     def for_fitting(self, backbone: Backbone) -> "Fit":
-        """This plain fit as a recipe starts from it. A decoder must read past its target."""
-        twice = LEVELS[self.level].has_targets and backbone.network.is_causal
-        return self.with_parameters(echo=twice)
+        """This plain fit as fitting starts from it, with echo for a decoder at level "word"."""
+        return self.with_parameters(echo=self.level == "word" and backbone.network.is_causal)
 
     def level_on(self, backbone: Backbone) -> Level:
-        """What turns texts into a Batch for this fit, with its prompt or else the model's."""
-        own, kind = backbone.settings, LEVELS[self.level]
-        default = own.prompt if self.reads_default_prompt else ""
-        prompt = default if self.parameters.prompt is None else self.parameters.prompt
-        return kind(backbone.tokenizer, self.parameters, self.lexicon, prompt, own.pools_prompt)
-
-    def head(self, backbone: Backbone | None = None) -> Head:
-        """With a `backbone`, it also does what a sentence model does after its pooling."""
-        own = self.parameters
-        dense = backbone.dense if backbone and self.level == "sentence" else None
-        return Head(
-            self.transform, own.discount, own.discounts, LEVELS[self.level].max_alpha, dense
+        """The preprocessor, which turns texts into a Batch, with this fit's prompt."""
+        settings, prompt = backbone.settings, self.parameters.prompt
+        if prompt is None:
+            prompt = settings.prompt if self.reads_default_prompt else ""
+        level = LEVELS[self.level]
+        return level(
+            backbone.tokenizer, self.parameters, self.lexicon, prompt, settings.pools_prompt
         )
 
+    def head(self, backbone: Backbone | None = None) -> Head:
+        """The formula with this fit's numbers. A `backbone` adds its modules after the pooling."""
+        parameters, max_alpha = self.parameters, LEVELS[self.level].max_alpha
+        dense = backbone.dense if backbone and self.level == "sentence" else None
+        return Head(self.transform, parameters.discount, parameters.discounts, max_alpha, dense)
+
     def calibration_for(self, first: str, second: str) -> Calibration | None:
-        """The verdict for a pair in these two languages, if the fit is calibrated for it."""
+        """The threshold for a pair in these two languages, if the fit is calibrated for it."""
         general = self.parameters.calibration if {first, second} <= set(self.languages) else None
         return self.parameters.calibrations.get(language_key(first, second), general)
 
     @property
     def known_languages(self) -> set[str]:
-        """Those that it was fitted on or is calibrated for."""
+        """The languages that it was fitted on or is calibrated for."""
         calibrated = (code for key in self.parameters.calibrations for code in key.split("-"))
         return {*self.languages, *calibrated}
 
     def uncorrected(self, backbone: Backbone, level: LevelName | None = None) -> "Fit":
         """Plain cosine on the last layer, with this fit's frequencies, pooling and inputs."""
-        own, last = self.parameters, (backbone.network.depth,)
         raw = Parameters(
-            layers=last, token_type=own.token_type, pooling=own.pooling, prompt=own.prompt
+            layers=(backbone.network.depth,),
+            token_type=self.parameters.token_type,
+            pooling=self.parameters.pooling,
+            prompt=self.parameters.prompt,
         )
         return replace(
             self, level=level or self.level, parameters=raw, transform=Transform(), adapter=None
@@ -174,12 +194,12 @@ class Fit:
     def digest(self) -> str:
         """A hash of everything but the model that a score depends on."""
         lexicon = self.lexicon
-        own = sorted((code, table.origin.name) for code, table in lexicon.counted.items())
+        tables = sorted((code, table.origin.name) for code, table in lexicon.counted.items())
         stop = sorted((code, sorted(words)) for code, words in lexicon.stop_words.items() if words)
         parameters = self.parameters.model_dump_json(exclude_defaults=True)
-        digest = hashlib.sha256(repr((self.level, parameters, own, stop)).encode())
+        digest = hashlib.sha256(repr((self.level, parameters, tables, stop)).encode())
         for tensor in self.transform.tensors.values():
-            # Machines round a reference fit's tensors differently, so its recipe stands for them.
+            # Machines round an automatic fit's tensors differently, so its recipe is hashed.
             digest.update(self.reference.encode() or tensor.cpu().numpy().tobytes())
         if self.adapter:
             digest.update(self.adapter.digest)
@@ -192,7 +212,7 @@ class Fit:
         return replace(self, lexicon=self.lexicon.with_frequencies(frequencies, language))
 
     def with_prompt(self, backbone: Backbone, prompt: str | None, name: str | None) -> "Fit":
-        """Another prompt moves all the scores, so the thresholds do not survive it."""
+        """This fit with another prompt. That moves all scores, so its thresholds are dropped."""
         chosen = backbone.settings.prompt_for(prompt, name)
         if chosen is None or chosen == self.level_on(backbone).prompt:
             return self
@@ -257,9 +277,9 @@ class Fit:
 
     def check_model(self, name: str, fingerprint: Fingerprint) -> None:
         """Raise InputError unless the model is the one that this fit was made for."""
-        own = self.base_model.fingerprint
-        if not own.matches(fingerprint):
-            part = "weights" if own.vocabulary == fingerprint.vocabulary else "vocabulary"
+        expected = self.base_model.fingerprint
+        if not expected.matches(fingerprint):
+            part = "weights" if expected.vocabulary == fingerprint.vocabulary else "vocabulary"
             raise InputError(
                 f"This fit is for another model: it is for {self.hub_model or 'a local one'}, "
                 f"and the fingerprint of {name or 'this model'} differs in the {part}. "
@@ -270,8 +290,11 @@ class Fit:
         """Raise InputError unless the fit can run on a model of this shape."""
         network = backbone.network
         depth, width, token_types = network.depth, network.width, network.token_types
-        widths = {t.shape[-1] for t in (self.transform.mean,) if t is not None}
-        widths |= {t.shape[0] for t in (self.transform.basis,) if t is not None}
+        widths = set()
+        if self.transform.mean is not None:
+            widths.add(self.transform.mean.shape[-1])
+        if self.transform.basis is not None:
+            widths.add(len(self.transform.basis))
         layer, token_type = max(self.parameters.layers), self.parameters.token_type
         if layer > depth or widths - set(network.widths) or token_type >= token_types:
             raise InputError(
@@ -286,42 +309,41 @@ class Fit:
             )
 
 
-def fit_command(model: str, level: str | None, method: str | None = None) -> str:
+def fit_command(model: str, level: LevelName, method: Method | None = None) -> str:
     """The command that makes the missing fit: from plain texts, unless a method needs labels."""
     if method == "reranking":
         return f'Reranker({model or "MODEL"!r}).save_pretrained("my-reranker")'
-    data = "--corpus TEXTS.txt"
-    if method in ("calibrated", "paper", "tuned"):
-        data = f"--method {method} --train PAIRS.csv"
     if method == "semcor":
         data = "--method tuned --train semcor3.0.tar.gz"
+    elif method and METHODS[method] not in ("unlabelled", None):
+        data = f"--method {method} --train PAIRS.csv"
+    else:
+        data = "--corpus TEXTS.txt"
     model = shlex.quote(model or "MODEL")
-    return f"cosdisc fit --model {model} --level {level or 'word'} {data} --output my-fit"
+    return f"cosdisc fit --model {model} --level {level} {data} --output my-fit"
 
 
 def signature(backbone: Backbone, fit: Fit, prompt: str) -> str:
-    lexicon, own, actual = fit.lexicon, fit.base_model.fingerprint, backbone.fingerprint
+    """One line with all that a score depends on."""
+    lexicon, expected, actual = fit.lexicon, fit.base_model.fingerprint, backbone.fingerprint
     languages = dict.fromkeys(lexicon.side_languages)
     tables = dict.fromkeys(lexicon.table(code).origin.name for code in languages)
     dense = backbone.dense if fit.level == "sentence" or fit.parameters.reranking else None
     # A copy in a lower precision goes by the name of the weights that the fit was made for.
-    weights = (own if own.all_weights else actual).label
+    weights = (expected if expected.all_weights else actual).label
+    prompt_digest = hashlib.sha256(f"{backbone.settings.pools_prompt}{prompt}".encode()).hexdigest()
     fields = {
         "cosdisc": __version__,
         "model": fit.hub_model or "local",
-        "weights": weights if own.matches(actual) else f"other-{actual.label}",
+        "weights": weights if expected.matches(actual) else f"other-{actual.label}",
         "level": fit.level,
         "method": fit.method,
         "fit": fit.digest,
         "language": ",".join(languages),
         "frequencies": ",".join(tables),
         "length": backbone.max_length,
-        "prompt": prompt and _digest(f"{backbone.settings.pools_prompt}{prompt}"),
+        "prompt": prompt and prompt_digest[:8],
         "dense": dense and weights_digest(dense).hex()[:8],
         "dtype": str(backbone.dtype).removeprefix("torch."),
     }
     return "|".join(f"{key}:{value}" for key, value in fields.items() if value)
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:8]

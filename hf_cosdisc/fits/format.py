@@ -1,4 +1,4 @@
-"""A fit as a folder, `cosdisc/<level>-<method>/`.
+"""Serialising a fit: as a folder, `cosdisc/<level>-<method>/`, or packed inside a word index.
 
 Each file but the config and the card is named after its checksum, and the config is replaced
 last. A save that stops midway therefore leaves the previous fit whole.
@@ -8,6 +8,7 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import islice, product
 from pathlib import Path
@@ -16,11 +17,11 @@ from typing import Annotated, Any
 import safetensors.torch
 from pydantic import Field, ValidationError
 from safetensors import SafetensorError
+from torch import Tensor
 
 from hf_cosdisc.encoder.weights import Adapter
 from hf_cosdisc.errors import InputError, excerpt, first_line
-from hf_cosdisc.fits import fit as schema
-from hf_cosdisc.fits.fit import Fit
+from hf_cosdisc.fits.fit import METHODS, BaseModelRecord, Fit, Method, Record
 from hf_cosdisc.formula.parameters import Frozen, Parameters
 from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.frequency.lexicon import Lexicon
@@ -32,12 +33,14 @@ FORMAT_VERSION = 3
 FITS, CONFIG, CARD = "cosdisc", "config.json", "README.md"
 MAX_CONFIG_BYTES, MAX_FILE_BYTES = 10_000_000, 1_000_000_000
 
-_FIT_NAME = re.compile(f"({'|'.join(LEVELS)})-({'|'.join(schema.METHODS)})")
+_FIT_NAME = re.compile(f"({'|'.join(LEVELS)})-({'|'.join(METHODS)})")
+# The files that saving a fit writes, and may therefore delete.
 OWN_FILE = re.compile(
     r"(transform|adapter|frequencies-\w+|model)-[0-9a-f]{16}(\.\w+)?|\..*\.partial"
 )
 _TEXT_SUFFIXES = (".json", ".txt", ".md", ".jinja", ".py")
-_MOST_CHECKSUMS = 2**14
+_MAX_CHECKSUMS = 2**14
+_PACKED_FIELDS = {"base_model", "parameters", "stop_words", "reference"}
 Language = Annotated[str, Field(pattern=r"^[a-z]{2,8}$")]
 
 
@@ -46,8 +49,8 @@ class SavedConfig(Frozen):
 
     format_version: int
     level: LevelName
-    method: schema.Method
-    base_model: schema.BaseModelRecord
+    method: Method
+    base_model: BaseModelRecord
     weights: Annotated[str, Field(pattern=r"^(\.|model-[0-9a-f]{16})$")] | None = None
     parameters: Parameters
     transform: Annotated[str, Field(pattern=r"^transform-[0-9a-f]{16}\.safetensors$")] | None
@@ -56,7 +59,7 @@ class SavedConfig(Frozen):
     frequencies: dict[
         Language, Annotated[str, Field(pattern=r"^frequencies-[a-z]+-[0-9a-f]{16}\.parquet$")]
     ]
-    record: schema.Record
+    record: Record
     stop_words: dict[Language, list[str]]
     languages: tuple[Language, ...] | None = None
     reference: str = ""
@@ -85,46 +88,30 @@ def write_fit(
     with_tables: bool = True,
     overwrite: bool = False,
 ) -> Path:
-    """Save `fit` under `root`, touching nothing else there. Returns the fit's own folder."""
+    """Save `fit` under `root`, touching nothing else there. Returns the fit's own folder.
+
+    `write_weights` writes a model to bundle into the folder that it is given.
+    """
     if root.is_file():
         raise InputError(f"{root} is a file. A fit is saved into a folder.")
-    folder, lexicon = root / FITS / fit.name, fit.lexicon
+    folder = root / FITS / fit.name
     with writing(root):
         folder.mkdir(parents=True, exist_ok=True)
         with locked(root / FITS / f".{fit.name}.lock"):
             if not overwrite:
                 check_replaceable(folder, fit.base_model)
             try:
-                base, weights = fit.base_model, None
+                weights = "." if fit.base_model.name == str(root.resolve()) else None
                 if write_weights:
                     weights = _add(folder, "model", "", write_weights)
-                elif base.name == str(root.resolve()):
-                    weights = "."
-                if weights and not fit.hub_model:
-                    base = base.model_copy(update={"name": ""})
-                tensors, adapter = fit.transform.tensors, fit.adapter.tensors if fit.adapter else {}
-                languages = sorted({lexicon.language, *lexicon.tables}) if with_tables else []
-                config = SavedConfig(
-                    format_version=FORMAT_VERSION,
-                    level=fit.level,
-                    method=fit.method,
-                    base_model=base,
+                if weights and not fit.hub_model:  # The fit needs no path to find its model.
+                    fit = fit.named("", fit.base_model.revision)
+                config = _config_of(
+                    fit,
                     weights=weights,
-                    parameters=fit.parameters,
-                    transform=_add_tensors(folder, "transform", tensors) if tensors else None,
-                    adapter=_add_tensors(folder, "adapter", adapter) if adapter else None,
-                    language=lexicon.language,
-                    frequencies={
-                        code: _add(
-                            folder, f"frequencies-{code}", ".parquet", lexicon.table(code).save
-                        )
-                        for code in languages
-                    },
-                    record=fit.record,
-                    languages=fit.languages,
-                    reference=fit.reference,
-                    reads_default_prompt=fit.reads_default_prompt,
-                    stop_words={code: sorted(w) for code, w in sorted(lexicon.stop_words.items())},
+                    transform=_add_tensors(folder, "transform", fit.transform.tensors),
+                    adapter=fit.adapter and _add_tensors(folder, "adapter", fit.adapter.tensors),
+                    frequencies=_add_tables(folder, fit.lexicon) if with_tables else {},
                 )
                 _commit(folder, config, card)
             finally:
@@ -132,7 +119,7 @@ def write_fit(
     return folder
 
 
-def check_replaceable(folder: Path, model: schema.BaseModelRecord) -> None:
+def check_replaceable(folder: Path, model: BaseModelRecord) -> None:
     """Raise InputError if `folder` holds the fit of a model other than `model`."""
     try:
         config = read_config(folder)
@@ -147,15 +134,77 @@ def check_replaceable(folder: Path, model: schema.BaseModelRecord) -> None:
         )
 
 
-def read_fit(folder: Path) -> tuple[Fit, Path | None]:
+def read_fit(folder: Path, config: SavedConfig | None = None) -> tuple[Fit, Path | None]:
     """The fit in `folder`, and the folder of the weights that were saved with it, if any."""
-    config = read_config(folder)
+    config = config or read_config(folder)
     tables = {
         code: FrequencyTable.from_file(_verified(folder, name), code)
         for code, name in config.frequencies.items()
     }
+    fit = _fit_of(config, tables)
+    if config.transform:
+        path = _verified(folder, config.transform)
+        fit = replace(fit, transform=_read_transform(path, len(config.parameters.layers)))
+    if config.adapter:
+        fit = replace(fit, adapter=_read_adapter(_verified(folder, config.adapter)))
+    if config.weights == ".":
+        return fit, folder.parent.parent
+    return fit, _verified(folder, config.weights) if config.weights else None
+
+
+def pack_fit(fit: Fit) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """A word-level fit as JSON fields and tensors, without tables, its record or a local path."""
+    config = _config_of(fit if fit.hub_model else fit.named(""), transform=None, frequencies={})
+    tensors = {f"fit.{name}": tensor.cpu() for name, tensor in fit.transform.tensors.items()}
+    if fit.adapter:
+        tensors |= {f"adapter.{name}": tensor for name, tensor in fit.adapter.tensors.items()}
+    return config.model_dump(include=_PACKED_FIELDS), tensors
+
+
+def unpack_fit(
+    fields: Mapping[str, Any], tensors: dict[str, Tensor], method: Method, language: str
+) -> Fit:
+    """The fit that `pack_fit` packed. Its tensors are removed from `tensors`."""
+
+    def take(prefix: str) -> dict[str, Tensor]:
+        names = [name for name in tensors if name.startswith(prefix)]
+        return {name.removeprefix(prefix): tensors.pop(name) for name in names}
+
+    left_out: dict[str, Any] = {"transform": None, "frequencies": {}, "record": Record()}
+    config = SavedConfig(
+        format_version=FORMAT_VERSION,
+        level="word",
+        method=method,
+        language=language,
+        **left_out,
+        **fields,
+    )
+    fit = replace(_fit_of(config, {}), transform=Transform(**take("fit.")))
+    adapter = take("adapter.")
+    return replace(fit, adapter=Adapter(adapter)) if adapter else fit
+
+
+def _config_of(fit: Fit, **file_names: Any) -> SavedConfig:
+    return SavedConfig(
+        format_version=FORMAT_VERSION,
+        level=fit.level,
+        method=fit.method,
+        base_model=fit.base_model,
+        parameters=fit.parameters,
+        language=fit.lexicon.language,
+        record=fit.record,
+        stop_words={code: sorted(words) for code, words in sorted(fit.lexicon.stop_words.items())},
+        languages=fit.languages,
+        reference=fit.reference,
+        reads_default_prompt=fit.reads_default_prompt,
+        **file_names,
+    )
+
+
+def _fit_of(config: SavedConfig, tables: dict[str, FrequencyTable]) -> Fit:
+    """The fit without its tensors. Earlier formats are migrated here."""
     stop_words = {code: frozenset(words) for code, words in config.stop_words.items()}
-    fit = Fit(
+    return Fit(
         config.level,
         config.method,
         config.base_model,
@@ -165,18 +214,10 @@ def read_fit(folder: Path) -> tuple[Fit, Path | None]:
         # Format 1 has a table for each language that it was fitted on.
         languages=config.languages or tuple(tables) or (config.language,),
         reference=config.reference,
-        # Users' fits of format 1 were made without the prompt. Shipped ones, which have no tables,
-        # are for models that have none.
+        # Users' fits of format 1 were made without the model's default prompt. Shipped ones, which
+        # have no tables, are for models that have no prompt.
         reads_default_prompt=bool(config.reads_default_prompt or not tables),
     )
-    if config.transform:
-        path = _verified(folder, config.transform)
-        fit = replace(fit, transform=_transform(path, len(config.parameters.layers)))
-    if config.adapter:
-        fit = replace(fit, adapter=_adapter(_verified(folder, config.adapter)))
-    if config.weights is None or config.weights == ".":
-        return fit, (config.weights and folder.parent.parent) or None
-    return fit, _verified(folder, config.weights)
 
 
 def read_config(folder: Path) -> SavedConfig:
@@ -198,7 +239,7 @@ def read_config(folder: Path) -> SavedConfig:
 
 
 def check_version(path: Path, version: object, known: int) -> None:
-    """Each version only adds fields, whose defaults are how the earlier ones behaved."""
+    """Raise InputError for a newer format. Older ones only lack fields that have defaults."""
     if version not in range(1, known + 1):
         raise InputError(
             f"{path} has format_version {excerpt(version)}, and this release reads up to {known}. "
@@ -214,14 +255,11 @@ def _commit(folder: Path, config: SavedConfig, card: str | None) -> None:
     text = config.model_dump_json(indent=1) + "\n"
     if len(text.encode()) > MAX_CONFIG_BYTES:
         raise InputError(f"The config is over its limit of {MAX_CONFIG_BYTES:,} bytes.")
-    if card is None:
-        with replacing(folder / CONFIG) as draft:
-            draft.write_text(text, "utf-8")
-        return
     # The card is written first and moved last, so that a full disk changes neither.
-    with replacing(folder / CARD) as card_draft:
-        card_draft.write_text(card, "utf-8")
-        _commit(folder, config, None)
+    with ExitStack() as drafts:
+        if card is not None:
+            drafts.enter_context(replacing(folder / CARD)).write_text(card, "utf-8")
+        drafts.enter_context(replacing(folder / CONFIG)).write_text(text, "utf-8")
 
 
 def _add(folder: Path, stem: str, suffix: str, write: Callable[[Path], None]) -> str:
@@ -238,11 +276,18 @@ def _add(folder: Path, stem: str, suffix: str, write: Callable[[Path], None]) ->
     return target.name
 
 
-def _add_tensors(folder: Path, stem: str, tensors: Mapping[str, Any]) -> str:
+def _add_tensors(folder: Path, stem: str, tensors: Mapping[str, Tensor]) -> str | None:
     def write(path: Path) -> None:
         path.write_bytes(safetensors.torch.save(dict(tensors)))
 
-    return _add(folder, stem, ".safetensors", write)
+    return _add(folder, stem, ".safetensors", write) if tensors else None
+
+
+def _add_tables(folder: Path, lexicon: Lexicon) -> dict[str, str]:
+    return {
+        code: _add(folder, f"frequencies-{code}", ".parquet", lexicon.table(code).save)
+        for code in sorted({lexicon.language, *lexicon.tables})
+    }
 
 
 def _remove_unused(folder: Path) -> None:
@@ -253,19 +298,19 @@ def _remove_unused(folder: Path) -> None:
 
 
 def _files(path: Path) -> list[Path]:
-    found = path.rglob("[!.]*") if path.is_dir() else [path]
-    # By their parts, since Windows would order paths without their case.
-    return sorted((file for file in found if not file.is_dir()), key=lambda file: file.parts)
+    entries = path.rglob("[!.]*") if path.is_dir() else [path]
+    # Sorted by their parts, since Windows ignores case when it orders paths.
+    return sorted((file for file in entries if not file.is_dir()), key=lambda file: file.parts)
 
 
 def checksum(path: Path) -> str:
-    """Of a file or a folder, with text read as if its lines ended in LF: git may convert them."""
+    """A hash of a file or folder. Text counts as having LF endings, since git may convert them."""
     return next(_possible_checksums(path))
 
 
 def _possible_checksums(path: Path) -> Iterator[str]:
     """`checksum` first. Formats 1 and 2 hashed each file with the line endings that it had."""
-    for digests in islice(product(*map(_digests, _files(path))), _MOST_CHECKSUMS):
+    for digests in islice(product(*map(_digests, _files(path))), _MAX_CHECKSUMS):
         yield hashlib.sha256(b"".join(digests)).hexdigest()[:16]
 
 
@@ -300,10 +345,10 @@ def _verified(folder: Path, name: str) -> Path:
     return path
 
 
-def _transform(path: Path, layers: int) -> Transform:
+def _read_transform(path: Path, layers: int) -> Transform:
     try:
         tensors = safetensors.torch.load(path.read_bytes())
-        # Copies are aligned as the fitted tensors were, so that they round alike.
+        # Cloning aligns the memory as it was when fitted, so that products round the same.
         transform = Transform(**{name: tensor.clone() for name, tensor in tensors.items()})
     except (SafetensorError, TypeError) as error:
         raise damaged(path, first_line(error)) from error
@@ -319,7 +364,7 @@ def _transform(path: Path, layers: int) -> Transform:
     return transform
 
 
-def _adapter(path: Path) -> Adapter:
+def _read_adapter(path: Path) -> Adapter:
     try:
         adapter = Adapter(safetensors.torch.load(path.read_bytes()))
     except SafetensorError as error:

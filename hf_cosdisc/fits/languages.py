@@ -12,7 +12,7 @@ from functools import cache
 from hf_cosdisc.encoder.backbone import Backbone
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.fits.catalog import is_shipped_for_english
-from hf_cosdisc.fits.fit import Fit
+from hf_cosdisc.fits.fit import METHODS, Fit, Method
 from hf_cosdisc.formula.calibration import PairCalibrations
 from hf_cosdisc.frequency.words import other_language
 from hf_cosdisc.inputs.lemmas import is_form
@@ -36,12 +36,12 @@ _UNSEEN_CONTEXT = (
 
 
 def default_model(
-    level: str | None, languages: Iterable[str | None], method: str | None = None
+    level: str | None, languages: Iterable[str | None], method: Method | None = None
 ) -> str:
     """The Hub id of the model to use when the user names none."""
     if not set(languages) <= {"en", None}:
         return MULTILINGUAL_SENTENCES if level == "sentence" else MULTILINGUAL
-    if method in ("tuned", "semcor"):
+    if method and METHODS.get(method) == "tuned":
         return ENGLISH_TUNED
     return ENGLISH_TOKENS if level == "tokens" else ENGLISH
 

@@ -42,7 +42,7 @@ class FitSelector:
 
     def __post_init__(self) -> None:
         check_choice("level", self.preferred_level, LEVELS)
-        check_choice("method", self.method or METHODS[0], METHODS)
+        check_choice("method", self.method or "calibrated", METHODS)
 
     @property
     def preferred_level(self) -> LevelName:
@@ -51,7 +51,7 @@ class FitSelector:
     @property
     def can_be_made(self) -> bool:
         """Whether such a fit can be made without data from the user."""
-        return self.method in (None, "unlabelled", "reranking")
+        return self.method is None or METHODS[self.method] == "unlabelled"
 
     def accepts(self, level: str, method: str) -> bool:
         return self.level in (None, level) and self.method in (None, method)

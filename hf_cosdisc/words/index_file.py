@@ -11,18 +11,15 @@ from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from hf_cosdisc.encoder.weights import Adapter, Fingerprint
+from hf_cosdisc.encoder.weights import Fingerprint
 from hf_cosdisc.errors import first_line
 from hf_cosdisc.fits.catalog import once_shipped
-from hf_cosdisc.fits.fit import BaseModelRecord, Fit, Method
-from hf_cosdisc.fits.format import check_version, damaged
-from hf_cosdisc.formula.parameters import Frozen, Parameters
-from hf_cosdisc.formula.transform import Transform
-from hf_cosdisc.frequency.lexicon import Lexicon
+from hf_cosdisc.fits.fit import Fit, Method
+from hf_cosdisc.fits.format import check_version, damaged, pack_fit, unpack_fit
+from hf_cosdisc.formula.parameters import Frozen
 from hf_cosdisc.io.files import existing_file, replacing
 
 FORMAT_VERSION = 3
-_OF_FIT, _OF_ADAPTER = "fit.", "adapter."
 
 
 class About(Frozen):
@@ -38,15 +35,6 @@ class About(Frozen):
     from_corpus: bool
     space: str
     prompt: str = ""
-
-
-class _CarriedFit(Frozen):
-    """All of a fit that a query needs, but its tensors."""
-
-    base_model: BaseModelRecord
-    parameters: Parameters
-    stop_words: dict[str, list[str]]
-    reference: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,15 +59,8 @@ def write_index(contents: Contents, path: str | Path) -> None:
     }
     tensors, fit = {"vectors": contents.vectors, **contents.tensors}, contents.fit
     if fit and not fit.lexicon.counted:
-        fields["carried"] = _CarriedFit(
-            base_model=(fit if fit.hub_model else fit.named("")).base_model,
-            parameters=fit.parameters,
-            reference=fit.reference,
-            stop_words={code: sorted(words) for code, words in fit.lexicon.stop_words.items()},
-        ).model_dump()
-        tensors |= {_OF_FIT + name: own.cpu() for name, own in fit.transform.tensors.items()}
-        if fit.adapter:
-            tensors |= {_OF_ADAPTER + name: own for name, own in fit.adapter.tensors.items()}
+        fields["carried"], fit_tensors = pack_fit(fit)
+        tensors |= fit_tensors
     tensors["about"] = torch.frombuffer(bytearray(json.dumps(fields).encode()), dtype=torch.uint8)
     tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
     with replacing(_file(path)) as draft:
@@ -99,37 +80,17 @@ def read_index(path: str | Path) -> Contents:
         if vectors.ndim != 2 or len(words) != len(vectors):
             raise KeyError("it has not one vector for each word")
         carried, about = fields.pop("carried", None), About.model_validate(fields)
-        own = {
-            name: tensor
-            for name, tensor in tensors.items()
-            if not name.startswith((_OF_FIT, _OF_ADAPTER))
-        }
-        return Contents(about, words, vectors, own, _fit(about, carried, tensors))
+        fit = _fit(about, carried, tensors)
+        return Contents(about, words, vectors, tensors, fit)
     except (SafetensorError, KeyError, TypeError, json.JSONDecodeError, ValidationError) as error:
         raise damaged(file, first_line(error).strip("'")) from error
 
 
-def _fit(about: About, carried: object, tensors: dict[str, Tensor]) -> Fit | None:
+def _fit(about: About, carried: dict[str, object] | None, tensors: dict[str, Tensor]) -> Fit | None:
     if carried is None:  # Format 1 has only the digest, by which a shipped fit is found.
         fit = once_shipped(about.hub_model, about.fit) if about.hub_model else None
         return fit and fit.with_frequencies(None, about.language)
-    saved = _CarriedFit.model_validate(carried)
-    own, adapter = (
-        {k.removeprefix(prefix): t for k, t in tensors.items() if k.startswith(prefix)}
-        for prefix in (_OF_FIT, _OF_ADAPTER)
-    )
-    lexicon = Lexicon(about.language, {}, {c: frozenset(w) for c, w in saved.stop_words.items()})
-    return Fit(
-        "word",
-        about.method,
-        saved.base_model,
-        saved.parameters,
-        Transform(**own),
-        lexicon,
-        languages=(about.language,),
-        reference=saved.reference,
-        adapter=Adapter(adapter) if adapter else None,
-    )
+    return unpack_fit(carried, tensors, about.method, about.language)
 
 
 def _file(path: str | Path) -> Path:

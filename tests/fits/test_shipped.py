@@ -7,24 +7,37 @@ from sentence_transformers import SentenceTransformer
 
 from hf_cosdisc import CosDisc, attach, load_pairs
 from hf_cosdisc.fits.card import render_card
-from hf_cosdisc.fits.catalog import SHIPPED, shipped_by_name
+from hf_cosdisc.fits.catalog import SHIPPED, once_shipped, shipped_by_name
 from hf_cosdisc.fits.format import fits_in, read_fit
 from hf_cosdisc.fits.resolve import FitSelector
 
+CARDS = Path(__file__).parents[2] / "model_cards"
 FOLDERS = sorted(SHIPPED.glob("*/cosdisc/*"))
 
 
-def test_all_are_there():
-    assert len(FOLDERS) == 9 + 2 + 1 + 1 + 6 + 7
+def test_the_shipped_fits_are_those_that_have_a_card():
+    shipped = {f"{folder.parents[1].name.split('--')[1]}.{folder.name}" for folder in FOLDERS}
+    assert shipped and shipped == {card.stem for card in CARDS.glob("*.*-*.md")}
+
+
+@pytest.mark.parametrize(
+    "model, digest",
+    [
+        ("FacebookAI/xlm-roberta-base", "e25969c934"),
+        ("google-bert/bert-base-multilingual-cased", "3c5669c67c"),
+        ("openai-community/gpt2", "69a98270dd"),
+    ],
+)
+def test_a_retired_fit_is_found_by_the_digest_that_old_indexes_hold(model, digest):
+    fit = once_shipped(model, digest)
+    assert fit.hub_model == model and fit.transform.basis is not None
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda f: f"{f.parents[1].name}.{f.name}")
 def test_each_resolves_by_its_short_name_and_has_a_current_card(folder):
     owner, name = folder.parents[1].name.split("--")
     fit = read_fit(shipped_by_name(name) / "cosdisc" / folder.name)[0]
-    card = (Path(__file__).parents[2] / "model_cards" / f"{name}.{folder.name}.md").read_text(
-        "utf-8"
-    )
+    card = (CARDS / f"{name}.{folder.name}.md").read_text("utf-8")
     assert card == render_card(fit, f"{owner}/{name}")
     assert ModelCard(card).data.base_model == f"{owner}/{name}"
 
@@ -42,7 +55,7 @@ def test_a_tuned_fit_is_taken_only_when_asked_for():
 
 def test_the_semcor_fit_has_read_nothing_else():
     fit = read_fit(fits_in(shipped_by_name("roberta-base"))["word-semcor"])[0]
-    assert [own.name for own in fit.record.data] == ["SemCor"]
+    assert [data.name for data in fit.record.data] == ["SemCor"]
     with pytest.raises(ValueError, match="--method tuned --train semcor"):
         CosDisc.from_pretrained("bert-base-cased", method="semcor")
 
