@@ -19,6 +19,7 @@ from hf_cosdisc.fits.resolve import FitSelector, Overrides, backbone_of, load
 from hf_cosdisc.formula.matching import SURPRISAL
 from hf_cosdisc.formula.statistics import classification, frequency_gap
 from hf_cosdisc.inputs.batch import RowNames
+from hf_cosdisc.inputs.facts import conflicts
 from hf_cosdisc.io.forks import cached_property
 from hf_cosdisc.metric.options import MetricOptions
 from hf_cosdisc.metric.rows import Row, RowParser
@@ -64,6 +65,8 @@ class Scorer:
             result[measure] = ((scores - zero) / (1 - zero)).tolist()
         for mean, measure in ("mean", "scores"), ("undiscounted_mean", "undiscounted_scores"):
             result[mean] = float(np.mean(result[measure])) if rows else None
+        if not level.has_targets:
+            result["flags"] = _flags(rows, best)
         result |= _classified(pairs, rows, best, has_text)
 
         signature = self.model.signature + (f"|rescaled:{BASELINE}" if baseline else "")
@@ -97,6 +100,17 @@ def _best_pairs(scores: np.ndarray, rows: list[Row]) -> list[int]:
     """For each row, the number of the pair whose reference scores highest."""
     bounds = pairwise(accumulate((len(row.references) for row in rows), initial=0))
     return [start + int(scores[start:end].argmax()) for start, end in bounds]
+
+
+def _flags(rows: list[Row], best: list[int]) -> list[list[str]]:
+    """What is plainly wrong with each row's prediction, beside its best reference."""
+    references = [reference for row in rows for reference in row.references]
+    return [
+        [conflict.flag for conflict in conflicts(row.prediction, references[pair])]
+        if row.prediction
+        else ["empty"]
+        for row, pair in zip(rows, best, strict=True)
+    ]
 
 
 def _classified(

@@ -1,0 +1,121 @@
+"""What two texts plainly disagree on: a number, a negation or the language. No model runs here."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+
+import regex
+
+from hf_cosdisc.frequency.table import default_table
+from hf_cosdisc.frequency.words import other_language
+from hf_cosdisc.inputs.lemmas import folded, listed_forms
+from hf_cosdisc.inputs.numbers import WORD, Number, find_numbers
+from hf_cosdisc.inputs.targets import Use
+
+FLAGS = ("number", "negation", "language", "empty")
+Span = tuple[int, int]
+
+_CLAUSE = regex.compile(r"[^.,;:!?()。，、；：！？।،]+")
+# Words more frequent than this, in log2, say too little to be what a negation is about.
+_FUNCTION_WORDS = -8.5
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """`flag` is its kind. The spans are the characters of each text that show it."""
+
+    flag: str
+    prediction: list[Span]
+    reference: list[Span]
+
+
+def conflicts(prediction: Use, reference: Use) -> list[Conflict]:
+    """At most one conflict of each kind, in the order of FLAGS."""
+    listed = []
+    if all(numbers := _conflicting_numbers(prediction, reference)):
+        listed.append(Conflict("number", *numbers))
+    negations = _lone_negations(prediction, reference), _lone_negations(reference, prediction)
+    if any(negations):
+        listed.append(Conflict("negation", *negations))
+    if _is_in_wrong_language(prediction, reference):
+        listed.append(Conflict("language", [], []))
+    return listed
+
+
+def _conflicting_numbers(first: Use, second: Use) -> tuple[list[Span], list[Span]]:
+    """Each text's numbers that the other lacks, or has less often."""
+    numbers_a, numbers_b = (find_numbers(use.text, use.language) for use in (first, second))
+    counts_a, counts_b = (Counter(n.value for n in numbers) for numbers in (numbers_a, numbers_b))
+    extra_a = [n for n in numbers_a if counts_a[n.value] > counts_b[n.value]]
+    extra_b = [n for n in numbers_b if counts_b[n.value] > counts_a[n.value]]
+    if not (extra_a and extra_b):
+        return [], []
+    return _certain(first, extra_a, second, extra_b), _certain(second, extra_b, first, extra_a)
+
+
+def _certain(use: Use, numbers: list[Number], other: Use, rivals: list[Number]) -> list[Span]:
+    """An ambiguous number counts only beside a rival for the same thing: one tablet, 2 tablets."""
+    counted = {_next_word(other, rival) for rival in rivals if any(n.is_ambiguous for n in numbers)}
+    return [
+        (n.start, n.end) for n in numbers if not n.is_ambiguous or _next_word(use, n) in counted
+    ]
+
+
+def _next_word(use: Use, number: Number) -> str:
+    """Its first letters, which a plural shares."""
+    word = WORD.search(use.text, number.end)
+    return word[0][:3].casefold() if word else ""
+
+
+def _lone_negations(use: Use, other: Use) -> list[Span]:
+    """The negations of a word that the other text has too, and has in no negated clause.
+
+    So "not bad" conflicts with "bad", and not with "good".
+    """
+    negation, other_negation = _negations(use.language), _negations(other.language)
+    count = len(negation.findall(use.text))
+    if not count or count <= len(other_negation.findall(other.text)):
+        return []
+    affirmed, denied = set[str](), set[str]()
+    for clause in _CLAUSE.findall(other.text):
+        words = (folded(word, other.language) for word in WORD.findall(clause))
+        (denied if other_negation.search(clause) else affirmed).update(words)
+    affirmed -= denied
+    return [
+        match.span()
+        for clause in _CLAUSE.finditer(use.text)
+        for match in negation.finditer(use.text, *clause.span())
+        if _negated_forms(use, clause.span(), match.span()) & affirmed
+    ]
+
+
+def _negated_forms(use: Use, clause: Span, negation: Span) -> set[str]:
+    """The forms of the next content word in a negation's clause, or else of the last before it."""
+    after = WORD.findall(use.text, negation[1], clause[1])
+    before = WORD.findall(use.text, clause[0], negation[0])
+    table = default_table(use.language)
+    content = (word for word in after + before[::-1] if table.look_up(word)[0] < _FUNCTION_WORDS)
+    return next((listed_forms(word, use.language) for word in content), set())
+
+
+@cache
+def _negations(language: str) -> regex.Pattern[str]:
+    """In the list, * marks a side on which a negation is joined to the rest of a word."""
+    listed = json.loads(files(__package__).joinpath("negations.json").read_text("utf-8"))
+    patterns = [
+        ("" if entry.startswith("*") else r"\b")
+        + entry.strip("*").replace("'", "['’]")
+        + ("" if entry.endswith("*") else r"\b")
+        for entry in listed.get(language, "").split()
+    ]
+    return regex.compile("|".join(patterns) or "(?!)", regex.IGNORECASE)
+
+
+def _is_in_wrong_language(prediction: Use, reference: Use) -> bool:
+    """Where the reference may be in that language too, it is the setting that is wrong."""
+    language = other_language(prediction.text, prediction.language)
+    if language is None or prediction.language != reference.language:
+        return language is not None
+    return other_language(reference.text, language) is not None
