@@ -11,7 +11,8 @@ import hf_cosdisc
 PAGE = Path(__file__).with_name("api.md")
 GROUPS = {
     "Scoring": "CosDisc Comparison discounted_cos_sim",
-    "Generated text": "compare_systems SystemComparison explain Explanation make_compute_metrics",
+    "Generated text": "compare_systems SystemComparison explain Explanation make_compute_metrics "
+    "make_reward",
     "Search": "Reranker audit_retrieval attach load_sentence_transformer carry_threshold",
     "Word meaning": "cluster_uses find_senses Senses rank_change ChangeRanking WordIndex "
     "SearchForms",

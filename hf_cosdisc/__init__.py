@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # `_MODULES` again, for type checkers. A test keeps the two a
     )
     from hf_cosdisc.metric.explanation import Explanation as Explanation
     from hf_cosdisc.metric.explanation import explain as explain
+    from hf_cosdisc.metric.reward import make_reward as make_reward
     from hf_cosdisc.metric.systems import SystemComparison as SystemComparison
     from hf_cosdisc.metric.systems import compare_systems as compare_systems
     from hf_cosdisc.metric.trainer import make_compute_metrics as make_compute_metrics
@@ -67,6 +68,7 @@ _MODULES = {
     "load_pairs": "data.pairs",
     "load_sentence_transformer": "integrations.attach",
     "make_compute_metrics": "metric.trainer",
+    "make_reward": "metric.reward",
     "rank_change": "words.change",
 }
 

@@ -20,8 +20,9 @@ from evaluation.speed.timing import RATIO_HEADER, hardware, ratio_row
 from hf_cosdisc import METRIC_PATH, CosDisc
 from hf_cosdisc.fits.card import points
 from hf_cosdisc.formula.matching import SURPRISAL
-from hf_cosdisc.formula.statistics import bin_means, paired_p_values, pearson
+from hf_cosdisc.formula.statistics import bin_means, pearson
 from hf_cosdisc.formula.transform import Transform
+from hf_cosdisc.metric.significance import paired_test
 
 # The default comes first.
 ENGLISH = (data.BART, data.ROBERTA_LARGE, data.MODERNBERT, data.ROBERTA, data.DISTILBERT)
@@ -175,7 +176,7 @@ def level() -> None:
             random_.permuted(random_.choice(by_segment, size, replace=False), axis=1)
             for _ in range(trials)
         )
-        p_values = paired_p_values(np.array([own[:, 0] - own[:, 1] for own in dealt]), seed=0)
+        p_values, _ = paired_test(np.array([own[:, 0] - own[:, 1] for own in dealt]), seed=0)
         rows.append([f"{size} rows", *(f"{(p_values < p).mean():.1%}" for p in (0.05, 0.01))])
     show("significance", rows)
 

@@ -46,11 +46,11 @@ class DiscountedSimilarity(evaluate.Metric):
     def __init__(self, model: "ModelLike | None" = None, **options: Any) -> None:
         if options.get("config_name"):
             raise InputError("The metric has no configurations. Give model= and level= by name.")
+        self.labelled = options.pop("labelled", False)
         for_evaluate = {name: options.pop(name) for name in _OPTIONS_OF_EVALUATE & set(options)}
         self._options, self._scorers = parse_options({"model": model, **options}), ScorerCache()
         self._latest_options = self._options
         check_choice("level", self._options.get("level") or "tokens", LEVELS)
-        self.labelled = self._options.get("labelled", False)
         if self.labelled and self.model.threshold is None:
             raise InputError(
                 "labelled=True needs a fit with a threshold for the language: one made or "

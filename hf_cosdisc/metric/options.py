@@ -1,6 +1,7 @@
 """The metric's options, under our names and under bertscore's."""
 
 from collections.abc import Mapping
+from difflib import get_close_matches
 from typing import Any, TypedDict, cast
 
 from hf_cosdisc.encoder.loading import Device, Dtype, Token
@@ -30,13 +31,12 @@ class CallOptions(TypedDict, total=False):
 
 
 class MetricOptions(CallOptions, total=False):
-    """The options of `evaluate.load`. The metric's card describes them."""
+    """The options of `evaluate.load`, except `labelled`. The metric's card describes them."""
 
     model: "ModelLike | None"
     level: LevelName | None
     method: Method | None
     layer: int | None
-    labelled: bool
     frequencies: Tables
     language: Languages
     prompt: str | None
@@ -60,7 +60,9 @@ _SCIBERT = "allenai/scibert_scivocab_uncased"
 def parse_options(given: Mapping[str, Any], defaults: MetricOptions | None = None) -> MetricOptions:
     """Checked options under our names. One that is missing or None comes from `defaults`."""
     if unknown := set(given) - MetricOptions.__optional_keys__:
-        raise InputError(f"The metric has no option {min(unknown)!r}.")
+        similar = get_close_matches(min(unknown), MetricOptions.__optional_keys__, n=1)
+        hint = f" Did you mean {similar[0]!r}?" if similar else ""
+        raise InputError(f"There is no option {min(unknown)!r} here.{hint}")
     options = {name: value for name, value in given.items() if value is not None}
     for name, remedy in _REFUSED.items():
         if options.get(name):

@@ -47,13 +47,13 @@ class RowParser:
         return Row(prediction, references, _label(*label_cell) if label_cell else None)
 
     def _prediction(self, cell: object) -> Use | None:
-        texts = _items(cell)
+        texts = cell_items(cell)
         if len(texts) != 1:
             raise InputError(f"expected one output, got {len(texts)}: {excerpt(cell)}.")
         return self._use(texts[0], self.languages[0])
 
     def _references(self, cell: object) -> list[Use]:
-        texts = _items(cell)
+        texts = cell_items(cell)
         if len(texts) > 1 and all(isinstance(text, Real) for text in texts):
             raise InputError(
                 f"the references {excerpt(cell)} may be token ids. Decode them, or if they are "
@@ -82,7 +82,8 @@ def _label(cell: object) -> int:
     return int(label)
 
 
-def _items(cell: object) -> list[object]:
+def cell_items(cell: object) -> list[object]:
+    """The items of a cell that holds several, or else the cell in a list."""
     cell = cell.tolist() if isinstance(cell, np.ndarray) else cell
     return list(cell) if isinstance(cell, list | tuple) else [cell]
 

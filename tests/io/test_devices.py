@@ -100,6 +100,7 @@ def metric(given):
         loaded.compute(predictions=TEXTS[0], references=TEXTS[1], idf=True)["f1"],
         cd.make_compute_metrics(tokenizer, **options)(transformers.EvalPrediction(*ids)),
         cd.compare_systems({"a": TEXTS[0], "b": CORPUS[:20]}, TEXTS[1], **options)["b"].mean,
+        cd.make_reward(**options)(completions=TEXTS[0], reference=TEXTS[1]),
     ]
 
 
