@@ -16,16 +16,17 @@ from hf_cosdisc.inputs.targets import Use
 
 FOLDS = 5
 MIN_PAIRS = 10
-_OF_EACH_PAIR = ("labels", "weights", "folds", "groups", "language_keys")
 
+# From the pairs' scores, labels and weights to a number, where more is better.
 Measure = Callable[[Array, Array, Array], float]
 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """`uses` holds every first use and then every second. `shares` are labels from 0 to 1.
+    """`uses` has every pair's first use and then every second. Each array has a value per pair.
 
-    Within a set, the weights count each group once.
+    `labels` run from 0 to 1, and `sets` are the numbers of the pairs' training sets. Within a set,
+    `weights` count each group (a word, or a first text) once.
     """
 
     uses: list[Use]
@@ -33,29 +34,28 @@ class Examples:
     weights: Array
     sets: Array
     folds: Array
-    graded: bool
-    grouped: bool
     groups: Array
     language_keys: Array
+    graded: bool
 
     @classmethod
     def of(
         cls, sets: Sequence[LabelledPairs], set_weights: Sequence[float], seed: int
     ) -> "Examples":
-        groups = [group for pairs in sets for group in pairs.groups]
-        if len(groups) < MIN_PAIRS:
-            raise InputError(f"A fit needs at least {MIN_PAIRS} pairs; there are {len(groups)}.")
-        weights = np.concatenate([w * _weights(s) for s, w in zip(sets, set_weights, strict=True)])
+        pairs = LabelledPairs.joined(sets)
+        if len(pairs) < MIN_PAIRS:
+            raise InputError(f"A fit needs at least {MIN_PAIRS} pairs; there are {len(pairs)}.")
+        weighted_sets = zip(sets, set_weights, strict=True)
+        weights = np.concatenate([weight * _by_group(data) for data, weight in weighted_sets])
         return cls(
-            [use for pairs in sets for use in pairs.first] + [u for s in sets for u in s.second],
-            np.concatenate([pairs.scaled_labels for pairs in sets]),
-            weights / weights.sum(),
-            np.repeat(np.arange(len(sets)), [len(pairs) for pairs in sets]),
-            assign_folds(groups, FOLDS, seed),
-            any(pairs.graded for pairs in sets),
-            len(set(groups)) >= FOLDS,
-            np.array(groups),
-            np.concatenate([pairs.language_keys for pairs in sets]),
+            uses=pairs.uses,
+            labels=pairs.labels,
+            weights=weights / weights.sum(),
+            sets=np.repeat(np.arange(len(sets)), [len(data) for data in sets]),
+            folds=assign_folds(pairs.groups, FOLDS, seed),
+            groups=np.array(pairs.groups),
+            language_keys=pairs.language_keys,
+            graded=pairs.graded,
         )
 
     def __len__(self) -> int:
@@ -63,11 +63,12 @@ class Examples:
 
     def subset(self, rows: Array) -> "Examples":
         """The pairs that the mask `rows` picks."""
+        per_pair = ("labels", "weights", "folds", "groups", "language_keys")
         return replace(
             self,
             uses=list(compress(self.uses, np.tile(rows, 2))),
             sets=np.unique(self.sets[rows], return_inverse=True)[1],
-            **{name: getattr(self, name)[rows] for name in _OF_EACH_PAIR},
+            **{name: getattr(self, name)[rows] for name in per_pair},
         )
 
     def check_direction(self, plain: Array) -> None:
@@ -77,24 +78,29 @@ class Examples:
             check_direction(plain[rows], self.labels[rows], f"training set {number + 1}")
 
     def splits(self) -> Iterator[tuple[Array, Array]]:
+        """A mask of the pairs to fit on and a mask of those to measure, for each fold."""
         return held_out(self.folds)
 
-    def by_set(self, value: Callable[[Array], float], among: Array | None = None) -> float:
-        """The weighted mean over the sets of `value`, which takes a mask of one set's pairs."""
-        masks = [self.sets == number for number in np.unique(self.sets)]
-        masks = [m for mask in masks if (m := mask if among is None else mask & among).any()]
+    def mean_over_sets(self, value: Callable[[Array], float], among: Array | bool = True) -> float:
+        """The weighted mean of `value`, which takes a mask of one set's pairs within `among`."""
+        masks = [(self.sets == number) & among for number in np.unique(self.sets)]
+        masks = [mask for mask in masks if mask.any()]
         weights = [self.weights[mask].sum() for mask in masks]
         return float(np.average([value(mask) for mask in masks], weights=weights))
 
-    def measure(self, measure: Measure, scores: Array, among: Array | None = None) -> float:
-        return self.by_set(lambda m: measure(scores[m], self.labels[m], self.weights[m]), among)
+    def measure(self, measure: Measure, scores: Array, among: Array | bool = True) -> float:
+        """`measure` is taken within each set, since their labels need not be on one scale."""
+        return self.mean_over_sets(
+            lambda rows: measure(scores[rows], self.labels[rows], self.weights[rows]), among
+        )
 
 
-def _weights(pairs: LabelledPairs) -> Array:
+def _by_group(pairs: LabelledPairs) -> Array:
+    """Weights that sum to 1, and are the same in total for every group."""
     sizes = Counter(pairs.groups)
-    weights = np.array([1 / sizes[group] for group in pairs.groups])
-    shares: Array = weights / weights.sum()
-    return shares
+    weights: Array = np.array([1 / sizes[group] for group in pairs.groups])
+    weights /= weights.sum()
+    return weights
 
 
 def cosines_of(vectors: Tensor) -> Array:

@@ -1,9 +1,10 @@
 """Searching for parameters: Bayesian optimisation, and forward selection of steps."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -16,6 +17,7 @@ from hf_cosdisc.training.examples import Examples, Measure
 
 Point = tuple[float, ...]
 Bounds = Sequence[tuple[float, float]]
+K = TypeVar("K")
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ class BayesianSearch:
 
 
 def _propose(units: torch.Tensor, values: Sequence[float], seed: int) -> torch.Tensor:
+    """The next point to try in the unit cube, by a Gaussian process through the points so far."""
     with _repeatable(seed):
         from botorch.acquisition import LogExpectedImprovement
         from botorch.exceptions import ModelFittingError
@@ -72,14 +75,16 @@ def _propose(units: torch.Tensor, values: Sequence[float], seed: int) -> torch.T
             )
         cube = torch.stack([torch.zeros_like(units[0]), torch.ones_like(units[0])])
         improvement = LogExpectedImprovement(process, outcomes.max())
-        best, _ = optimize_acqf(improvement, cube, 1, 4, 256, options={"maxiter": 30})
+        best, _ = optimize_acqf(
+            improvement, cube, q=1, num_restarts=4, raw_samples=256, options={"maxiter": 30}
+        )
     proposal: torch.Tensor = best.detach()
     return proposal
 
 
 @contextmanager
 def _repeatable(seed: int) -> Iterator[None]:
-    """A seed and one thread, with the caller's own restored afterwards, and no warnings."""
+    """Runs with this seed, one thread and no warnings, and restores the caller's settings."""
     threads = torch.get_num_threads()
     with torch.random.fork_rng([]), torch.enable_grad(), warnings.catch_warnings(record=True):
         warnings.simplefilter("ignore")
@@ -91,12 +96,13 @@ def _repeatable(seed: int) -> Iterator[None]:
             torch.set_num_threads(threads)
 
 
-K = TypeVar("K")
-
-
 @dataclass(frozen=True, eq=False)
 class Choice(Generic[K]):
-    """The best candidate and its scores; and for each fold, the best one on the other folds."""
+    """The best of several candidates, and an honest estimate of what choosing it is worth.
+
+    For each fold, `scores_by_fold` has the scores of the candidate that is best on the other folds,
+    and `held_out` has their measure on this fold.
+    """
 
     key: K
     scores: Array
@@ -105,9 +111,10 @@ class Choice(Generic[K]):
 
 
 class ForwardSelection:
-    """Starts from plain cosine. `scores` are those of the steps kept so far.
+    """Starts from plain cosine, and keeps each step that helps under cross-validation.
 
-    `describe` gives more measures to record, from each fold's scores.
+    `current` has the pairs' scores after the steps kept so far, and `steps` is the record of all
+    that were tried. `describe` gives more measures to record, from each fold's scores.
     """
 
     def __init__(
@@ -118,7 +125,8 @@ class ForwardSelection:
         describe: Callable[[Sequence[Array]], dict[str, float]] = lambda _: {},
     ) -> None:
         examples.check_direction(plain)
-        self._examples, self._measure, self._describe = examples, measure, describe
+        self.examples, self.measure, self.plain = examples, measure, plain
+        self._describe = describe
         self.steps: list[Step] = []
         self.impose("plain cosine", plain)
 
@@ -128,10 +136,6 @@ class ForwardSelection:
         measures = self.measures(self.current.scores_by_fold)
         self.steps.append(Step(name=name, kept=True, detail=detail, measures=measures))
 
-    @property
-    def scores(self) -> Array:
-        return self.current.scores
-
     def offer(
         self,
         name: str,
@@ -140,7 +144,10 @@ class ForwardSelection:
         margin: float = 0.0,
         errors: float = 0.0,
     ) -> K | None:
-        """The best candidate's key, if choosing one gains `margin` and so many standard errors."""
+        """Take the best of the candidates' scores and return its key, or None if that is no gain.
+
+        The gain must exceed `margin`, and `errors` times its standard error over the folds.
+        """
         choice = self._choose(candidates)
         gains = choice.held_out - self.current.held_out
         error = gains.std(ddof=1) / np.sqrt(len(gains))
@@ -152,39 +159,40 @@ class ForwardSelection:
         self.current = choice
         return choice.key
 
+    def skip(self, name: str, reason: str) -> None:
+        self.steps.append(Step(name=name, kept=False, detail=reason))
+
     def explore(
         self, search: BayesianSearch, scores_at: Callable[[Point], Array], bounds: Bounds
     ) -> dict[Point, Array]:
-        """The scores at every point that a Bayesian search visits."""
+        """The scores at every point that a Bayesian search visits, as candidates to offer."""
         visited: dict[Point, Array] = {}
 
         def objective(point: Point) -> float:
             visited[point] = scores_at(point)
-            return self._examples.measure(self._measure, visited[point])
+            return self.examples.measure(self.measure, visited[point])
 
         search.maximise(objective, bounds)
         return visited
 
-    def skip(self, name: str, reason: str) -> None:
-        self.steps.append(Step(name=name, kept=False, detail=reason))
-
     def measures(self, scores_by_fold: Sequence[Array]) -> dict[str, float]:
-        folds = zip(scores_by_fold, self._examples.splits(), strict=True)
-        values = [
-            self._examples.measure(self._measure, scores, test) for scores, (_, test) in folds
+        """The measures that a step's record shows."""
+        mean = float(np.mean(self._on_each_fold(scores_by_fold)))
+        return {self.measure.__name__: mean} | self._describe(scores_by_fold)
+
+    def _on_each_fold(self, scores_by_fold: Iterable[Array]) -> list[float]:
+        return [
+            self.examples.measure(self.measure, scores, test)
+            for scores, (_, test) in zip(scores_by_fold, self.examples.splits(), strict=False)
         ]
-        return {self._measure.__name__: float(np.mean(values))} | self._describe(scores_by_fold)
 
     def _choose(self, candidates: Mapping[K, Array]) -> Choice[K]:
-        examples, keys = self._examples, list(candidates)
-        table = np.array(
-            [
-                [examples.measure(self._measure, scores, test) for _, test in examples.splits()]
-                for scores in candidates.values()
-            ]
-        )
+        keys = list(candidates)
+        # (candidates, folds)
+        table = np.array([self._on_each_fold(repeat(candidates[key])) for key in keys])
         totals = table.sum(1)
-        picks = (totals[:, None] - table).argmax(0)
         best = keys[int(totals.argmax())]
-        by_fold = [candidates[keys[pick]] for pick in picks]
-        return Choice(best, candidates[best], by_fold, table[picks, np.arange(len(picks))])
+        best_on_others = (totals[:, None] - table).argmax(0)
+        scores_by_fold = [candidates[keys[number]] for number in best_on_others]
+        held_out = table[best_on_others, np.arange(table.shape[1])]
+        return Choice(best, candidates[best], scores_by_fold, held_out)

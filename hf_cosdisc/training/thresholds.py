@@ -1,130 +1,202 @@
-"""Fitting α, the threshold and the probability to labels, for each language."""
+"""The last step of a word-level fit: α and the calibration, for one language or for several."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
 from scipy.special import expit
 
 from hf_cosdisc.fits.fit import Fit, Step
-from hf_cosdisc.formula.calibration import Calibration, best_threshold, sharpness
-from hf_cosdisc.formula.discount import DiscountCurve, ExponentialDiscount, Head
+from hf_cosdisc.formula.calibration import Calibration, best_threshold
+from hf_cosdisc.formula.discount import DiscountCurve, ExponentialDiscount
 from hf_cosdisc.formula.statistics import (
     GAP_BINS,
     Array,
+    auc,
     bin_means,
     classification,
     frequency_bins,
     frequency_gap,
+    spearman,
     trend,
 )
-from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.frequency.lexicon import Frequencies
 from hf_cosdisc.inputs.batch import for_alpha
 from hf_cosdisc.io.forks import cached_property
 from hf_cosdisc.training.examples import Examples
 from hf_cosdisc.training.search import ForwardSelection
 
-ACCURACY_TO_SPARE = 0.005
-_STEEPEST = 0.05
+# With fewer pairs than this, only the threshold is fitted.
+PAIRS_FOR_STEPS = 50
+# How much accuracy may be given up to say "same" as often as people do.
+_ACCURACY_TO_SPARE = 0.005
+_MAX_M = 0.05
+_MIN_FREQUENCY_SPREAD = 0.25
+# A language's own estimate counts as much as that of all languages at so many words, or pairs.
+_WORDS_FOR_M, _PAIRS_FOR_THRESHOLD, _PAIRS_FOR_SHARPNESS = 300, 5, 50
+
+_threshold = partial(best_threshold, spare=_ACCURACY_TO_SPARE)
 
 
-def with_discount(
-    cosines: Array, discount: DiscountCurve, log_frequency: Array, is_stop: Array | None = None
-) -> Array:
-    """The scores that the Head gives pairs of these cosines. The others are (2, pairs)."""
-    stop = None if is_stop is None else torch.from_numpy(is_stop)
-    lengths = Head(Transform(), discount).norms(torch.from_numpy(log_frequency), stop)
-    scores: Array = cosines * lengths.prod(0).numpy()
-    return scores
+def word_selection(examples: Examples, frequencies: Frequencies, plain: Array) -> ForwardSelection:
+    """A forward selection for word pairs, whose record shows accuracy and frequency gaps too."""
+    fitter = DiscountFitter(examples, frequencies.log.reshape(2, -1))
+    return ForwardSelection(examples, spearman if examples.graded else auc, plain, fitter.describe)
+
+
+def with_calibration(
+    fit: Fit, selection: ForwardSelection, frequencies: Frequencies, may_discount: bool = True
+) -> Fit:
+    """`fit` with α and a calibration for each language, and the selection's steps on record.
+
+    The selection's scores are held out, so the thresholds suit pairs that the fit has not seen.
+    """
+    examples, cosines = selection.examples, selection.current.scores
+    if len({use.language for use in examples.uses}) > 1:
+        fit = fit.with_record(steps=tuple(selection.steps))
+        pairs = Multilingual(fit, examples, frequencies, cosines, selection.plain)
+        return pairs.calibrated(may_discount)
+    fitter = DiscountFitter(examples, frequencies.log.reshape(2, -1))
+    discount = None
+    if may_discount and len(examples) >= PAIRS_FOR_STEPS:
+        discount = fitter.offer_to(selection)
+    scores = fitter.discounted(cosines, discount) if discount else cosines
+    calibration = Calibration.fitted(
+        scores, cosines, selection.plain, examples.labels, examples.weights, _threshold
+    )
+    fit = fit.with_parameters(discount=discount, calibration=calibration)
+    return fit.with_record(steps=tuple(selection.steps))
+
+
+def discount_factors(discount: DiscountCurve, log_frequency: Array, is_stop: Array) -> Array:
+    """1 / (α(x) α(y)), which turns a pair's cosine into its score. The arrays are (2, pairs)."""
+    alpha = discount(torch.from_numpy(log_frequency).nan_to_num(), torch.from_numpy(is_stop))
+    return (1 / alpha).prod(0).numpy()
 
 
 @dataclass(frozen=True, eq=False)
 class DiscountFitter:
-    """`log_frequency` is (2, pairs), a row for each side."""
+    """Fits α to pairs in one language. `log_frequency` is (2, pairs), with a row for each side."""
 
     examples: Examples
     log_frequency: Array
 
     @cached_property
-    def even(self) -> Array:
-        """Weights that are equal within each set."""
-        sets = self.examples.sets
-        even: Array = bin_means(self.examples.weights, sets)[sets]
-        return even
+    def pair_frequency(self) -> Array:
+        mean: Array = self.log_frequency.mean(0)
+        return mean
 
     @cached_property
-    def balanced(self) -> Array:
-        """Weights under which "same" is equally common at every frequency of a set."""
-        examples, weights = self.examples, self.examples.weights.copy()
-        for number in np.unique(examples.sets):
-            rows = np.flatnonzero(examples.sets == number)
-            share = float(np.average(examples.labels[rows], weights=weights[rows]))
-            bins = frequency_bins(self.log_frequency.mean(0)[rows], GAP_BINS, weights[rows])
-            for own in (rows[bins == b] for b in np.unique(bins)):
-                weights[own] = _rebalanced(weights[own], examples.labels[own], share)
+    def even_weights(self) -> Array:
+        """Weights that are equal within each set."""
+        sets = self.examples.sets
+        weights: Array = bin_means(self.examples.weights, sets)[sets]
         return weights
 
-    def threshold(self, scores: Array, among: Array | slice = slice(None)) -> float:
-        """A threshold near the best accuracy, that says "same" about as often as people do."""
-        shares, weights = self.examples.labels[among], self.examples.weights[among]
-        return best_threshold(scores[among], shares, weights, spare=ACCURACY_TO_SPARE)
+    @cached_property
+    def balanced_weights(self) -> Array:
+        """Weights under which "same" is equally common at every frequency of a set."""
+        labels, weights = self.examples.labels, self.examples.weights.copy()
+        for number in np.unique(self.examples.sets):
+            in_set = np.flatnonzero(self.examples.sets == number)
+            wanted = np.average(labels[in_set], weights=weights[in_set])
+            bins = frequency_bins(self.pair_frequency[in_set], GAP_BINS, weights[in_set])
+            for bin_ in np.unique(bins):
+                rows = in_set[bins == bin_]
+                same = labels[rows]
+                actual = np.average(same, weights=weights[rows])
+                if 0 < actual < 1:
+                    weights[rows] *= same * wanted / actual + (1 - same) * (1 - wanted) / (
+                        1 - actual
+                    )
+        return weights
 
-    def plain_threshold(self, scores: Array) -> float:
-        """A baseline gets the threshold that suits its accuracy best."""
-        return best_threshold(scores, self.examples.labels, self.examples.weights)
+    def threshold(self, scores: Array, rows: Array) -> float:
+        return _threshold(scores[rows], self.examples.labels[rows], self.examples.weights[rows])
 
     def discounted(self, cosines: Array, discount: ExponentialDiscount) -> Array:
-        return with_discount(cosines, discount, self.log_frequency)
+        no_stop_words = np.zeros(self.log_frequency.shape, bool)
+        scores: Array = cosines * discount_factors(discount, self.log_frequency, no_stop_words)
+        return scores
 
     def discount(self, cosines: Array, among: Array | None = None) -> ExponentialDiscount:
-        """The discount under which the excess of "same" verdicts has no trend with frequency.
+        """The discount under which predicting "same" too often has no trend with frequency.
 
         How often people say "same" at each frequency is partly an accident of how a set was
         built, so the pairs count half as they come and half balanced.
         """
-        examples, frequency = self.examples, self.log_frequency.mean(0)
+        examples, frequency = self.examples, self.pair_frequency
         rows = np.ones(len(examples), dtype=bool) if among is None else among
-        weights = self.even + self.balanced
+        weights = self.even_weights + self.balanced_weights
         pivot = float(np.average(frequency[rows], weights=weights[rows]))
         low, high = np.quantile(self.log_frequency[:, rows], [0.005, 0.995]).tolist()
 
-        def tilt(m: float) -> float:
+        def bias(m: float) -> float:
+            """The slope of (predicted − labelled) against frequency. It rises with m."""
             scores = self.discounted(cosines, ExponentialDiscount(m, pivot, low, high))
             margins = (scores - self.threshold(scores, rows)) / (0.1 * scores.std() + 1e-12)
             excess = expit(margins) - examples.labels
-            return examples.by_set(lambda s: trend(frequency[s], excess[s], weights[s])[0], rows)
+            return examples.mean_over_sets(
+                lambda mask: trend(frequency[mask], excess[mask], weights[mask])[0], rows
+            )
 
-        m = _root(tilt, _STEEPEST) if tilt(0) < 0 else 0.0
+        m = _root(bias, _MAX_M) if bias(0) < 0 else 0.0
         return ExponentialDiscount(m, pivot, low, high)
 
     def describe(self, scores_by_fold: Sequence[Array]) -> dict[str, float]:
-        """Accuracy and gaps of out-of-fold verdicts, with each fold's threshold from the others."""
-        examples, frequency = self.examples, self.log_frequency.mean(0)
-        same, shares = np.zeros(len(examples), dtype=bool), examples.labels
+        """Accuracy and frequency gaps, with each fold's threshold fitted on the other folds."""
+        examples, labels, frequency = self.examples, self.examples.labels, self.pair_frequency
+        same = np.zeros(len(examples), dtype=bool)
         for (train, test), scores in zip(examples.splits(), scores_by_fold, strict=True):
             same[test] = scores[test] > self.threshold(scores, train)
 
         def gap(weights: Array) -> float:
-            return examples.by_set(
-                lambda s: frequency_gap(same[s], shares[s], frequency[s], weights[s])
+            return examples.mean_over_sets(
+                lambda rows: frequency_gap(same[rows], labels[rows], frequency[rows], weights[rows])
             )
 
         return {
-            "accuracy": classification(same, shares, examples.weights)["accuracy"],
-            "frequency_gap": gap(self.even),
-            "balanced_gap": gap(self.balanced),
+            "accuracy": classification(same, labels, examples.weights)["accuracy"],
+            "frequency_gap": gap(self.even_weights),
+            "balanced_gap": gap(self.balanced_weights),
         }
 
+    def offer_to(self, selection: ForwardSelection) -> ExponentialDiscount | None:
+        """The discount, or part of it, if it narrows the gaps at next to no cost in accuracy."""
+        if self.log_frequency.std() < _MIN_FREQUENCY_SPREAD:
+            selection.skip("discount", "the words have no spread in frequency")
+            return None
+        folds = zip(selection.current.scores_by_fold, self.examples.splits(), strict=True)
+        fitted_folds = [(cosines, self.discount(cosines, train)) for cosines, (train, _) in folds]
 
-def _rebalanced(weights: Array, shares: Array, share: float) -> Array:
-    """Weights of the same sum under which the labels' mean moves to `share`."""
-    now = np.average(shares, weights=weights)
-    if not 0 < now < 1:
-        return weights
-    moved: Array = weights * (shares * share / now + (1 - shares) * (1 - share) / (1 - now))
-    return moved
+        def measures_at(strength: float) -> dict[str, float]:
+            scores_by_fold = [
+                self.discounted(cosines, replace(curve, m=curve.m * strength))
+                for cosines, curve in fitted_folds
+            ]
+            return selection.measures(scores_by_fold)
+
+        before = measures_at(0)
+        after = {strength: measures_at(strength) for strength in (1, 0.75, 0.5)}
+
+        def narrowing(strength: float) -> float:
+            if after[strength]["accuracy"] < before["accuracy"] - _ACCURACY_TO_SPARE:
+                return 0.0
+            gaps = ("frequency_gap", "balanced_gap")
+            return sum(before[gap] - after[strength][gap] for gap in gaps) / 2
+
+        strength = max(after, key=narrowing)
+        full = self.discount(selection.current.scores)
+        discount = replace(full, m=full.m * strength)
+        kept = discount.m > 0 and narrowing(strength) > 0.002
+        selection.steps.append(
+            Step(
+                name="discount", kept=kept, detail=f"m = {discount.m:.4f}", measures=after[strength]
+            )
+        )
+        return discount if kept else None
 
 
 def _root(rising: Callable[[float], float], high: float) -> float:
@@ -135,13 +207,13 @@ def _root(rising: Callable[[float], float], high: float) -> float:
     return low
 
 
-# A language's own estimate and that of all count equally at so many words, or so many pairs.
-_WORDS_FOR_SLOPE, _PAIRS_FOR_THRESHOLD, _PAIRS_FOR_SHARPNESS = 300, 5, 50
-
-
 @dataclass(frozen=True, eq=False)
 class Multilingual:
-    """Labelled pairs in several languages, with `fit`'s undiscounted cosines and plain ones."""
+    """Fits α and a calibration for each of several languages.
+
+    `cosines` are the pairs' scores under `fit`, which has no α yet, and `plain` are plain cosine's.
+    A language with few pairs is drawn towards what the others have in common.
+    """
 
     fit: Fit
     examples: Examples
@@ -150,158 +222,87 @@ class Multilingual:
     plain: Array
 
     def calibrated(self, may_discount: bool = True) -> Fit:
-        """The fit, with α for each language if that narrows the gaps out of fold."""
-        without, trial = (self.measures(self.out_of_fold(alpha)) for alpha in (False, True))
-        kept = may_discount and trial["frequency_gap"] < without["frequency_gap"]
-        kept = kept and trial["accuracy"] > without["accuracy"] - ACCURACY_TO_SPARE
+        """The finished fit. It has α only if that narrows the frequency gaps out of fold."""
+        before = self._measures(self.out_of_fold(False))
+        after = self._measures(self.out_of_fold(True))
+        kept = (
+            may_discount
+            and after["frequency_gap"] < before["frequency_gap"]
+            and after["accuracy"] > before["accuracy"] - _ACCURACY_TO_SPARE
+        )
         steps = (
-            Step(name="a threshold for each language", kept=True, measures=without),
-            Step(name="a discount for each language", kept=kept, measures=trial),
+            Step(name="a threshold for each language", kept=True, measures=before),
+            Step(name="a discount for each language", kept=kept, measures=after),
         )
         fit = self.fitted(np.ones(len(self.examples), bool), kept)
         return fit.with_record(steps=(*fit.record.steps, *steps))
 
-    def fitted(self, rows: Array, alpha: bool) -> Fit:
-        """Calibrated on the pairs that the mask `rows` picks."""
-        fit, keys = self.fit, self.examples.language_keys
+    def fitted(self, rows: Array, with_alpha: bool) -> Fit:
+        """The fit, calibrated on the pairs that the mask `rows` picks."""
+        keys = self.examples.language_keys
         masks = {key: rows & (keys == key) for key in np.unique(keys[rows]).tolist()}
-        if alpha:
-            fit = fit.with_parameters(discounts=self._discounts(masks))
-        scores = self.scores(fit)
-        own = {key: self._verdict(scores, mask) for key, mask in masks.items()}
-        threshold = float(np.median([verdict.threshold for verdict in own.values()]))
-        sharpness = float(np.median([verdict.sharpness for verdict in own.values()]))
-        verdicts = {
-            key: replace(
-                own[key],
-                threshold=_shrunk(own[key].threshold, threshold, mask.sum() / _PAIRS_FOR_THRESHOLD),
-                sharpness=_shrunk(own[key].sharpness, sharpness, mask.sum() / _PAIRS_FOR_SHARPNESS),
+        fit = self.fit.with_parameters(discounts=self._discounts(masks)) if with_alpha else self.fit
+        columns = np.array([self.scores(fit), self.cosines, self.plain, self.examples.labels])
+        calibrations = {}
+        for key, mask in masks.items():
+            scores, cosines, plain, labels = columns[:, mask]
+            weights = self._fitter(mask).even_weights
+            calibrations[key] = Calibration.fitted(scores, cosines, plain, labels, weights)
+        threshold = float(np.median([each.threshold for each in calibrations.values()]))
+        sharpness = float(np.median([each.sharpness for each in calibrations.values()]))
+        for key, alone in calibrations.items():
+            pairs = masks[key].sum()
+            calibrations[key] = replace(
+                alone,
+                threshold=_shrunk(alone.threshold, threshold, pairs / _PAIRS_FOR_THRESHOLD),
+                sharpness=_shrunk(alone.sharpness, sharpness, pairs / _PAIRS_FOR_SHARPNESS),
             )
-            for key, mask in masks.items()
-        }
-        return fit.with_parameters(calibrations=verdicts)
+        return fit.with_parameters(calibrations=calibrations)
 
     def scores(self, fit: Fit) -> Array:
-        lengths = fit.head().norms(*for_alpha(self.frequencies))
-        scores: Array = self.cosines * lengths.view(2, -1).prod(0).numpy()
+        """The pairs' scores under the discounts of `fit`."""
+        norms = fit.head().norms(*for_alpha(self.frequencies))
+        scores: Array = self.cosines * norms.view(2, -1).prod(0).numpy()
         return scores
 
-    def out_of_fold(self, alpha: bool) -> Array:
-        """Each pair's verdict, from the other folds. One with no such verdict is "different"."""
-        same, keys = np.zeros(len(self.examples), bool), self.examples.language_keys
+    def out_of_fold(self, with_alpha: bool) -> Array:
+        """Each pair's prediction from the other folds, or "different" if they lack its language."""
+        same = np.zeros(len(self.examples), bool)
         for train, test in self.examples.splits():
-            fit = self.fitted(train, alpha)
-            for key, verdict in fit.parameters.calibrations.items():
-                same |= test & (keys == key) & (self.scores(fit) > verdict.threshold)
+            fit = self.fitted(train, with_alpha)
+            scores = self.scores(fit)
+            for key, calibration in fit.parameters.calibrations.items():
+                rows = test & (self.examples.language_keys == key)
+                same[rows] = scores[rows] > calibration.threshold
         return same
 
-    def measures(self, same: Array) -> dict[str, float]:
-        """Means over the sets."""
-        examples, frequency = self.examples, self.frequencies.log.reshape(2, -1).mean(0)
-        right = np.where(same, examples.labels, 1 - examples.labels)
+    def _measures(self, same: Array) -> dict[str, float]:
+        labels, frequency = self.examples.labels, self.frequencies.log.reshape(2, -1).mean(0)
+        correct = np.where(same, labels, 1 - labels)
         return {
-            "accuracy": examples.by_set(lambda rows: float(right[rows].mean())),
-            "frequency_gap": examples.by_set(
-                lambda rows: frequency_gap(same[rows], examples.labels[rows], frequency[rows])
+            "accuracy": self.examples.mean_over_sets(lambda rows: float(correct[rows].mean())),
+            "frequency_gap": self.examples.mean_over_sets(
+                lambda rows: frequency_gap(same[rows], labels[rows], frequency[rows])
             ),
         }
 
-    def _calibration(self, rows: Array) -> DiscountFitter:
-        return DiscountFitter(
-            self.examples.subset(rows), self.frequencies.log.reshape(2, -1)[:, rows]
-        )
-
-    def _verdict(self, scores: Array, rows: Array) -> Calibration:
-        own = scores[rows], self.cosines[rows], self.plain[rows], self.examples.labels[rows]
-        return Calibration.fitted(*own, self._calibration(rows).even)
+    def _fitter(self, rows: Array) -> DiscountFitter:
+        log_frequency = self.frequencies.log.reshape(2, -1)
+        return DiscountFitter(self.examples.subset(rows), log_frequency[:, rows])
 
     def _discounts(self, masks: dict[str, Array]) -> dict[str, ExponentialDiscount]:
-        """A pair across two languages takes each side's own, so it has no say here."""
-        single = {key: rows for key, rows in masks.items() if "-" not in key}
-        own = {
-            key: self._calibration(rows).discount(self.cosines[rows])
-            for key, rows in single.items()
-        }
-        words = {key: len(set(self.examples.groups[rows])) for key, rows in single.items()}
-        common = sum(own[key].m * words[key] for key in own) / max(1, sum(words.values()))
+        curves, words = {}, {}
+        for key, rows in masks.items():
+            if "-" not in key:  # Each side of a pair across languages takes its language's curve.
+                curves[key] = self._fitter(rows).discount(self.cosines[rows])
+                words[key] = len(set(self.examples.groups[rows]))
+        common = sum(curves[key].m * words[key] for key in curves) / max(1, sum(words.values()))
         return {
-            key: replace(curve, m=_shrunk(curve.m, common, words[key] / _WORDS_FOR_SLOPE))
-            for key, curve in own.items()
+            key: replace(curve, m=_shrunk(curve.m, common, words[key] / _WORDS_FOR_M))
+            for key, curve in curves.items()
         }
 
 
-def _shrunk(own: float, common: float, weight: float) -> float:
-    """`own` counts `weight` times as much as `common`."""
-    return float((weight * own + common) / (weight + 1))
-
-
-PAIRS_FOR_STEPS = 50
-_LEAST_SPREAD = 0.25
-
-
-def with_verdicts(
-    fit: Fit,
-    ladder: ForwardSelection,
-    calibration: DiscountFitter,
-    frequencies: Frequencies,
-    plain: Array,
-    may_discount: bool,
-) -> Fit:
-    """`fit` with α and a verdict for each language, and with the ladder's steps on record.
-
-    The ladder's scores are held out, so the thresholds suit pairs that the fit has not seen.
-    """
-    examples = calibration.examples
-    if len({use.language for use in examples.uses}) > 1:
-        fit = fit.with_record(steps=tuple(ladder.steps))
-        return Multilingual(fit, examples, frequencies, ladder.scores, plain).calibrated(
-            may_discount
-        )
-    is_enough = may_discount and len(examples) >= PAIRS_FOR_STEPS
-    discount = _add_discount(ladder, calibration) if is_enough else None
-    fit = fit.with_record(steps=tuple(ladder.steps))
-    scores = calibration.discounted(ladder.scores, discount) if discount else ladder.scores
-    threshold = calibration.threshold(scores)
-    verdict = Calibration(
-        threshold,
-        sharpness(scores, threshold, examples.labels, examples.weights),
-        calibration.plain_threshold(plain),
-        calibration.threshold(ladder.scores),
-    )
-    return fit.with_parameters(discount=discount, calibration=verdict)
-
-
-def _add_discount(
-    ladder: ForwardSelection, calibration: DiscountFitter
-) -> ExponentialDiscount | None:
-    """Keep the discount, or part of it, if it narrows the gaps at next to no cost in accuracy."""
-    if calibration.log_frequency.std() < _LEAST_SPREAD:
-        ladder.skip("discount", "the words have no spread in frequency")
-        return None
-    before = ladder.current
-    folds = [
-        (cosines, calibration.discount(cosines, train))
-        for cosines, (train, _) in zip(
-            before.scores_by_fold, calibration.examples.splits(), strict=True
-        )
-    ]
-    trials = {
-        strength: ladder.measures(
-            [calibration.discounted(c, replace(d, m=d.m * strength)) for c, d in folds]
-        )
-        for strength in (1, 0.75, 0.5, 0)
-    }
-    old = trials.pop(0)
-
-    def narrowing(strength: float) -> float:
-        new = trials[strength]
-        if new["accuracy"] < old["accuracy"] - ACCURACY_TO_SPARE:
-            return 0.0
-        return sum(old[gap] - new[gap] for gap in ("frequency_gap", "balanced_gap")) / 2
-
-    strength, full = max(trials, key=narrowing), calibration.discount(before.scores)
-    discount = replace(full, m=full.m * strength)
-    kept = discount.m > 0 and narrowing(strength) > 0.002
-    detail = f"m = {discount.m:.4f}"
-    ladder.steps.append(Step(name="discount", kept=kept, detail=detail, measures=trials[strength]))
-    return discount if kept else None
+def _shrunk(estimate: float, common: float, weight: float) -> float:
+    """The mean in which `estimate` counts `weight` times as much as `common`."""
+    return float((weight * estimate + common) / (weight + 1))

@@ -18,6 +18,7 @@ from hf_cosdisc.fits import unlabelled
 from hf_cosdisc.fits.fit import Fit, Method, TrainingSet
 from hf_cosdisc.fits.format import FITS, check_replaceable
 from hf_cosdisc.fits.languages import check_languages, default_model
+from hf_cosdisc.fits.pipeline import Pipeline
 from hf_cosdisc.fits.resolve import Overrides, backbone_of
 from hf_cosdisc.frequency.corpus import Corpus, CorpusFiles
 from hf_cosdisc.frequency.lexicon import Lexicon, StopChoice, Tables, choose_stop_words
@@ -28,47 +29,19 @@ from hf_cosdisc.io.forks import cached_property
 from hf_cosdisc.io.processes import gather, join
 from hf_cosdisc.model import CosDisc, ModelLike
 from hf_cosdisc.training.calibrated import Task, fit_calibrated_sentences, fit_calibrated_words
-from hf_cosdisc.training.examples import MIN_PAIRS, Examples
+from hf_cosdisc.training.examples import FOLDS, MIN_PAIRS, Examples
 from hf_cosdisc.training.lora import Tuning
 from hf_cosdisc.training.paper import OBJECTIVES, fit_paper_sentences, fit_paper_words
 from hf_cosdisc.training.search import BayesianSearch
 from hf_cosdisc.training.thresholds import PAIRS_FOR_STEPS
 from hf_cosdisc.training.tokens import fit_calibrated_tokens
 from hf_cosdisc.training.tuning import fit_tuned_words
-from hf_cosdisc.training.tuning_data import TrainingData, course
+from hf_cosdisc.training.tuning_data import TrainingData, training_split
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 logger = logging.getLogger(__name__)
-
-
-def calibrated_on(
-    model: CosDisc, train: Sequence[Pairs], others: Sequence[Pairs], language: Languages, seed: int
-) -> CosDisc:
-    """`CosDisc.calibrate` on several sets, with results for the `others` in the fit's record."""
-    targets, default = model.preprocessor.has_targets, model.fit.lexicon.language
-    training, held_out = (
-        [labelled_pairs(pairs, targets, language, default) for pairs in own]
-        for own in (train, others)
-    )
-    return recalibrated(model, training, held_out, seed, None)
-
-
-def recalibrated(
-    model: CosDisc,
-    train: list[LabelledPairs],
-    others: list[LabelledPairs],
-    seed: int,
-    fewest: int | None,
-) -> CosDisc:
-    model = CosDisc(model.backbone, model.pipeline.calibrate(LabelledPairs.joined(train), fewest))
-    results = [result for pairs in others for result in results_on(model, pairs, seed)]
-    fit = model.fit.with_record(results=tuple(results))
-    for pairs in others:
-        fit = fit.with_left_out(pairs.name, pairs.left_out)
-    return CosDisc(model.backbone, fit)
-
 
 RECIPES: dict[tuple[str, str], Callable[[Task], Fit]] = {
     ("word", "calibrated"): fit_calibrated_words,
@@ -92,7 +65,7 @@ class DiscountTrainer:
         level, method: The kind of fit. The method is "calibrated" or "unlabelled" by default.
         stop_words: "nltk", "sklearn", "none", a file, a list, or one of these for each language.
         objective, runs: What method "paper" maximises, and how many searches it averages.
-        token_type: The token type of every piece. The paper's notebooks use 1.
+        token_type: The token type of every token. The paper's notebooks use 1.
         steps: The length of each Bayesian search.
         tuning: The settings of method "tuned".
         seed: The same seed gives the same fit.
@@ -139,51 +112,84 @@ class DiscountTrainer:
         check_positive("steps", steps)
         if min(seed, token_type) < 0:
             raise InputError("The seed and the token type must not be negative.")
-        lexicon = Lexicon().with_frequencies(frequencies, language)
-        targets = LEVELS[level].has_targets
         if tuning and method != "tuned":
             raise InputError('The settings for tuning go with method="tuned".')
-        code, self._tuning = lexicon.language, tuning or Tuning()
+        self._level, self._method, self._objective = level, method, objective
+        self._seed, self._token_type, self._cache = seed, token_type, cache
+        self._search, self._tuning = BayesianSearch(seed, runs, steps), tuning or Tuning()
+        self._overrides = Overrides(frequencies, language, prompt, prompt_name, allow_mismatch)
+        self._options = LoadOptions(revision, token, device, dtype, tokenizer, trust_remote_code)
+        self._sets_stop_words = stop_words is not None
+
+        lexicon = Lexicon().with_frequencies(frequencies, language)
+        default, targets = lexicon.language, LEVELS[level].has_targets
         self._sets: list[TrainingData] = [
-            tagged_uses(own, code) or labelled_pairs(own, targets, language, code)
-            for own in _several(train_dataset)
+            tagged_uses(data, default) or labelled_pairs(data, targets, language, default)
+            for data in _data_sets(train_dataset)
         ]
-        self._train = [own for own in self._sets if isinstance(own, LabelledPairs)]
+        self._train = [data for data in self._sets if isinstance(data, LabelledPairs)]
         self._eval = [
-            labelled_pairs(own, targets, language, code, "validation")
-            for own in _several(eval_dataset)
+            labelled_pairs(data, targets, language, default, "validation")
+            for data in _data_sets(eval_dataset)
         ]
-        weights = _weights(set_weights, len(self._sets))
-        self._examples, self._course = None, None
-        if method == "tuned":
-            passes = [self._tuning.epochs * weight for weight in weights]
-            self._course = course(self._sets, passes, self._tuning.batch_size, seed)
+        weights = [1.0] * len(self._sets) if set_weights is None else set_weights
+        if len(weights) != len(self._sets) or not all(0 < w < math.inf for w in weights):
+            raise InputError(
+                f"Give one positive weight for each of the {len(self._sets)} training sets."
+            )
+        self._corpus_left_out = LeftOut()
+        if corpus is not None:
+            files = CorpusFiles.of(corpus)
+            self._texts = unlabelled.sample(files or corpus, default, seed)
+            self._corpus_left_out = files.left_out if files else LeftOut()
+        elif method == "tuned":
+            epochs = [self._tuning.epochs * weight for weight in weights]
+            self._split = training_split(self._sets, epochs, self._tuning.batch_size, seed)
         elif len(self._train) < len(self._sets):
             raise InputError('Sense-tagged text needs method="tuned".')
-        elif self._train:
+        else:
             self._examples = Examples.of(self._train, weights, seed)
-        corpus = CorpusFiles.of(corpus) or corpus
-        self._texts = [] if corpus is None else unlabelled.sample(corpus, lexicon.language, seed)
-        self._left_out_of_corpus = corpus.left_out if isinstance(corpus, CorpusFiles) else LeftOut()
-        languages = [use.language for own in self._sets for use in own.uses]
-        lexicon.check_used(set(languages))
-        self._lexicon = _completed(
-            lexicon, languages, stop_words, (level, method) == ("word", "paper")
+
+        used = list(dict.fromkeys(use.language for data in self._sets for use in data.uses))
+        lexicon.check_used(set(used))
+        languages = used or [default]
+        needs_stop_words = (level, method) == ("word", "paper")
+        self._languages = tuple(languages)
+        self._lexicon = Lexicon(
+            default if default in languages else languages[0],
+            {**lexicon.tables, **{code: lexicon.table(code) for code in languages}},
+            choose_stop_words(stop_words, languages, needs_stop_words),
         )
-        self._languages = tuple(dict.fromkeys(languages)) or (lexicon.language,)
         self._model = default_model(level, self._languages, method) if model is None else model
-        self._cache, self._has_own_stop_words = cache, stop_words is not None
-        self._usage = Overrides(frequencies, language, prompt, prompt_name, allow_mismatch)
-        self._options = LoadOptions(revision, token, device, dtype, tokenizer, trust_remote_code)
-        self._level, self._objective, self._token_type = level, objective, token_type
-        self._method = method
-        self._search = BayesianSearch(seed, runs, steps)
 
     def check_output(self, folder: str | Path) -> None:
         """Raise InputError now, and not after training, if saving would replace another's fit."""
-        own = Path(folder, FITS, f"{self._level}-{self._method}")
-        if own.exists():
-            check_replaceable(own, Fit.plain(self._backbone, "word").base_model)
+        path = Path(folder, FITS, f"{self._level}-{self._method}")
+        if path.exists():
+            check_replaceable(path, Fit.plain(self._backbone, "word").base_model)
+
+    def train(self) -> CosDisc:
+        """Fit, and return the model. Its `fit.record` says what each step contributed.
+
+        Under `accelerate launch` or `torchrun`, every process calls this and gets the same fit.
+        """
+        if (recalibrated := self._recalibrated()) is not None:
+            return recalibrated
+        backbone = self._backbone.distributed(self._cache)
+        fit = self._run_recipe(backbone, self._starting_fit(backbone))
+        # Machines may round differently, so all take the first process's result.
+        parameters, transform, adapter = gather([(fit.parameters, fit.transform, fit.adapter)])[0]
+        fit = replace(
+            fit, method=self._method, parameters=parameters, transform=transform, adapter=adapter
+        )
+        data = [TrainingSet(name=s.name, rows=len(s), licence=s.licence) for s in self._sets]
+        if self._method == "unlabelled":
+            data = [TrainingSet(name="a sample of unlabelled texts", rows=len(self._texts))]
+        fit = fit.with_record(data=tuple(data), seed=self._seed)
+        fit = fit.with_left_out("the corpus", self._corpus_left_out)
+        for pairs in self._train:
+            fit = fit.with_left_out(pairs.name, pairs.left_out)
+        return CosDisc(self._backbone, _with_results(backbone, fit, self._eval, self._seed))
 
     @cached_property
     def _backbone(self) -> Backbone:
@@ -192,115 +198,100 @@ class DiscountTrainer:
         is_loaded = isinstance(self._model, CosDisc)
         return backbone_of(self._model, self._options if is_loaded else options)
 
-    def _kept_fit(self) -> CosDisc | None:
-        """A loaded fit, calibrated anew, where the pairs are too few to refit more than that."""
+    def _recalibrated(self) -> CosDisc | None:
+        """The loaded fit with a new threshold, if the pairs are too few to refit more than that."""
         model = self._model
         if not isinstance(model, CosDisc) or model.method == "plain" or model.level != self._level:
             return None
-        changes_vectors = (
-            self._method != "calibrated" or self._token_type or self._has_own_stop_words
-        )
+        changes_vectors = self._method != "calibrated" or self._token_type or self._sets_stop_words
         if changes_vectors or sum(map(len, self._train)) >= PAIRS_FOR_STEPS:
             logger.warning(
                 "This is a new fit, from nothing. To keep the loaded one, use calibrate."
             )
             return None
         logger.warning("The pairs are few, so the fit is kept, and only its threshold is fitted.")
-        usage = replace(self._usage, keeps_default_language=True)
-        model = CosDisc(backbone_of(model, self._options), usage.applied(model.backbone, model.fit))
-        return recalibrated(model, self._train, self._eval, self._search.seed, MIN_PAIRS)
+        overrides = replace(self._overrides, keeps_default_language=True)
+        backbone = backbone_of(model, self._options)
+        pipeline = Pipeline(backbone, overrides.applied(model.backbone, model.fit))
+        fit = pipeline.calibrate(LabelledPairs.joined(self._train), MIN_PAIRS)
+        return CosDisc(backbone, _with_results(backbone, fit, self._eval, self._seed))
 
-    def train(self) -> CosDisc:
-        """Fit, and return the model. Its `fit.record` says what each step contributed.
-
-        Under `accelerate launch` or `torchrun`, every process calls this and gets the same fit.
-        """
-        if (kept := self._kept_fit()) is not None:
-            return kept
-        backbone, seed = self._backbone.distributed(self._cache), self._search.seed
-        usage = self._usage
-        start = Fit.plain(backbone, self._level).with_prompt(
-            backbone, usage.prompt, usage.prompt_name
-        )
-        start = replace(start, lexicon=self._lexicon, allow_mismatch=usage.allow_mismatch)
-        passages = [Use(text, (), self._lexicon.language) for text in self._texts]
-        sides = (side for own in self._train + self._eval for side in (own.first, own.second))
-        tagged = (own.uses for own in self._sets if isinstance(own, TaggedUses))
-        check_languages(backbone, start, passages, *sides, *tagged)
-        start = replace(start, languages=self._languages)
-        start = start.for_fitting(backbone).with_parameters(token_type=self._token_type)
-        start.check_shape(backbone)
-        start = start.named_after(backbone)
-        level = start.level_on(backbone)
-        for pairs in self._train + self._eval:  # Before the model runs, and with their rows' names.
-            level.batch_of_pairs(pairs.first, pairs.second, pairs.places.__getitem__)
-        data = tuple(TrainingSet(name=s.name, rows=len(s), licence=s.licence) for s in self._sets)
-        if self._course is not None:
-            cache = cache_folder(self._cache)
-            fit = fit_tuned_words(backbone, start, self._course, self._tuning, seed, cache)
-        elif self._examples is None:
-            fit = unlabelled.fit_unlabelled(backbone, start, self._texts, seed)
-            data = (TrainingSet(name="a sample of unlabelled texts", rows=len(self._texts)),)
-        else:
-            frequencies = level.batch(self._examples.uses).frequencies
-            frequencies.check_coverage()
-            task = Task(backbone, start, self._examples, frequencies, self._search, self._objective)
-            fit = RECIPES[self._level, self._method](task)
-            if not self._examples.grouped:
-                note = "There were too few different words to group the folds by word."
-                fit = fit.with_record(notes=(*fit.record.notes, note))
-        # Machines may round differently, so all take the first process's result.
-        parameters, transform, adapter = gather([(fit.parameters, fit.transform, fit.adapter)])[0]
-        fit = replace(
-            fit, method=self._method, parameters=parameters, transform=transform, adapter=adapter
-        )
-        fit = fit.with_left_out("the corpus", self._left_out_of_corpus)
+    def _starting_fit(self, backbone: Backbone) -> Fit:
+        """A fit with every correction off. Raises InputError for data that it cannot read."""
+        overrides = self._overrides
+        fit = Fit.plain(backbone, self._level)
+        fit = fit.with_prompt(backbone, overrides.prompt, overrides.prompt_name)
+        fit = replace(fit, lexicon=self._lexicon, allow_mismatch=overrides.allow_mismatch)
+        sides = [side for pairs in self._train + self._eval for side in (pairs.first, pairs.second)]
+        sides += [data.uses for data in self._sets if isinstance(data, TaggedUses)]
+        if self._method == "unlabelled":
+            sides.insert(0, [Use(text, (), self._lexicon.language) for text in self._texts])
+        check_languages(backbone, fit, *sides)
+        fit = replace(fit, languages=self._languages)
+        fit = fit.for_fitting(backbone).with_parameters(token_type=self._token_type)
+        fit.check_shape(backbone)
+        # A bad row is reported now, by its place in its file, and not after the model has run.
+        preprocessor = fit.level_on(backbone)
         for pairs in self._train + self._eval:
-            fit = fit.with_left_out(pairs.name, pairs.left_out)
-        results = [
-            r for pairs in self._eval for r in results_on(CosDisc(backbone, fit), pairs, seed)
-        ]
-        return CosDisc(
-            self._backbone, fit.with_record(data=data, seed=seed, results=tuple(results))
-        )
+            preprocessor.batch_of_pairs(pairs.first, pairs.second, pairs.places.__getitem__)
+        return fit.named_after(backbone)
+
+    def _run_recipe(self, backbone: Backbone, start: Fit) -> Fit:
+        if self._method == "unlabelled":
+            return unlabelled.fit_unlabelled(backbone, start, self._texts, self._seed)
+        if self._method == "tuned":
+            cache = cache_folder(self._cache)
+            return fit_tuned_words(backbone, start, self._split, self._tuning, self._seed, cache)
+        frequencies = start.level_on(backbone).batch(self._examples.uses).frequencies
+        frequencies.check_coverage()
+        task = Task(backbone, start, self._examples, frequencies, self._search, self._objective)
+        fit = RECIPES[self._level, self._method](task)
+        if len(set(self._examples.groups)) < FOLDS:
+            note = "There were too few different words to group the folds by word."
+            fit = fit.with_record(notes=(*fit.record.notes, note))
+        return fit
+
+
+def calibrated_on(
+    model: CosDisc, train: Sequence[Pairs], others: Sequence[Pairs], language: Languages, seed: int
+) -> CosDisc:
+    """`CosDisc.calibrate` on several sets, with results for the `others` in the fit's record."""
+    targets, default = model.preprocessor.has_targets, model.fit.lexicon.language
+    training = [labelled_pairs(pairs, targets, language, default) for pairs in train]
+    held_out = [labelled_pairs(pairs, targets, language, default) for pairs in others]
+    fit = model.pipeline.calibrate(LabelledPairs.joined(training))
+    return CosDisc(model.backbone, _with_results(model.backbone, fit, held_out, seed))
+
+
+def _with_results(backbone: Backbone, fit: Fit, sets: list[LabelledPairs], seed: int) -> Fit:
+    """`fit`, with its results on these sets in its record."""
+    model, results = CosDisc(backbone, fit), []
+    for pairs in sets:
+        results += results_on(model, pairs, seed)
+        fit = fit.with_left_out(pairs.name, pairs.left_out)
+    return fit.with_record(results=tuple(results))
 
 
 def _check_options(
-    level: LevelName, method: str, objective: str, pairs: bool, corpus: bool
+    level: LevelName, method: str, objective: str, has_pairs: bool, has_corpus: bool
 ) -> None:
     check_choice("level", level, LEVELS)
-    methods = [m for own_level, m in RECIPES if own_level == level]
-    methods += ["tuned"] if LEVELS[level].has_targets else []
+    methods = [name for recipe_level, name in RECIPES if recipe_level == level]
+    if LEVELS[level].has_targets:
+        methods.append("tuned")
     check_choice(f"{level}-level method", method, [*methods, "unlabelled"])
     check_choice("objective", objective, OBJECTIVES)
     if objective != "accuracy" and (level, method) != ("word", "paper"):
         raise InputError('The objective can be chosen for level "word" and method "paper" only.')
-    if pairs == corpus:
+    if has_pairs == has_corpus:
         raise InputError("Give either labelled pairs to train on, or a corpus of plain texts.")
-    if corpus != (method == "unlabelled"):
-        needed = "a corpus of plain texts" if pairs else "labelled pairs"
+    if has_corpus != (method == "unlabelled"):
+        needed = "a corpus of plain texts" if has_pairs else "labelled pairs"
         raise InputError(f"Method {method!r} needs {needed}.")
 
 
-def _several(sets: Any) -> list[Any]:
+def _data_sets(given: Any) -> list[Any]:
     """A list of data sets, from none, one or several. A list of rows is one."""
-    if isinstance(sets, list | tuple) and sets and not isinstance(sets[0], Mapping):
-        return list(sets)
-    return [] if sets is None else [sets]
-
-
-def _weights(given: Sequence[float] | None, sets: int) -> Sequence[float]:
-    weights = [1.0] * sets if given is None else given
-    if len(weights) != sets or not all(0 < weight < math.inf for weight in weights):
-        raise InputError(f"Give one positive weight for each of the {sets} training sets.")
-    return weights
-
-
-def _completed(
-    lexicon: Lexicon, used: list[str], stop_words: StopChoice, required: bool
-) -> Lexicon:
-    """The lexicon with a table and a stop list for each language of the data."""
-    languages = list(dict.fromkeys(used)) or [lexicon.language]
-    default = lexicon.language if lexicon.language in languages else languages[0]
-    tables = {**lexicon.tables, **{code: lexicon.table(code) for code in languages}}
-    return Lexicon(default, tables, choose_stop_words(stop_words, languages, required))
+    if isinstance(given, list | tuple) and given and not isinstance(given[0], Mapping):
+        return list(given)
+    return [] if given is None else [given]

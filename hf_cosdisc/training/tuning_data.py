@@ -1,4 +1,4 @@
-"""Which words are held out, and what each step of tuning reads."""
+"""The data for method `tuned`: which words are held out, and the batches of the rest."""
 
 import math
 import random
@@ -13,151 +13,159 @@ from hf_cosdisc.inputs.lemmas import word_key
 from hf_cosdisc.inputs.targets import Use
 
 TrainingData = LabelledPairs | TaggedUses
-_HELD_OUT_SHARE, _FEWEST_HELD_OUT, _MOST_HELD_OUT = 0.12, 30, 1600
-# Characters on each side of a target. Less context costs less, and teaches about as much.
+_HELD_OUT_SHARE, _MIN_HELD_OUT, _MAX_HELD_OUT = 0.12, 30, 1600
+# The range of characters kept on each side of a target. Less costs less, and teaches about as much.
 _CONTEXT = (25, 80)
-_SORTED_TOGETHER = 12
+_BATCHES_SORTED_TOGETHER = 12
 
 
 @dataclass(frozen=True)
-class PairLesson:
-    """The first uses and then the second, with labels from 0 to 1."""
+class PairBatch:
+    """The pairs' first uses and then their second, with labels from 0 to 1."""
 
     uses: list[Use]
-    shares: list[float]
+    labels: list[float]
 
 
 @dataclass(frozen=True)
-class SenseLesson:
+class SenseBatch:
     """Tagged uses with their senses' numbers. Those of one text share a forward pass."""
 
     uses: list[Use]
     senses: list[int]
 
 
-Lesson = PairLesson | SenseLesson
+TuningBatch = PairBatch | SenseBatch
 
 
 @dataclass(frozen=True)
 class TrainingSplit:
-    """`words` has the number of each sense's word. `held_out` are pairs of words in no lesson."""
+    """`held_out` are pairs of words that are in no batch. `sense_words` numbers each sense's word."""
 
-    lessons: list[Lesson]
-    words: list[int]
+    batches: list[TuningBatch]
+    sense_words: list[int]
     held_out: list[LabelledPairs]
     held_out_weights: list[float]
 
 
-def course(
-    sets: Sequence[TrainingData], passes: Sequence[float], batch_size: int, seed: int
+def training_split(
+    sets: Sequence[TrainingData], epochs: Sequence[float], batch_size: int, seed: int
 ) -> TrainingSplit:
-    """Sense-tagged text gives held-out pairs only where no set has pairs of its own."""
-    choose, weighted = random.Random(seed), list(zip(map(_by_lemma, sets), passes, strict=True))
-    judges = [(own, n) for own, n in weighted if isinstance(own, LabelledPairs)]
-    judges = judges or [(own.pairs(seed), n) for own, n in weighted if isinstance(own, TaggedUses)]
-    aside = _held_out_words([word for own, _ in judges for word in own.groups], choose)
-    held_out = [(own.subset([word in aside for word in own.groups]), n) for own, n in judges]
-    held_out = [(own, n) for own, n in held_out if len(set(own.labels)) > 1]
-    if sum(len(own) for own, _ in held_out) < _FEWEST_HELD_OUT:
+    """Hold some words out, and batch each set's other words for its number of `epochs`."""
+    rng = random.Random(seed)
+    weighted = list(zip(map(_grouped_by_lemma, sets), epochs, strict=True))
+    pair_sets = [(data, n) for data, n in weighted if isinstance(data, LabelledPairs)]
+    if not pair_sets:
+        pair_sets = [(data.pairs(seed), n) for data, n in weighted if isinstance(data, TaggedUses)]
+    held_out_words = _held_out_words([word for pairs, _ in pair_sets for word in pairs.groups], rng)
+
+    held_out, held_out_weights = [], []
+    for pairs, weight in pair_sets:
+        subset = pairs.subset([word in held_out_words for word in pairs.groups])
+        if len(set(subset.labels)) > 1:
+            held_out.append(subset)
+            held_out_weights.append(weight)
+    if sum(map(len, held_out)) < _MIN_HELD_OUT:
         raise InputError("The words that were held out have labels of one kind. Give more pairs.")
-    lessons: list[Lesson] = []
-    words: list[int] = []
-    for own, count in weighted:
-        kept = [word not in aside for word in own.groups]
-        if isinstance(own, LabelledPairs):
-            lessons += _of_pairs(own, kept, count, batch_size, choose)
+
+    batches: list[TuningBatch] = []
+    sense_words: list[int] = []
+    for data, set_epochs in weighted:
+        kept = [word not in held_out_words for word in data.groups]
+        if isinstance(data, LabelledPairs):
+            batches += _pair_batches(data, kept, set_epochs, batch_size, rng)
         else:
-            lessons += _of_senses(own.subset(kept), count, batch_size, choose, words)
-    choose.shuffle(lessons)
-    return TrainingSplit(lessons, words, [own for own, _ in held_out], [n for _, n in held_out])
+            batches += _sense_batches(data.subset(kept), set_epochs, batch_size, rng, sense_words)
+    rng.shuffle(batches)
+    return TrainingSplit(batches, sense_words, held_out, held_out_weights)
 
 
-def _by_lemma(data: TrainingData) -> TrainingData:
+def _grouped_by_lemma(data: TrainingData) -> TrainingData:
     """Where a set names no words, its groups are forms, and "banks" must go along with "bank"."""
-    grouped = list(zip(data.groups, data.uses, strict=False))  # Of pairs, the first uses.
-    if any(group != use.target.casefold() for group, use in grouped):
+    uses = data.uses[: len(data.groups)]  # Of pairs, the first uses.
+    if any(group != use.target.casefold() for group, use in zip(data.groups, uses, strict=True)):
         return data
-    return replace(data, groups=[word_key(use.target, use.language) for _, use in grouped])
+    return replace(data, groups=[word_key(use.target, use.language) for use in uses])
 
 
-def _held_out_words(groups: list[str], choose: random.Random) -> set[str]:
-    sizes, aside, count = Counter(groups), set(), 0
-    wanted = min(max(_FEWEST_HELD_OUT, _HELD_OUT_SHARE * len(groups)), _MOST_HELD_OUT)
-    for word in choose.sample(sorted(sizes), len(sizes)):
-        if count < wanted:
-            aside.add(word)
-            count += sizes[word]
-    if len(groups) - count < _FEWEST_HELD_OUT:
+def _held_out_words(groups: list[str], rng: random.Random) -> set[str]:
+    sizes, words, pairs = Counter(groups), set(), 0
+    wanted = min(max(_MIN_HELD_OUT, _HELD_OUT_SHARE * len(groups)), _MAX_HELD_OUT)
+    for word in rng.sample(sorted(sizes), len(sizes)):
+        if pairs < wanted:
+            words.add(word)
+            pairs += sizes[word]
+    if len(groups) - pairs < _MIN_HELD_OUT:
         raise InputError(
-            f"Tuning needs {2 * _FEWEST_HELD_OUT} pairs of several words, or tags enough to make "
+            f"Tuning needs {2 * _MIN_HELD_OUT} pairs of several words, or tags enough to make "
             f"them, since it holds some words out. There are {len(groups)} of {len(sizes)} words. "
             "Give more, or calibrate a fit on pairs."
         )
-    return aside
+    return words
 
 
-def _of_pairs(
-    pairs: LabelledPairs, kept: list[bool], passes: float, size: int, choose: random.Random
-) -> list[Lesson]:
-    shares, drawn = pairs.scaled_labels.tolist(), []
-    for row in _drawn([row for row, own in enumerate(kept) if own], passes, choose):
-        first, second = (
-            cropped(side[row], choose.randint(*_CONTEXT)) for side in (pairs.first, pairs.second)
-        )
-        drawn.append((first, second, shares[row]))
-    return [
-        PairLesson([drawn[n][side] for side in (0, 1) for n in own], [drawn[n][2] for n in own])
-        for own in _batches([len(a.text) + len(b.text) for a, b, _ in drawn], size)
-    ]
+def _pair_batches(
+    pairs: LabelledPairs, kept: list[bool], epochs: float, size: int, rng: random.Random
+) -> list[TuningBatch]:
+    rows = [row for row, is_kept in enumerate(kept) if is_kept]
+    shuffled = [row for _ in range(math.ceil(epochs)) for row in rng.sample(rows, len(rows))]
+    labels, drawn = pairs.scaled_labels.tolist(), []
+    for row in shuffled[: math.ceil(epochs * len(rows))]:
+        first = cropped(pairs.first[row], rng.randint(*_CONTEXT))
+        second = cropped(pairs.second[row], rng.randint(*_CONTEXT))
+        drawn.append((first, second, labels[row]))
+    batches: list[TuningBatch] = []
+    for numbers in _by_length([len(a.text) + len(b.text) for a, b, _ in drawn], size):
+        firsts, seconds, batch_labels = zip(*(drawn[n] for n in numbers), strict=True)
+        batches.append(PairBatch([*firsts, *seconds], list(batch_labels)))
+    return batches
 
 
-def _of_senses(
-    tagged: TaggedUses, passes: float, size: int, choose: random.Random, words: list[int]
-) -> list[Lesson]:
-    """Adds the set's senses to `words`. A word with one sense has nothing to tell apart."""
-    by_word: dict[str, dict[str, None]] = defaultdict(dict)
-    for word, sense in zip(tagged.groups, tagged.senses, strict=True):
-        by_word[word][sense] = None
+def _sense_batches(
+    tagged: TaggedUses, epochs: float, size: int, rng: random.Random, sense_words: list[int]
+) -> list[TuningBatch]:
+    """Also numbers the set's senses, by appending the word of each to `sense_words`."""
+    tags = list(zip(tagged.groups, tagged.senses, strict=True))
+    senses_of: dict[str, list[str]] = defaultdict(list)
+    for word, sense in dict.fromkeys(tags):
+        senses_of[word].append(sense)
     numbers = {}
-    for word, senses in by_word.items():
-        first = len(words)
-        for sense in senses if len(senses) > 1 else ():
-            numbers[word, sense] = len(words)
-            words.append(first)
+    for word, senses in senses_of.items():
+        if len(senses) > 1:  # A word with one sense has nothing to tell apart.
+            start = len(sense_words)
+            numbers.update({(word, sense): start + n for n, sense in enumerate(senses)})
+            sense_words += [start] * len(senses)
     by_text: dict[str, list[tuple[Use, int]]] = defaultdict(list)
-    for use, *key in zip(tagged.uses, tagged.groups, tagged.senses, strict=True):
-        if (number := numbers.get((key[0], key[1]))) is not None:
-            by_text[use.text].append((use, number))
-    # Part of a pass takes the texts with the most tags for their length.
+    for use, tag in zip(tagged.uses, tags, strict=True):
+        if tag in numbers:
+            by_text[use.text].append((use, numbers[tag]))
+
+    # Part of an epoch takes the texts with the most tags for their length.
     texts = sorted(by_text, key=lambda text: -len(by_text[text]) / (20 + len(text)))
-    whole, rest = divmod(round(passes * len(texts)), max(1, len(texts)))
-    texts = texts * whole + texts[:rest]
-    choose.shuffle(texts)
-    lessons: list[Lesson] = []
-    for own in _batches(list(map(len, texts)), size):
-        tags = [tag for n in own for tag in by_text[texts[n]]]
-        lessons.append(SenseLesson([use for use, _ in tags], [sense for _, sense in tags]))
-    return lessons
+    whole_epochs, rest = divmod(round(epochs * len(texts)), max(1, len(texts)))
+    texts = texts * whole_epochs + texts[:rest]
+    rng.shuffle(texts)
+    batches: list[TuningBatch] = []
+    for rows in _by_length(list(map(len, texts)), size):
+        items = [item for row in rows for item in by_text[texts[row]]]
+        batches.append(SenseBatch([use for use, _ in items], [sense for _, sense in items]))
+    return batches
 
 
-def _drawn(rows: list[int], passes: float, choose: random.Random) -> list[int]:
-    shuffled = [row for _ in range(math.ceil(passes)) for row in choose.sample(rows, len(rows))]
-    return shuffled[: math.ceil(passes * len(rows))]
-
-
-def _batches(lengths: list[int], size: int) -> list[list[int]]:
-    """Items' numbers, with those of similar length together, which saves padding."""
-    batches, step = [], size * _SORTED_TOGETHER
+def _by_length(lengths: list[int], size: int) -> list[list[int]]:
+    """Batches of items' numbers, with those of similar length together, which saves padding."""
+    batches, step = [], size * _BATCHES_SORTED_TOGETHER
     for start in range(0, len(lengths), step):
-        near = sorted(range(start, min(start + step, len(lengths))), key=lengths.__getitem__)
-        batches += [near[first : first + size] for first in range(0, len(near), size)]
+        nearby = sorted(range(start, min(start + step, len(lengths))), key=lengths.__getitem__)
+        batches += [nearby[first : first + size] for first in range(0, len(nearby), size)]
     return batches
 
 
 def cropped(use: Use, context: int) -> Use:
-    """The use with about `context` characters on each side, cut between words."""
-    text, first, last = use.text, use.spans[0][0], use.spans[-1][1]
-    start = max(0, first - context)
+    """The use with about `context` characters on each side, cut at a space if one is near."""
+    text = use.text
+    start = max(0, use.spans[0][0] - context)
     start = max(text.rfind(" ", 0, start) + 1, start - 20)
-    end = min((text + " ").find(" ", min(len(text), last + context)), last + context + 20)
+    end = use.spans[-1][1] + context
+    end = min((text + " ").find(" ", min(len(text), end)), end + 20)
     return Use(text[start:end], tuple((a - start, b - start) for a, b in use.spans), use.language)

@@ -44,12 +44,12 @@ def test_the_search_finds_a_known_peak_and_repeats_itself():
 
 def test_a_calibrated_fit_predicts_new_pairs_and_reports_them(train):
     model = train(PAIRS, HELD_OUT)
-    found, labels = model.compare(*tiny.sides(HELD_OUT)), np.array([r["label"] for r in HELD_OUT])
+    result, labels = model.compare(*tiny.sides(HELD_OUT)), np.array([r["label"] for r in HELD_OUT])
     reported = {result.system: result.measures for result in model.fit.record.results}
-    assert reported["discounted"]["accuracy"] == pytest.approx((found.same == labels).mean())
+    assert reported["discounted"]["accuracy"] == pytest.approx((result.same == labels).mean())
     assert reported["discounted"]["accuracy"] > 0.75
-    assert found.probability.mean() == pytest.approx(0.5, abs=0.08)
-    assert ((found.probability > 0.5) == found.same).all()
+    assert result.probability.mean() == pytest.approx(0.5, abs=0.08)
+    assert ((result.probability > 0.5) == result.same).all()
     assert list(steps(model)) == [
         "plain cosine",
         "standardise",
@@ -88,9 +88,9 @@ def test_simpler_fits_say_so(train):
 def test_the_papers_method(train, objective):
     model = train(PAIRS, method="paper", objective=objective, stop_words=["time", "year"])
     labels = np.array([row["label"] for row in PAIRS])
-    found, plain, discounted = model.compare(*tiny.sides(PAIRS)), *model.fit.record.steps
-    assert discounted.measures["accuracy"] == pytest.approx((found.same == labels).mean())
-    best = max(((found.cosine > cut) == labels).mean() for cut in found.cosine)
+    result, plain, discounted = model.compare(*tiny.sides(PAIRS)), *model.fit.record.steps
+    assert discounted.measures["accuracy"] == pytest.approx((result.same == labels).mean())
+    best = max(((result.cosine > cut) == labels).mean() for cut in result.cosine)
     if objective == "accuracy":
         assert (
             discounted.measures["accuracy"]
@@ -118,7 +118,7 @@ def test_text_fits_learn_to_ignore_frequent_words(train, base, level, measure):
     model, rows = train(tiny.text_pairs(300), level=level), tiny.text_pairs(200, seed=1)
     labels, plain = np.array([row["label"] for row in rows]), CosDisc.plain(base, level=level)
     before, after = (
-        measure(own.compare(*tiny.sides(rows)).score, labels) for own in (plain, model)
+        measure(scorer.compare(*tiny.sides(rows)).score, labels) for scorer in (plain, model)
     )
     assert steps(model)["weight by frequency"].kept
     assert after > before + 0.05
@@ -127,8 +127,10 @@ def test_text_fits_learn_to_ignore_frequent_words(train, base, level, measure):
 def test_the_papers_method_for_sentences(train):
     rows = tiny.text_pairs(100)
     model = train(rows, level="sentence", method="paper")
-    own = spearman(model.compare(*tiny.sides(rows)).score, np.array([row["label"] for row in rows]))
-    assert steps(model)["discount"].measures["spearman"] == pytest.approx(own, abs=0.02)
+    expected = spearman(
+        model.compare(*tiny.sides(rows)).score, np.array([row["label"] for row in rows])
+    )
+    assert steps(model)["discount"].measures["spearman"] == pytest.approx(expected, abs=0.02)
 
 
 @pytest.mark.parametrize(

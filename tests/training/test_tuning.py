@@ -20,9 +20,9 @@ from hf_cosdisc import (
 from hf_cosdisc.data.pairs import labelled_pairs
 from hf_cosdisc.data.senses import tagged_uses
 from hf_cosdisc.formula.statistics import auc
-from hf_cosdisc.training import lora as loop
+from hf_cosdisc.training import tuning as loop
 from hf_cosdisc.training.lora import LoraModel
-from hf_cosdisc.training.tuning_data import course
+from hf_cosdisc.training.tuning_data import training_split
 from tests.support import tiny
 from tests.support.hub_server import TOKEN
 
@@ -77,11 +77,11 @@ def test_the_merged_adapter_is_pefts_and_the_users_model_is_unaltered(tuned, bas
     network, tokenizer = (
         kind.from_pretrained(base) for kind in (transformers.AutoModel, transformers.AutoTokenizer)
     )
-    before = {name: own.clone() for name, own in network.state_dict().items()}
+    before = {name: weight.clone() for name, weight in network.state_dict().items()}
     DiscountTrainer(network, PAIRS[:200], method="tuned", tuning=QUICK, tokenizer=tokenizer).train()
     assert before.keys() == network.state_dict().keys()
-    assert all(torch.equal(own, before[name]) for name, own in network.state_dict().items())
-    assert all(own.requires_grad and own.grad is None for own in network.parameters())
+    assert all(torch.equal(weight, before[name]) for name, weight in network.state_dict().items())
+    assert all(weight.requires_grad and weight.grad is None for weight in network.parameters())
 
     adapter = tuned.fit.adapter
     peft.inject_adapter_in_model(
@@ -93,8 +93,8 @@ def test_the_merged_adapter_is_pefts_and_the_users_model_is_unaltered(tuned, bas
             **tokenizer("king bank", return_tensors="pt"), output_hidden_states=True
         ).hidden_states
     expected = tuned.fit.transform(states[tuned.fit.parameters.layers[0]][:, 2:3])
-    found = torch.from_numpy(tuned.encode("king <t>bank</t>"))
-    assert torch.cosine_similarity(found, expected).item() == pytest.approx(1, abs=1e-5)
+    actual = torch.from_numpy(tuned.encode("king <t>bank</t>"))
+    assert torch.cosine_similarity(actual, expected).item() == pytest.approx(1, abs=1e-5)
 
 
 def test_it_saves_pushes_attaches_and_indexes(tuned, base, hub, tmp_path):
@@ -102,7 +102,7 @@ def test_it_saves_pushes_attaches_and_indexes(tuned, base, hub, tmp_path):
     folder = tuned.save_pretrained(tmp_path / "fit")
     tuned.push_to_hub("me/tuned", token=TOKEN, private=False, include_weights=True)
     original = SentenceTransformer(base)
-    own, attached = original.encode(["a dog"]), attach(original, tuned)
+    before, attached = original.encode(["a dog"]), attach(original, tuned)
     attached.save(str(tmp_path / "attached"))
     loaded = [
         CosDisc.from_pretrained(name)
@@ -115,7 +115,7 @@ def test_it_saves_pushes_attaches_and_indexes(tuned, base, hub, tmp_path):
         load_sentence_transformer(tmp_path / "attached"),
     ):
         np.testing.assert_allclose(model.encode(USES), expected, atol=1e-4)
-    np.testing.assert_array_equal(original.encode(["a dog"]), own)
+    np.testing.assert_array_equal(original.encode(["a dog"]), before)
     assert loaded[0].signature == tuned.signature
     index = WordIndex.build(tuned, tiny.TARGETS, space="fit")
     np.testing.assert_allclose(index.encode(USES), expected, atol=1e-5)
@@ -134,11 +134,11 @@ def test_a_killed_run_resumes_and_ends_as_a_whole_one(base, monkeypatch, tmp_pat
             base, PAIRS[:400], method="tuned", tuning=QUICK, cache=tmp_path
         ).train()
 
-    def counted(student, lesson):
-        steps.append(lesson)
+    def counted(model, batch):
+        steps.append(batch)
         if len(steps) == last:
             raise KeyboardInterrupt
-        return loss(student, lesson)
+        return loss(model, batch)
 
     steps, last, loss = [], 0, LoraModel.loss
     monkeypatch.setattr(LoraModel, "loss", counted)
@@ -165,7 +165,7 @@ def test_a_damaged_checkpoint_is_remade(base, tmp_path, caplog, place):
 
 
 def test_other_held_out_pairs_do_not_resume_a_run(base, tmp_path, caplog):
-    word = course([labelled_pairs(PAIRS[:100], True)], [1], 24, 0).held_out[0].groups[0]
+    word = training_split([labelled_pairs(PAIRS[:100], True)], [1], 24, 0).held_out[0].groups[0]
     for extra in "", " dog":
         rows = [
             row | {"sentence1": row["sentence1"] + extra * (f"<t>{word}<" in row["sentence1"])}
@@ -176,23 +176,23 @@ def test_other_held_out_pairs_do_not_resume_a_run(base, tmp_path, caplog):
 
 
 def test_it_stops_early_and_keeps_its_best_state():
-    student, measures = torch.nn.Linear(1, 1), iter([0.5, 0.7, 0.6, 0.6, 0.6])
-    student.loss, weights = lambda _: student(torch.ones(1)).sum(), []
+    model, measures = torch.nn.Linear(1, 1), iter([0.5, 0.7, 0.6, 0.6, 0.6])
+    model.loss, weights = lambda _: model(torch.ones(1)).sum(), []
     history = loop.train(
-        student,
+        model,
         [None] * 12,
         0.1,
-        lambda: weights.append(student.weight.item()) or next(measures),
+        lambda: weights.append(model.weight.item()) or next(measures),
         None,
     )
-    assert (history.kept_step, history.step, student.weight.item()) == (2, 8, weights[1])
+    assert (history.best_step, history.step, model.weight.item()) == (2, 8, weights[1])
 
 
-def test_held_out_words_are_in_no_lesson():
-    found = course([labelled_pairs(PAIRS, True)], [2], 24, 0)
-    taught = {own.target for lesson in found.lessons for own in lesson.uses}
-    assert len(taught) + len(set(found.held_out[0].groups)) == len(tiny.TARGETS)
-    assert taught.isdisjoint(found.held_out[0].groups)
+def test_held_out_words_are_in_no_batch():
+    split = training_split([labelled_pairs(PAIRS, True)], [2], 24, 0)
+    trained = {use.target for batch in split.batches for use in batch.uses}
+    assert len(trained) + len(set(split.held_out[0].groups)) == len(tiny.TARGETS)
+    assert trained.isdisjoint(split.held_out[0].groups)
 
 
 def test_a_words_forms_are_held_out_together():
@@ -203,9 +203,9 @@ def test_a_words_forms_are_held_out_together():
         }
         for n, row in enumerate(PAIRS)
     ]
-    found = course([labelled_pairs(rows, True)], [1], 24, 0)
-    taught = {own.target.removesuffix("s") for lesson in found.lessons for own in lesson.uses}
-    assert taught.isdisjoint(own.target.removesuffix("s") for own in found.held_out[0].uses)
+    split = training_split([labelled_pairs(rows, True)], [1], 24, 0)
+    trained = {use.target.removesuffix("s") for batch in split.batches for use in batch.uses}
+    assert trained.isdisjoint(use.target.removesuffix("s") for use in split.held_out[0].uses)
 
 
 def test_many_tags_of_few_words_are_enough_and_a_pair_about_sense_is_a_pair(write):
@@ -215,7 +215,7 @@ def test_many_tags_of_few_words_are_enough_and_a_pair_about_sense_is_a_pair(writ
         for word in tiny.TARGETS[:10]
         for n in range(100)
     ]
-    assert len(course([tagged_uses(rows, "en")], [1], 24, 0).held_out[0]) == 200
+    assert len(training_split([tagged_uses(rows, "en")], [1], 24, 0).held_out[0]) == 200
     assert (
         tagged_uses(write("a.csv", "word,sentence1,sentence2\nsense,A sense.,No sense.\n"), "en")
         is None
@@ -259,14 +259,14 @@ def test_semcors_format(write):
         "<wf cmd=done pos=VB lemma=sell wnsn=1 lexsn=2:40:00::>sold</wf>",
         "<punc>.</punc>",
     ]
-    found = tagged_uses(
+    tagged = tagged_uses(
         write("br-a01", "\n".join(["<contextfile>", "<s snum=1>", *tokens, "</s>"])), "en"
     )
-    assert [own.marked for own in found.uses] == [
+    assert [use.marked for use in tagged.uses] == [
         "The <t>hot dogs</t> Cook sold.",
         "The hot dogs Cook <t>sold</t>.",
     ]
-    assert (found.groups, found.senses) == (["hot dog", "sell"], ["1:13:01::", "2:40:00::"])
+    assert (tagged.groups, tagged.senses) == (["hot dog", "sell"], ["1:13:01::", "2:40:00::"])
 
 
 def test_refusals(base):

@@ -10,7 +10,7 @@ from hf_cosdisc.formula.statistics import auc
 from hf_cosdisc.formula.transform import contrasts, scatter, whitening
 from hf_cosdisc.training.examples import Examples
 from hf_cosdisc.training.search import ForwardSelection
-from hf_cosdisc.training.thresholds import DiscountFitter, _add_discount
+from hf_cosdisc.training.thresholds import DiscountFitter
 
 N = 6000
 random = np.random.default_rng(0)
@@ -22,30 +22,29 @@ EXAMPLES = Examples(
     np.full(N, 1 / N),
     np.zeros(N, int),
     np.arange(N) % 5,
-    False,
-    True,
     np.arange(N),
     np.full(N, "en"),
+    graded=False,
 )
 
 
 @pytest.mark.parametrize("m", [-0.01, 0.0, 0.015])
 def test_a_planted_bias_is_recovered_and_none_is_invented(m):
-    calibration = DiscountFitter(EXAMPLES, np.stack([FREQUENCY] * 2))
-    ladder = ForwardSelection(
-        EXAMPLES, auc, FAIR * np.exp(-2 * m * (FREQUENCY + 16)), calibration.describe
+    fitter = DiscountFitter(EXAMPLES, np.stack([FREQUENCY] * 2))
+    selection = ForwardSelection(
+        EXAMPLES, auc, FAIR * np.exp(-2 * m * (FREQUENCY + 16)), fitter.describe
     )
-    discount = _add_discount(ladder, calibration)
-    assert ladder.steps[-1].kept == (m > 0)
+    discount = fitter.offer_to(selection)
+    assert selection.steps[-1].kept == (m > 0)
     assert (discount.m if discount else 0) == pytest.approx(max(m, 0), abs=0.002)
 
 
 def test_the_best_of_many_useless_candidates_is_not_kept():
-    ladder = ForwardSelection(EXAMPLES, auc, FAIR)
+    selection = ForwardSelection(EXAMPLES, auc, FAIR)
     noisy = {n: FAIR + random.normal(0, 0.01, N) for n in range(1, 30)}
-    assert ladder.offer("noise", noisy, errors=1) is None
-    assert ladder.offer("signal", noisy | {"better": FAIR + 0.05 * LABELS}) == "better"
-    assert [step.kept for step in ladder.steps] == [True, False, True]
+    assert selection.offer("noise", noisy, errors=1) is None
+    assert selection.offer("signal", noisy | {"better": FAIR + 0.05 * LABELS}) == "better"
+    assert [step.kept for step in selection.steps] == [True, False, True]
 
 
 def test_sharpness_recovers_a_logistic_slope():
