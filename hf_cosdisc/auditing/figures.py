@@ -1,4 +1,4 @@
-"""What all figures share, the paper's five figures, and the fall in self-similarity."""
+"""Drawing: what all figures share, and those of a bias audit. Importing this loads matplotlib."""
 
 import io
 import logging
@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
 
-from hf_cosdisc.auditing.measures import DISCOUNTED, PLAIN, Profile, Scored
+from hf_cosdisc.auditing.measures import DISCOUNTED, PLAIN, CorpusProfile, ScoredPairs
 from hf_cosdisc.errors import check_choice
 from hf_cosdisc.formula.statistics import Array, bin_means, frequency_bins, trend
 from hf_cosdisc.io.files import replacing
@@ -26,11 +27,11 @@ _EAST_ASIAN_FONTS = (
     *("Noto Sans CJK JP", "WenQuanYi Micro Hei", "WenQuanYi Zen Hei"),
     *("Arial Unicode MS", "Microsoft YaHei", "Yu Gothic", "Malgun Gothic"),
 )
-# For a user's text, which is in any script, and in which dollar signs are no formula.
+# Text options for a user's words: any script can be drawn, and dollar signs are not a formula.
 LITERAL: dict[str, Any] = {
     "parse_math": False,
     "usetex": False,
-    "family": ["sans-serif", *(own for own in _EAST_ASIAN_FONTS if own in get_font_names())],
+    "family": ["sans-serif", *(font for font in _EAST_ASIAN_FONTS if font in get_font_names())],
 }
 
 
@@ -48,14 +49,12 @@ def figure_format(path: str | Path) -> str:
 
 
 def rendered(figure: Figure, format_: str = "png") -> bytes:
-    """In an SVG, text stays text, so that the viewer's fonts draw any script."""
-    from matplotlib import rc_context
-
+    """The figure as a file's bytes. In an SVG, text stays text, for the viewer's fonts."""
     data = io.BytesIO()
     with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", "Glyph .* missing")
         figure.savefig(data, format=format_, dpi=130)
-    if format_ != "svg" and any("Glyph" in str(own.message) for own in caught):
+    if format_ != "svg" and any("Glyph" in str(warning.message) for warning in caught):
         logger.warning("No font here has all of the figure's characters. Save it as .svg instead.")
     # XML cannot hold the control characters that a user's text may have.
     return printable(data.getvalue().decode()).encode() if format_ == "svg" else data.getvalue()
@@ -67,10 +66,9 @@ def save_figure(figure: Figure, path: str | Path) -> None:
         draft.write_bytes(data)
 
 
-_AXIS = "log2 frequency"
-
-
-def figures(scored: Scored | None, profile: Profile | None) -> Iterator[CaptionedFigure]:
+def audit_figures(
+    scored: ScoredPairs | None, profile: CorpusProfile | None
+) -> Iterator[CaptionedFigure]:
     """The figures that the data allows, numbered as in the paper."""
     if scored:
         yield CaptionedFigure(
@@ -86,9 +84,11 @@ def figures(scored: Scored | None, profile: Profile | None) -> Iterator[Captione
             "Both are on the last layer, from up to eight uses.",
             _norms(profile),
         )
-    frequencies: Any = scored.log_frequency if scored else profile.log_frequency if profile else []
     figure, (axes,) = frequency_axes("pairs" if scored else "words")
-    axes.hist(frequencies, 30, color=BLUE)
+    if scored:
+        axes.hist(scored.log_frequency, 30, color=BLUE)
+    elif profile:
+        axes.hist(profile.frequencies.log, 30, color=BLUE)
     yield CaptionedFigure("3. Frequencies", "How the data is spread over frequency.", figure)
     if scored:
         names = [name for name in (PLAIN, DISCOUNTED) if name in scored.systems]
@@ -101,13 +101,12 @@ def figures(scored: Scored | None, profile: Profile | None) -> Iterator[Captione
         yield CaptionedFigure(
             '5. The share of "same"',
             "In ten bins of equal size, or fewer where frequencies are tied. "
-            "One threshold suits every frequency where "
-            "a system follows people.",
+            "One threshold suits every frequency where a system follows people.",
             same_rate_figure(scored),
         )
     if profile:
         figure, (axes,) = frequency_axes("mean cosine between a word's uses")
-        scatter_with_trend(axes, profile.log_frequency, profile.self_similarity, "words", BLUE)
+        scatter_with_trend(axes, profile.frequencies.log, profile.self_similarity, "words", BLUE)
         yield CaptionedFigure(
             "Self-similarity against frequency",
             "Part of any fall is bias, and part is that frequent words have more meanings.",
@@ -115,7 +114,8 @@ def figures(scored: Scored | None, profile: Profile | None) -> Iterator[Captione
         )
 
 
-def same_rate_figure(scored: Scored) -> Figure:
+def same_rate_figure(scored: ScoredPairs) -> Figure:
+    """How often people and each system say "same", in ten frequency bins."""
     figure, (axes,) = frequency_axes('share of pairs called "same"')
     bins = frequency_bins(scored.log_frequency, 10)
     lines = [("people", scored.pairs.scaled_labels > 0.5, BLACK, "o-")]
@@ -131,18 +131,19 @@ def same_rate_figure(scored: Scored) -> Figure:
     return figure
 
 
-def _norms(profile: Profile) -> Figure:
+def _norms(profile: CorpusProfile) -> Figure:
     figure, panels = frequency_axes("norm", 2)
     norms = {"mean of the norms": profile.mean_of_norms, "norm of the mean": profile.norm_of_mean}
-    kinds = [("other words", ~profile.is_stop, BLUE), ("stop words", profile.is_stop, ORANGE)]
+    is_stop = profile.frequencies.is_stop
+    kinds = [("other words", ~is_stop, BLUE), ("stop words", is_stop, ORANGE)]
     for axes, (title, values) in zip(panels, norms.items(), strict=True):
         for name, rows, colour in kinds:
-            scatter_with_trend(axes, profile.log_frequency[rows], values[rows], name, colour)
+            scatter_with_trend(axes, profile.frequencies.log[rows], values[rows], name, colour)
         axes.set_title(title)
     return figure
 
 
-def _by_label(scored: Scored, names: list[str]) -> Figure:
+def _by_label(scored: ScoredPairs, names: list[str]) -> Figure:
     figure, panels = frequency_axes("score", len(names))
     same = scored.pairs.scaled_labels > 0.5
     for axes, name in zip(panels, names, strict=True):
@@ -154,10 +155,11 @@ def _by_label(scored: Scored, names: list[str]) -> Figure:
 
 
 def frequency_axes(label: str, panels: int = 1) -> tuple[Figure, list[Any]]:
+    """A figure with a row of panels, each with log frequency across and `label` up."""
     figure = Figure((7.5, 4), layout="constrained")
     row = list(figure.subplots(1, panels, sharey=True, squeeze=False)[0])
     for axes in row:
-        axes.set_xlabel(f"{_AXIS} (rare → frequent)")
+        axes.set_xlabel("log2 frequency (rare → frequent)")
         axes.locator_params("x", nbins=6, integer=True)
         axes.spines[["top", "right"]].set_visible(False)
     row[0].set_ylabel(label)

@@ -1,8 +1,8 @@
-"""What an audit measures: words' behaviour against their frequency, and agreement with people."""
+"""What an audit measures: agreement with people on pairs, and words' behaviour in a corpus."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from hf_cosdisc.data.pairs import LabelledPairs
 from hf_cosdisc.encoder.backbone import Backbone
 from hf_cosdisc.fits.fit import Fit, Result
 from hf_cosdisc.fits.languages import calibrations_for
-from hf_cosdisc.fits.pipeline import Comparison, compare_vectors
+from hf_cosdisc.fits.pipeline import Comparison, Pipeline, compare_vectors
 from hf_cosdisc.fits.unlabelled import WordStates, repeated_words
 from hf_cosdisc.formula.calibration import best_threshold
 from hf_cosdisc.formula.statistics import (
@@ -26,77 +26,12 @@ from hf_cosdisc.formula.statistics import (
     trend,
 )
 from hf_cosdisc.frequency.lexicon import Frequencies
-from hf_cosdisc.inputs.batch import for_alpha
 from hf_cosdisc.model import CosDisc
 
-
-@dataclass(frozen=True, eq=False)
-class Profile:
-    """For each word of a corpus: its frequency, its two kinds of norm and its self-similarity."""
-
-    MIN_WORDS: ClassVar[int] = 20
-
-    texts: int
-    log_frequency: Array
-    is_stop: Array
-    seen: Array
-    mean_of_norms: Array
-    norm_of_mean: Array
-    self_similarity: Array
-
-    @classmethod
-    def of(cls, backbone: Backbone, fit: Fit, texts: Sequence[str], seed: int) -> "Profile | None":
-        """`fit` is plain, at level `word`. None if too few words are repeated."""
-        uses = repeated_words(fit.level_on(backbone), texts, seed)
-        if len(uses) < cls.MIN_WORDS:
-            return None
-        words = WordStates.read(backbone, fit, uses)
-        frequencies, vectors = words.frequencies, words.states[:, 0]
-        frequencies.check_coverage()
-        return cls(
-            len(texts),
-            frequencies.log,
-            frequencies.is_stop,
-            frequencies.seen,
-            words.mean_of_norms(vectors),
-            words.norm_of_mean(vectors),
-            words.self_similarity(vectors),
-        )
-
-    def to_dict(self, seed: int) -> dict[str, Any]:
-        x = self.log_frequency
-        trends = {
-            "self_similarity": (self.self_similarity, np.ones(len(x), dtype=bool)),
-            "norm_of_stop_words": (self.norm_of_mean, self.is_stop),
-            "norm_of_other_words": (self.norm_of_mean, ~self.is_stop),
-            "mean_of_norms_of_stop_words": (self.mean_of_norms, self.is_stop),
-            "mean_of_norms_of_other_words": (self.mean_of_norms, ~self.is_stop),
-        }
-        intervals = bootstrap(
-            lambda weights: {
-                name: trend(x, y, weights * rows)[0] for name, (y, rows) in trends.items()
-            },
-            list(map(str, range(len(x)))),
-            seed,
-        )
-        found: dict[str, Any] = {
-            "texts": self.texts,
-            "words": len(x),
-            "coverage": float(self.seen.mean()),
-        }
-        for name, (y, rows) in trends.items():
-            slope, r = trend(x[rows], y[rows])
-            found[name] = {
-                "words": int(rows.sum()),
-                "slope": slope,
-                "r": r,
-                "slope_interval": list(intervals[name]),
-            }
-        return found
-
-
+# The systems: cosine on the last layer, the fit without α, and the fit.
 PLAIN, UNDISCOUNTED, DISCOUNTED = "plain", "undiscounted", "discounted"
-HEADLINE = ("accuracy", "f1", "auc", "frequency_gap", "spearman", "pearson")
+MIN_REPEATED_WORDS = 20
+_RECORDED = ("accuracy", "f1", "auc", "frequency_gap", "spearman", "pearson")
 _PAIRS_AT_ONCE = 4000
 
 Interval = tuple[float, float]
@@ -104,9 +39,9 @@ Interval = tuple[float, float]
 
 @dataclass(frozen=True, eq=False)
 class System:
-    """One way to score the pairs. With no `threshold`, its verdicts are cross-validated.
+    """One system's scores and predictions for the pairs.
 
-    Where languages have their own, it is their mean.
+    `threshold` is the mean of the pairs' thresholds, or None if they were cross-validated.
     """
 
     scores: Array
@@ -115,8 +50,8 @@ class System:
 
 
 @dataclass(frozen=True, eq=False)
-class Scored:
-    """Labelled pairs, and each system's scores. The first system is the baseline."""
+class ScoredPairs:
+    """Labelled pairs with each system's scores. `coverage` is the share of words in the table."""
 
     pairs: LabelledPairs
     log_frequency: Array
@@ -126,7 +61,7 @@ class Scored:
 
 @dataclass(frozen=True)
 class Performance:
-    """One system's measures, and their differences from the baseline's."""
+    """One system's measures and their differences from plain cosine's, with 95% intervals."""
 
     measures: dict[str, float]
     intervals: dict[str, Interval]
@@ -134,13 +69,7 @@ class Performance:
     difference_intervals: dict[str, Interval]
 
 
-class _Figure(NamedTuple):
-    system: str
-    measure: str
-    is_difference: bool
-
-
-def score_pairs(model: CosDisc, pairs: LabelledPairs, seed: int = 0) -> Scored:
+def score_pairs(model: CosDisc, pairs: LabelledPairs, seed: int = 0) -> ScoredPairs:
     """Score the pairs with plain cosine, and with the fit where it differs from that."""
     starts = range(0, len(pairs), _PAIRS_AT_ONCE)
     parts = [_compare(model, pairs, slice(start, start + _PAIRS_AT_ONCE)) for start in starts]
@@ -149,83 +78,25 @@ def score_pairs(model: CosDisc, pairs: LabelledPairs, seed: int = 0) -> Scored:
     words.check_coverage()
     scores = {PLAIN: np.concatenate([part.score for part in plain])}
     if model.method != "plain":
-        scores[UNDISCOUNTED] = np.concatenate([part.cosine for part in fitted])
+        cosines = np.concatenate([part.cosine for part in fitted])
+        if model.fit.parameters.has_discount and not np.array_equal(cosines, scores[PLAIN]):
+            scores[UNDISCOUNTED] = cosines
         scores[DISCOUNTED] = np.concatenate([part.score for part in fitted])
-    v = calibrations_for(model.backbone, model.fit, pairs.first, pairs.second)
-    thresholds = {}
-    if v and not v.withheld:
-        thresholds[PLAIN] = v.plain_threshold
-        thresholds[UNDISCOUNTED] = v.undiscounted_threshold
-        thresholds[DISCOUNTED] = v.threshold
-    systems = {name: system(own, thresholds.get(name), pairs, seed) for name, own in scores.items()}
-    if not model.fit.parameters.has_discount or np.array_equal(scores[PLAIN], scores[UNDISCOUNTED]):
-        systems.pop(UNDISCOUNTED, None)
-    log_frequency = np.concatenate([part.log_frequency for part in fitted])
-    return Scored(pairs, log_frequency, words.coverage, systems)
 
-
-def system(scores: Array, threshold: Array | None, pairs: LabelledPairs, seed: int = 0) -> System:
-    """Scores with their verdicts, by `threshold` or else by thresholds from the other folds."""
-    if threshold is not None:
-        return System(scores, scores > threshold, float(threshold.mean()))
-    same = np.zeros(len(pairs), dtype=bool)
-    for train, test in held_out(assign_folds(pairs.groups, 5, seed)):
-        same[test] = scores[test] > best_threshold(scores[train], pairs.scaled_labels[train])
-    return System(scores, same, None)
-
-
-def measure(scored: Scored, seed: int = 0, trends: bool = True) -> dict[str, Performance]:
-    """Each system's measures, with paired bootstrap intervals."""
-    baseline = next(iter(scored.systems))
-
-    def everything(weights: Array) -> dict[_Figure, float]:
-        found = {name: _measures(scored, s, weights, trends) for name, s in scored.systems.items()}
-        figures = {}
-        for name, measures in found.items():
-            for key, value in measures.items():
-                figures[_Figure(name, key, False)] = value
-                figures[_Figure(name, key, True)] = value - found[baseline][key]
-        return figures
-
-    intervals = bootstrap(everything, scored.pairs.groups, seed)
-    performances = {name: Performance({}, {}, {}, {}) for name in scored.systems}
-    for figure, value in everything(np.ones(len(scored.pairs))).items():
-        own, key, (low, high) = performances[figure.system], figure.measure, intervals[figure]
-        # Resampling adds noise, which only widens a gap, so its interval could miss its own value.
-        interval = min(low, value), max(high, value)
-        if figure.is_difference:
-            own.differences[key], own.difference_intervals[key] = value, interval
+    calibrations = calibrations_for(model.backbone, model.fit, pairs.first, pairs.second)
+    systems = {}
+    for name, values in scores.items():
+        if calibrations is None or calibrations.withheld:
+            systems[name] = System(values, cross_validated(values, pairs, seed), None)
         else:
-            own.measures[key], own.intervals[key] = value, interval
-    return performances
-
-
-def results_on(model: CosDisc, pairs: LabelledPairs, seed: int = 0) -> list[Result]:
-    """The headline measures of the fit and its baselines, for a fit's record."""
-    performances = measure(score_pairs(model, pairs, seed), seed, trends=False)
-    return [
-        Result(
-            data=pairs.name,
-            rows=len(pairs),
-            system=name,
-            measures={key: value for key, value in own.measures.items() if key in HEADLINE},
-            intervals={key: value for key, value in own.intervals.items() if key in HEADLINE},
-        )
-        for name, own in performances.items()
-    ]
-
-
-def _measures(scored: Scored, own: System, weights: Array, trends: bool) -> dict[str, float]:
-    shares, frequency, scores = scored.pairs.scaled_labels, scored.log_frequency, own.scores
-    if scored.pairs.graded:
-        found = {f.__name__: f(scores, shares, weights) for f in (spearman, pearson)}
-    else:
-        found = classification(own.same, shares, weights)
-        found["auc"] = auc(scores, shares, weights)
-        found["frequency_gap"] = frequency_gap(own.same, shares, frequency, weights)
-    for label, rows in (("same", shares > 0.5), ("different", shares <= 0.5)) if trends else ():
-        found[f"slope_{label}"], found[f"r_{label}"] = trend(frequency, scores, weights * rows)
-    return found
+            thresholds = {
+                PLAIN: calibrations.plain_threshold,
+                UNDISCOUNTED: calibrations.undiscounted_threshold,
+                DISCOUNTED: calibrations.threshold,
+            }[name]
+            systems[name] = System(values, values > thresholds, float(thresholds.mean()))
+    log_frequency = np.concatenate([part.log_frequency for part in fitted])
+    return ScoredPairs(pairs, log_frequency, words.coverage, systems)
 
 
 def _compare(
@@ -233,18 +104,130 @@ def _compare(
 ) -> tuple[Comparison, Comparison, Frequencies]:
     """The fit's comparison, plain cosine's, and the uses' frequencies."""
     first, second, name = pairs.first[rows], pairs.second[rows], pairs.places[rows].__getitem__
-    backbone, own = model.backbone, model.fit.parameters
-    plain = CosDisc(backbone, model.fit.uncorrected(backbone))
-    if own.echo or model.fit.adapter or not model.preprocessor.has_targets:
-        fitted, frequencies = model.pipeline.compare(first, second, name=name)
-        return fitted, plain.pipeline.compare(first, second, name=name)[0], frequencies
-    # Both pool the same pieces, so one pass serves both.
-    batch = model.preprocessor.batch_of_pairs(first, second, name)
-    states = backbone.encoder.pooled(batch, backbone.network.layers)
+    backbone, fit = model.backbone, model.fit
+    fitted, plain = model.pipeline, Pipeline(backbone, fit.uncorrected(backbone))
+    if fit.parameters.echo or fit.adapter or not fitted.preprocessor.has_targets:
+        comparison, frequencies = fitted.compare(first, second, name=name)
+        return comparison, plain.compare(first, second, name=name)[0], frequencies
+    # Both pool the same tokens, so one forward pass serves both.
+    batch = fitted.preprocessor.batch_of_pairs(first, second, name)
+    states = fitted.states(batch, backbone.network.layers)
 
-    def compared(system: CosDisc) -> Comparison:
-        layers = list(system.fit.parameters.layers)
-        vectors = system.head(states[:, layers], *for_alpha(batch.frequencies))
+    def compare(pipeline: Pipeline) -> Comparison:
+        vectors = pipeline.vectors(states[:, pipeline.fit.parameters.layers], batch.frequencies)
         return compare_vectors(vectors, batch.frequencies)
 
-    return compared(model), compared(plain), batch.frequencies
+    return compare(fitted), compare(plain), batch.frequencies
+
+
+def cross_validated(scores: Array, pairs: LabelledPairs, seed: int) -> Array:
+    """Each pair's prediction, by the best threshold on the other folds."""
+    same, labels = np.zeros(len(pairs), dtype=bool), pairs.scaled_labels
+    for train, test in held_out(assign_folds(pairs.groups, 5, seed)):
+        same[test] = scores[test] > best_threshold(scores[train], labels[train])
+    return same
+
+
+def performances(scored: ScoredPairs, seed: int, trends: bool = True) -> dict[str, Performance]:
+    """Each system's measures, with paired bootstrap intervals."""
+
+    def figures(weights: Array) -> dict[tuple[str, str, str], float]:
+        """Every number to report, by its system, its measure and its kind."""
+        by_system = {name: _measures(scored, name, weights, trends) for name in scored.systems}
+        numbers = {}
+        for name, measures in by_system.items():
+            for key, value in measures.items():
+                numbers[name, key, "value"] = value
+                numbers[name, key, "difference"] = value - by_system[PLAIN][key]
+        return numbers
+
+    intervals = bootstrap(figures, scored.pairs.groups, seed)
+    by_system = {name: Performance({}, {}, {}, {}) for name in scored.systems}
+    for (name, key, kind), value in figures(np.ones(len(scored.pairs))).items():
+        performance, (low, high) = by_system[name], intervals[name, key, kind]
+        # Resampling adds noise, which only widens a gap, so its interval could miss its value.
+        interval = min(low, value), max(high, value)
+        if kind == "value":
+            performance.measures[key], performance.intervals[key] = value, interval
+        else:
+            performance.differences[key], performance.difference_intervals[key] = value, interval
+    return by_system
+
+
+def _measures(scored: ScoredPairs, name: str, weights: Array, trends: bool) -> dict[str, float]:
+    labels, frequency = scored.pairs.scaled_labels, scored.log_frequency
+    scores, same = scored.systems[name].scores, scored.systems[name].same
+    if scored.pairs.graded:
+        measures = {f.__name__: f(scores, labels, weights) for f in (spearman, pearson)}
+    else:
+        measures = classification(same, labels, weights)
+        measures["auc"] = auc(scores, labels, weights)
+        measures["frequency_gap"] = frequency_gap(same, labels, frequency, weights)
+    if trends:
+        for label, rows in ("same", labels > 0.5), ("different", labels <= 0.5):
+            slope, r = trend(frequency, scores, weights * rows)
+            measures |= {f"slope_{label}": slope, f"r_{label}": r}
+    return measures
+
+
+def results_on(model: CosDisc, pairs: LabelledPairs, seed: int = 0) -> list[Result]:
+    """The main measures of the fit and its baselines, for a fit's record."""
+    scored = score_pairs(model, pairs, seed)
+    return [
+        Result(
+            data=pairs.name,
+            rows=len(pairs),
+            system=name,
+            measures={k: v for k, v in performance.measures.items() if k in _RECORDED},
+            intervals={k: v for k, v in performance.intervals.items() if k in _RECORDED},
+        )
+        for name, performance in performances(scored, seed, trends=False).items()
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class CorpusProfile:
+    """For each repeated word of a corpus: its frequency, two kinds of norm, and self-similarity."""
+
+    texts: int
+    frequencies: Frequencies
+    mean_of_norms: Array
+    norm_of_mean: Array
+    self_similarity: Array
+
+    @classmethod
+    def of(
+        cls, backbone: Backbone, fit: Fit, texts: Sequence[str], seed: int
+    ) -> "CorpusProfile | None":
+        """`fit` is plain, at level `word`. None if too few words are repeated."""
+        uses = repeated_words(fit.level_on(backbone), texts, seed)
+        if len(uses) < MIN_REPEATED_WORDS:
+            return None
+        words = WordStates.read(backbone, fit, uses)
+        words.frequencies.check_coverage()
+        vectors = words.states[:, 0]
+        norms = words.mean_of_norms(vectors), words.norm_of_mean(vectors)
+        return cls(len(texts), words.frequencies, *norms, words.self_similarity(vectors))
+
+    def to_dict(self, seed: int) -> dict[str, Any]:
+        """Each quantity's trend with log frequency, with a bootstrap interval for its slope."""
+        x, is_stop = self.frequencies.log, self.frequencies.is_stop
+        series = {
+            "self_similarity": (self.self_similarity, np.ones(len(x), dtype=bool)),
+            "norm_of_stop_words": (self.norm_of_mean, is_stop),
+            "norm_of_other_words": (self.norm_of_mean, ~is_stop),
+            "mean_of_norms_of_stop_words": (self.mean_of_norms, is_stop),
+            "mean_of_norms_of_other_words": (self.mean_of_norms, ~is_stop),
+        }
+
+        def slopes(weights: Array) -> dict[str, float]:
+            return {name: trend(x, y, weights * rows)[0] for name, (y, rows) in series.items()}
+
+        intervals = bootstrap(slopes, [str(word) for word in range(len(x))], seed)
+        trends = {}
+        for name, (y, rows) in series.items():
+            slope, r = trend(x[rows], y[rows])
+            words, interval = int(rows.sum()), intervals[name]
+            trends[name] = {"words": words, "slope": slope, "r": r, "slope_interval": interval}
+        coverage = float(self.frequencies.seen.mean())
+        return {"texts": self.texts, "words": len(x), "coverage": coverage, **trends}

@@ -1,4 +1,4 @@
-"""The result of an audit: a summary, tables, JSON and a page."""
+"""What every audit returns, and its three forms: text, JSON and an HTML page."""
 
 import base64
 import json
@@ -10,9 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
-from markupsafe import Markup, escape
 
-from hf_cosdisc.auditing.figures import rendered
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.fits.card import Rows
 from hf_cosdisc.inputs.targets import CLOSE, OPEN
@@ -23,7 +21,7 @@ from hf_cosdisc.io.terminal import for_stdout, text_table
 if TYPE_CHECKING:
     from hf_cosdisc.auditing.figures import CaptionedFigure
 
-REPORT_SUFFIXES = (".html", ".htm", ".json")
+_CHANGED_SHOWN, _CONTEXT = 200, 200
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,14 +38,13 @@ class Report(ABC):
 
     def to_dict(self) -> dict[str, Any]:
         """Everything measured, in JSON's types. Shares are from 0 to 1; slopes are per doubling."""
-        found: dict[str, Any] = json.loads(self._json)
-        return found
+        findings: dict[str, Any] = json.loads(self._json)
+        return findings
 
     def save(self, path: str | Path) -> None:
         """Write one self-contained HTML page, or JSON, by the file's ending."""
-
         check_report_name(path)
-        text = self._json if Path(path).suffix.lower() == ".json" else render_page(self)
+        text = self._json if Path(path).suffix.lower() == ".json" else _page(self)
         with replacing(path) as draft:
             draft.write_text(text, "utf-8")
 
@@ -64,52 +61,49 @@ class Report(ABC):
         return "\n\n".join([self.verdict, *tables, "\n".join([*self.notes(), self.signature])])
 
     @abstractmethod
-    def findings(self) -> dict[str, Any]: ...
+    def findings(self) -> dict[str, Any]:
+        """Everything measured, with the summary under "verdict". It is called once."""
 
     @abstractmethod
-    def tables(self) -> Iterator[tuple[str, Rows]]: ...
+    def tables(self) -> Iterator[tuple[str, Rows]]:
+        """Each table's title and rows, of which the first is the header."""
 
     @abstractmethod
-    def notes(self) -> Iterator[str]: ...
+    def notes(self) -> Iterator[str]:
+        """Sentences on how to read the tables."""
 
     @abstractmethod
-    def figures(self) -> Iterator["CaptionedFigure"]: ...
+    def figures(self) -> Iterator["CaptionedFigure"]:
+        """The page's figures. Import `figures.py` only in here, since it loads matplotlib."""
 
     @cached_property
     def _json(self) -> str:
-        found = {"verdict": "", "signature": self.signature, "seed": self.seed} | self.findings()
-        return json.dumps(found, indent=1, ensure_ascii=False, allow_nan=False)
+        findings = {"verdict": "", "signature": self.signature, "seed": self.seed} | self.findings()
+        return json.dumps(findings, indent=1, ensure_ascii=False, allow_nan=False)
 
 
 def check_report_name(path: str | Path) -> None:
-    if Path(path).suffix.lower() not in REPORT_SUFFIXES:
+    if Path(path).suffix.lower() not in (".html", ".htm", ".json"):
         raise InputError(f"A report is saved as .html or .json, not as {Path(path).name}.")
 
 
-_CHANGED_SHOWN, _CONTEXT = 200, 200
+def _page(report: Report) -> str:
+    from hf_cosdisc.auditing.figures import rendered  # Only a page needs matplotlib.
 
-
-def render_page(report: Report) -> str:
-    found = report.to_dict()
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"png": _png, "highlighted": _highlighted}
-    source = files(__package__).joinpath("page.html.jinja").read_text("utf-8")
-    return environment.from_string(source).render(
-        found=found,
-        tables=report.tables(),
-        notes=report.notes(),
-        figures=report.figures(),
-        changed=found.get("changed", [])[:_CHANGED_SHOWN],
+    environment.filters["png"] = lambda figure: base64.b64encode(rendered(figure)).decode()
+    environment.filters["around_target"] = _around_target
+    template = files(__package__).joinpath("page.html.jinja").read_text("utf-8")
+    findings = report.to_dict()
+    return environment.from_string(template).render(
+        report=report, findings=findings, changed=findings.get("changed", [])[:_CHANGED_SHOWN]
     )
 
 
-def _png(figure: Any) -> str:
-    return "data:image/png;base64," + base64.b64encode(rendered(figure)).decode()
-
-
-def _highlighted(text: str) -> Markup:
-    before, _, rest = text.partition(OPEN)
+def _around_target(marked: str) -> tuple[str, str, str]:
+    """What to show before the target, the target, and what to show after it."""
+    before, _, rest = marked.partition(OPEN)
     target, _, after = rest.partition(CLOSE)
     if not target:
-        return escape(text[: 2 * _CONTEXT])
-    return Markup("{}<mark>{}</mark>{}").format(before[-_CONTEXT:], target, after[:_CONTEXT])
+        return marked[: 2 * _CONTEXT], "", ""
+    return before[-_CONTEXT:], target, after[:_CONTEXT]

@@ -40,7 +40,7 @@ TuningBatch = PairBatch | SenseBatch
 
 @dataclass(frozen=True)
 class TrainingSplit:
-    """`held_out` are pairs of words that are in no batch. `sense_words` numbers each sense's word."""
+    """`held_out` has pairs of words in no batch. `sense_words` numbers each sense's word."""
 
     batches: list[TuningBatch]
     sense_words: list[int]

@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from sentence_transformers import SentenceTransformer
 from sklearn import metrics
 
 from hf_cosdisc import CosDisc, attach, audit
-from hf_cosdisc.auditing import audit as wording
+from hf_cosdisc.auditing.bias_report import summary
 from hf_cosdisc.fits.card import title
 from hf_cosdisc.fits.unlabelled import WordStates
 from tests.support import tiny
@@ -25,24 +27,28 @@ def report(model):
 
 def test_the_numbers_are_those_of_compare(model, base, report):
     first, second = tiny.sides(PAIRS)
-    sides, found = ([text + " <script>" for text in first], second), report.to_dict()
+    sides, findings = ([text + " <script>" for text in first], second), report.to_dict()
     ours, plain = model.compare(*sides), CosDisc.plain(base).compare(*sides).score
-    verdicts = {"plain": plain > 0.9, "undiscounted": ours.cosine > 0.85, "discounted": ours.same}
+    predictions = {
+        "plain": plain > 0.9,
+        "undiscounted": ours.cosine > 0.85,
+        "discounted": ours.same,
+    }
     for (name, same), scores in zip(
-        verdicts.items(), (plain, ours.cosine, ours.score), strict=True
+        predictions.items(), (plain, ours.cosine, ours.score), strict=True
     ):
-        own = found["systems"][name]
+        system = findings["systems"][name]
         line = stats.linregress(ours.log_frequency[LABELS == 1], scores[LABELS == 1])
-        assert own["f1"] == pytest.approx(metrics.f1_score(LABELS, same))
-        assert own["auc"] == pytest.approx(metrics.roc_auc_score(LABELS, scores), abs=1e-3)
-        assert (own["slope_same"], own["r_same"]) == pytest.approx(
+        assert system["f1"] == pytest.approx(metrics.f1_score(LABELS, same))
+        assert system["auc"] == pytest.approx(metrics.roc_auc_score(LABELS, scores), abs=1e-3)
+        assert (system["slope_same"], system["r_same"]) == pytest.approx(
             (line.slope, line.rvalue), abs=1e-4
         )
-        low, high = own["against_plain"]["accuracy"]["interval"]
-        assert low <= own["accuracy"] - found["systems"]["plain"]["accuracy"] <= high
-    changed = np.flatnonzero(verdicts["plain"] != ours.same).tolist()
-    assert changed and [row["row"] for row in found["changed"]] == changed
-    assert found["coverage"] == 1
+        low, high = system["against_plain"]["accuracy"]["interval"]
+        assert low <= system["accuracy"] - findings["systems"]["plain"]["accuracy"] <= high
+    changed = np.flatnonzero(predictions["plain"] != ours.same).tolist()
+    assert changed and [row["row"] for row in findings["changed"]] == changed
+    assert findings["coverage"] == 1
 
 
 def test_the_page_is_self_contained_and_keeps_text_as_text(report, tmp_path):
@@ -51,11 +57,25 @@ def test_the_page_is_self_contained_and_keeps_text_as_text(report, tmp_path):
     assert re.search("<body>\n<h1>Plain cosine", page)
     assert re.findall(r"<h2>(\d)\.", page) == list("12345")
     assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
+    assert page.startswith("<!doctype html>")
+    target = re.search("<t>(.*?)</t>", report.to_dict()["changed"][0]["sentence1"])[1]
+    assert f"<mark>{target}</mark>" in page
     assert "<script" not in page and "&lt;script&gt;" in page
     report.save(tmp_path / "report.json")
     assert json.loads((tmp_path / "report.json").read_text("utf-8")) == report.to_dict()
     with pytest.raises(ValueError, match=r"\.html or \.json"):
         report.save(tmp_path / "report.pdf")
+
+
+def test_printing_an_audit_loads_no_matplotlib(saved, write):
+    pairs = write("pairs.jsonl", "\n".join(map(json.dumps, PAIRS[:20])))
+    script = (
+        "import sys, hf_cosdisc; print(hf_cosdisc.audit(*sys.argv[1:]));"
+        "assert 'matplotlib' not in sys.modules"
+    )
+    done = subprocess.run([sys.executable, "-c", script, saved, pairs], capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    assert b"Agreement with people" in done.stdout
 
 
 def test_a_plain_model_and_the_seed(base):
@@ -103,19 +123,19 @@ def test_useless_labels_are_refused(model, label, message):
         audit(model, [row | {"label": label} for row in PAIRS])
 
 
-def test_thin_evidence_is_in_the_verdict_and_intervals_hold_their_values(base, model, report):
+def test_thin_evidence_is_in_the_summary_and_intervals_hold_their_values(base, model, report):
     few = audit(model, PAIRS[:15]).to_dict()
     assert "only 15 pairs" in few["verdict"] and "says little" not in report.verdict
-    for own in few["systems"].values():
-        assert all(low <= own[key] <= high for key, (low, high) in own["intervals"].items())
+    for system in few["systems"].values():
+        assert all(low <= system[key] <= high for key, (low, high) in system["intervals"].items())
     assert "covers only" in audit(base, PAIRS, frequencies={"bank": 9, "dog": 3}).verdict
 
 
 def test_an_attached_model_is_audited_with_its_fit_and_coverage_counts_words(base, models):
     rows = [row | {"sentence1": row["sentence1"] + " qqq"} for row in tiny.text_pairs(20)]
-    found = audit(attach(SentenceTransformer(base), models["sentence"]), rows).to_dict()
-    assert found["signature"] == models["sentence"].signature
-    assert found["coverage"] == pytest.approx(20 / 21)
+    findings = audit(attach(SentenceTransformer(base), models["sentence"]), rows).to_dict()
+    assert findings["signature"] == models["sentence"].signature
+    assert findings["coverage"] == pytest.approx(20 / 21)
 
 
 @pytest.mark.parametrize(
@@ -133,7 +153,7 @@ def test_a_clear_harm_is_in_the_headline(report, measure, interval, is_harm):
     for difference in findings["systems"]["discounted"]["against_plain"].values():
         difference["interval"] = [-0.1, 0.1]
     findings["systems"]["discounted"]["against_plain"][measure]["interval"] = interval
-    assert (f"clearly worsens {title(measure)}" in wording.verdict(findings)) == is_harm
+    assert (f"clearly worsens {title(measure)}" in summary(findings)) == is_harm
 
 
 def test_what_was_left_out_is_counted_in_an_audit_and_in_a_fit(base, saved, cosdisc, tmp_path):
