@@ -38,7 +38,7 @@ def words() -> None:
         word_states = WordStates.read(
             model.backbone, model.fit, repeated_words(model.preprocessor, texts, 0)
         )
-        falls.append(unlabelled.fall(word_states, word_states.standardised()))
+        falls.append(unlabelled.flattening_m(word_states, word_states.standardised()))
         slopes.append(getattr(labelled.fit.parameters.discount, "m", 0.0))
         scored = score_pairs(model, dev)
         plain, *_, own = (system.scores for system in scored.systems.values())

@@ -7,7 +7,7 @@ from sentence_transformers import SentenceTransformer
 
 from hf_cosdisc import METRIC_PATH, CosDisc, DiscountTrainer, attach
 from hf_cosdisc.data.corpora import passages, sample_passages, word_uses
-from hf_cosdisc.fits.unlabelled import WordStates, crop, fall
+from hf_cosdisc.fits.unlabelled import WordStates, crop, flattening_m
 from hf_cosdisc.frequency.lexicon import Frequencies
 from hf_cosdisc.inputs.targets import parse_use
 from tests.support import tiny
@@ -86,9 +86,9 @@ def test_the_fall_in_self_similarity_by_hand():
         np.array([-20, -10, -4]), is_stop, np.ones(3), np.zeros(3), np.full(3, "en")
     )
     # From 0.8 to 0.6 over ten doublings, around a mean of 0.7. The stop word is left out.
-    assert fall(WordStates(frequencies, np.array([2, 2, 2]), vectors), vectors) == pytest.approx(
-        0.02 / 1.4, rel=1e-4
-    )
+    assert flattening_m(
+        WordStates(frequencies, np.array([2, 2, 2]), vectors), vectors
+    ) == pytest.approx(0.02 / 1.4, rel=1e-4)
 
 
 @pytest.mark.parametrize(
