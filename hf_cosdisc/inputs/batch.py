@@ -1,10 +1,15 @@
-"""Tokenising, and the Batch that the encoder and the Head take."""
+"""Tokenising, and the Batch that the encoder and the Head take.
+
+A *use* is one item of the user's input. A *window* is one input of the model: a short text is one
+window, and a long text several. Arrays hold the tokens of all windows end to end, without padding,
+so that one long text costs the others nothing.
+"""
 
 import copy
 import re
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -18,191 +23,186 @@ from hf_cosdisc.errors import RowErrors
 from hf_cosdisc.frequency.lexicon import Frequencies
 from hf_cosdisc.io.forks import cached_property
 
+# What an error calls the row with a given number.
 RowNames = Callable[[int], str]
+# A space alone, as SentencePiece and byte-level vocabularies write it.
+_BLANK_TOKENS = ("▁", "Ġ")
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Uses as model inputs, called windows, whose pieces lie end to end. All is on the CPU.
+    """Uses, ready for the model. Every tensor is on the CPU."""
 
-    Each piece has an id, a pooling weight, its word's log2 frequency (NaN outside words), and in
-    `unknown` 0, or a number for characters that the vocabulary lacks. Each window has a length
-    and an owner, the number of its use. Padding and masks are made for each forward pass, so that
-    one long text costs the others nothing. `problems` says why some uses cannot be scored.
-    """
-
-    ids: Tensor
-    weights: Tensor
-    log_frequency: Tensor
-    unknown: Tensor
-    window_lengths: Tensor
-    window_uses: Tensor
-    frequencies: Frequencies
-    problems: Mapping[int, str]
+    ids: Tensor  # (tokens,)
+    weights: Tensor  # (tokens,) How much each counts in pooling or matching. A use's add up to 1.
+    log_frequency: Tensor  # (tokens,) log2 frequency of the token's word, and NaN outside words.
+    unknown: Tensor  # (tokens,) As in Tokens.
+    window_lengths: Tensor  # (windows,) In tokens.
+    window_uses: Tensor  # (windows,) The number of the use that each window belongs to.
+    frequencies: Frequencies  # (uses,) Of the target, or the mean over a text's words.
+    problems: Mapping[int, str]  # Why a use cannot be scored, by its number.
     token_type: int = 0
 
     def __len__(self) -> int:
+        """The number of uses."""
         return len(self.frequencies.log)
 
     @property
     def window_starts(self) -> Tensor:
-        """The number of each window's first piece."""
+        """(windows,) The index of each window's first token."""
         return self.window_lengths.cumsum(0) - self.window_lengths
 
     @property
     def tokens_per_use(self) -> Tensor:
-        """How many pieces each use has."""
-        return torch.zeros(len(self), dtype=torch.long).index_add_(
-            0, self.window_uses, self.window_lengths
-        )
+        counts = torch.zeros(len(self), dtype=torch.long)
+        return counts.index_add_(0, self.window_uses, self.window_lengths)
 
     def checked(self, name: RowNames = "row {}".format) -> "Batch":
-        """This batch, unless a use cannot be scored. Then all such are raised together."""
+        """This batch, if every use can be scored. Otherwise RowErrors lists those that cannot."""
         if self.problems:
-            raise RowErrors([(name(use), what) for use, what in sorted(self.problems.items())])
+            raise RowErrors([(name(use), why) for use, why in sorted(self.problems.items())])
         return self
-
-
-def for_alpha(frequencies: Frequencies) -> tuple[Tensor, Tensor, np.ndarray]:
-    """What the Head needs of uses' frequencies."""
-    log_frequency = torch.tensor(frequencies.log, dtype=torch.float32)
-    return log_frequency, torch.tensor(frequencies.is_stop), frequencies.languages
-
-
-def runs(firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """first, first + 1, … for each run of `counts` numbers, end to end."""
-    numbers: np.ndarray = np.repeat(firsts - (counts.cumsum() - counts), counts)
-    numbers += np.arange(len(numbers))
-    return numbers
-
-
-# A space alone, as SentencePiece and byte-level vocabularies write it.
-_BLANKS = ("▁", "Ġ")
 
 
 @dataclass(frozen=True, eq=False)
 class Tokens:
-    """Pieces end to end, in groups of `lengths`: a group is a text, or a model input.
+    """The tokens of several sequences, end to end. A sequence is a text or a window.
 
-    `starts` and `ends` count characters of the texts joined by spaces, and are equal for special
-    and blank pieces. `unknown` is 0, or a number for characters that the vocabulary lacks.
+    Offsets count characters in the texts joined by spaces, so they rise from text to text.
     """
 
-    ids: np.ndarray
-    starts: np.ndarray
-    ends: np.ndarray
-    special: np.ndarray
-    unknown: np.ndarray
-    lengths: np.ndarray
+    ids: np.ndarray  # (tokens,)
+    starts: np.ndarray  # (tokens,) The offset of the first character.
+    ends: np.ndarray  # (tokens,) Exclusive. It equals the start for special and blank tokens.
+    special: np.ndarray  # (tokens,) True for those that the tokenizer adds, such as [CLS].
+    unknown: np.ndarray  # (tokens,) 0, or a hash of the characters that [UNK] stands for.
+    lengths: np.ndarray  # (sequences,) In tokens.
 
     @property
     def firsts(self) -> np.ndarray:
+        """(sequences,) The index of each sequence's first token."""
         firsts: np.ndarray = self.lengths.cumsum() - self.lengths
         return firsts
 
-    @property
-    def places(self) -> np.ndarray:
-        """Each piece's position in its group."""
-        return runs(np.zeros_like(self.lengths), self.lengths)
-
-    def each(self, values: np.ndarray) -> np.ndarray:
-        """A value for each group as a value for each piece."""
+    def per_token(self, values: np.ndarray) -> np.ndarray:
+        """Repeat each sequence's value for all its tokens: (sequences,) to (tokens,)."""
         return np.repeat(values, self.lengths)
 
-    def taken(self, numbers: np.ndarray, lengths: np.ndarray) -> "Tokens":
-        own = self.ids, self.starts, self.ends, self.special, self.unknown
-        ids, starts, ends, special, unknown = (values[numbers] for values in own)
+    def taken(self, indices: np.ndarray, lengths: np.ndarray) -> "Tokens":
+        """The tokens at `indices`, as new sequences of `lengths`."""
+        columns = self.ids, self.starts, self.ends, self.special, self.unknown
+        ids, starts, ends, special, unknown = (column[indices] for column in columns)
         return Tokens(ids, starts, ends, special, unknown, lengths)
 
 
-def text_starts(texts: Sequence[str]) -> np.ndarray:
-    """Where each text starts once they are joined by spaces."""
-    sizes = np.fromiter(map(len, texts), int, len(texts)) + 1
-    starts: np.ndarray = sizes.cumsum() - sizes
-    return starts
-
-
-def tokens_of(encodings: Sequence[Encoding], texts: Sequence[str], tokenizer: Any) -> Tokens:
-    """The pieces that a `transformers` tokenizer has made of `texts`."""
-    backend = tokenizer.backend_tokenizer
-    lengths = np.fromiter(map(len, encodings), int, len(encodings))
-    ids = np.fromiter(chain.from_iterable(own.ids for own in encodings), int, lengths.sum())
-    spans = chain.from_iterable(own.offsets for own in encodings)
-    offsets = np.fromiter(chain.from_iterable(spans), int, 2 * len(ids)).reshape(-1, 2)
-    starts, ends = offsets.T + np.repeat(text_starts(texts), lengths)
-    for blank in set(map(backend.token_to_id, _BLANKS)) - {None}:
-        ends = np.where(ids == blank, starts, ends)
-    unknown = np.zeros_like(ids)
-    lacking = np.flatnonzero((ids == tokenizer.unk_token_id) & (starts < ends))
-    joined = " ".join(texts) if len(lacking) else ""
-    for n in lacking:
-        written = joined[starts[n] : ends[n]]
-        normal = backend.normalizer.normalize_str(written) if backend.normalizer else written
-        unknown[n] = 1 + zlib.crc32(normal.strip().encode())
-    return Tokens(ids, starts, ends, np.zeros(len(ids), bool), unknown, lengths)
-
-
-def keep_special_tokens_apart(backend: tokenizers.Tokenizer) -> None:
-    """A Unigram vocabulary has "</s>" as a piece too, so it is cut after its first character."""
-    specials = [t.content for t in backend.get_added_tokens_decoder().values() if t.special]
-    if isinstance(backend.model, models.Unigram) and (long := [s for s in specials if s[1:]]):
-        cuts = "|".join(f"{re.escape(s[0])}(?={re.escape(s[1:])})" for s in long)
-        steps = [backend.pre_tokenizer, pre_tokenizers.Split(Regex(cuts), "merged_with_previous")]
-        backend.pre_tokenizer = pre_tokenizers.Sequence([s for s in steps if s is not None])
-
-
-def has_special_tokens(prompt: str, tokenizer: Any) -> bool:
-    return bool(prompt) and any(token in prompt for token in tokenizer.all_special_tokens)
-
-
 class Tokenizer:
-    """Tokenises as the model expects, except that special tokens in a text stay text.
+    """Tokenises as the model expects, except that a special token typed in a text stays text.
 
-    It configures `tokenizer`, so it needs one of its own. `room` is how many pieces of text fit
-    in a model input, between `head` and `tail`.
+    It reconfigures `pretrained`, a `transformers` tokenizer, so give it a copy. `head` and `tail`
+    are the ids that open and close a window, and `capacity` is how many tokens fit between them.
     """
 
-    def __init__(self, tokenizer: Any, max_length: int) -> None:
-        self.pretrained, backend = tokenizer, tokenizer.backend_tokenizer
+    def __init__(self, pretrained: Any, max_length: int) -> None:
+        self.pretrained = pretrained
+        backend = pretrained.backend_tokenizer
         backend.no_padding()
         backend.no_truncation()
         backend.encode_special_tokens = True
         keep_special_tokens_apart(backend)
         probe = backend.encode("a")
-        own = [position for position, s in enumerate(probe.sequence_ids) if s is not None]
-        self.head, self.tail = probe.ids[: own[0]], probe.ids[own[-1] + 1 :]
-        self.room = max_length - len(self.head) - len(self.tail)
+        in_text = [n for n, sequence in enumerate(probe.sequence_ids) if sequence is not None]
+        self.head, self.tail = probe.ids[: in_text[0]], probe.ids[in_text[-1] + 1 :]
+        self.capacity = max_length - len(self.head) - len(self.tail)
 
     def split(self, texts: Sequence[str], prompt: str = "") -> Tokens:
-        """The pieces of `texts`, which start with `prompt`, without special tokens around them."""
+        """The tokens of `texts`, which already start with `prompt`, without head or tail."""
         backend = self.pretrained.backend_tokenizer
-        if has_special_tokens(prompt, self.pretrained):
-            backend = self._with_special_tokens
-        elif not backend.encode_special_tokens:  # A copy or a pickle forgets it.
+        if self.has_special_tokens(prompt):
+            backend = self._special_token_backend
+        elif not backend.encode_special_tokens:  # A copy or a pickle forgets the setting.
             backend.encode_special_tokens = True
-        encodings = backend.encode_batch(list(texts), add_special_tokens=False)
-        return tokens_of(encodings, texts, self.pretrained)
+        return self.tokens_of(backend.encode_batch(list(texts), add_special_tokens=False), texts)
+
+    def tokens_of(self, encodings: Sequence[Encoding], texts: Sequence[str]) -> Tokens:
+        """The `tokenizers` library's encodings of `texts`, as arrays."""
+        backend = self.pretrained.backend_tokenizer
+        lengths = np.fromiter(map(len, encodings), int, len(encodings))
+        all_ids = chain.from_iterable(encoding.ids for encoding in encodings)
+        all_spans = chain.from_iterable(encoding.offsets for encoding in encodings)
+        ids = np.fromiter(all_ids, int, lengths.sum())
+        offsets = np.fromiter(chain.from_iterable(all_spans), int, 2 * len(ids)).reshape(-1, 2)
+        starts, ends = offsets.T + np.repeat(text_starts(texts), lengths)
+        for blank_id in set(map(backend.token_to_id, _BLANK_TOKENS)) - {None}:
+            ends = np.where(ids == blank_id, starts, ends)
+
+        unknown = np.zeros_like(ids)
+        unknown_indices = np.flatnonzero((ids == self.pretrained.unk_token_id) & (starts < ends))
+        joined = " ".join(texts) if len(unknown_indices) else ""
+        for n in unknown_indices:
+            characters = joined[starts[n] : ends[n]]
+            if backend.normalizer:
+                characters = backend.normalizer.normalize_str(characters)
+            unknown[n] = 1 + zlib.crc32(characters.strip().encode())
+        return Tokens(ids, starts, ends, np.zeros(len(ids), bool), unknown, lengths)
+
+    def windows(self, tokens: Tokens, *slices: tuple[np.ndarray, np.ndarray]) -> Tokens:
+        """Windows that hold the head, some slices of `tokens`, and the tail.
+
+        A slice is two (windows,) arrays: the index of its first token, and its length.
+        """
+        # With the head and tail appended to the tokens, they are two more slices.
+        added = np.array([*self.head, *self.tail], int)
+        zeros = np.zeros_like(added)
+        extended = Tokens(
+            ids=np.r_[tokens.ids, added],
+            starts=np.r_[tokens.starts, zeros],
+            ends=np.r_[tokens.ends, zeros],
+            special=np.r_[tokens.special, np.ones(len(added), bool)],
+            unknown=np.r_[tokens.unknown, zeros],
+            lengths=tokens.lengths,
+        )
+        ones = np.ones_like(slices[0][0])
+        head = len(tokens.ids) * ones, len(self.head) * ones
+        tail = (len(tokens.ids) + len(self.head)) * ones, len(self.tail) * ones
+        firsts, lengths = np.stack([head, *slices, tail], axis=-1)  # Each is (windows, slices).
+        return extended.taken(runs(firsts.ravel(), lengths.ravel()), lengths.sum(1))
+
+    def has_special_tokens(self, prompt: str) -> bool:
+        return bool(prompt) and any(token in prompt for token in self.pretrained.all_special_tokens)
 
     @cached_property
-    def _with_special_tokens(self) -> tokenizers.Tokenizer:
-        """A copy that reads special tokens as such. Switching the original for each call would
+    def _special_token_backend(self) -> tokenizers.Tokenizer:
+        """A copy, which reads special tokens as such. Switching the original for each call would
         take its lock, and disturb other threads."""
         backend: tokenizers.Tokenizer = copy.deepcopy(self.pretrained.backend_tokenizer)
         return backend
 
-    def windows(self, pieces: Tokens, *stretches: tuple[np.ndarray, np.ndarray]) -> Tokens:
-        """Model inputs. Each of `stretches` gives every input some pieces: (firsts, counts)."""
-        added, count = np.array([*self.head, *self.tail], int), len(pieces.ids)
-        nothing, ones = np.zeros_like(added), np.ones_like(stretches[0][0])
-        extended = replace(
-            pieces,
-            ids=np.r_[pieces.ids, added],
-            starts=np.r_[pieces.starts, nothing],
-            ends=np.r_[pieces.ends, nothing],
-            special=np.r_[pieces.special, nothing == 0],
-            unknown=np.r_[pieces.unknown, nothing],
-        )
-        head = count * ones, len(self.head) * ones
-        tail = (count + len(self.head)) * ones, len(self.tail) * ones
-        firsts, counts = (np.stack(own, 1) for own in zip(head, *stretches, tail, strict=True))
-        return extended.taken(runs(firsts.ravel(), counts.ravel()), counts.sum(1))
+
+def keep_special_tokens_apart(backend: tokenizers.Tokenizer) -> None:
+    """Stop a Unigram model from finding "</s>" in a text, by a cut after its first character."""
+    added = backend.get_added_tokens_decoder().values()
+    specials = [token.content for token in added if token.special and len(token.content) > 1]
+    if specials and isinstance(backend.model, models.Unigram):
+        cuts = "|".join(f"{re.escape(token[0])}(?={re.escape(token[1:])})" for token in specials)
+        steps = [backend.pre_tokenizer, pre_tokenizers.Split(Regex(cuts), "merged_with_previous")]
+        backend.pre_tokenizer = pre_tokenizers.Sequence([s for s in steps if s is not None])
+
+
+def for_alpha(frequencies: Frequencies) -> tuple[Tensor, Tensor, np.ndarray]:
+    """What the Head computes α from: each use's log2 frequency, stop-word flag and language."""
+    log_frequency = torch.tensor(frequencies.log, dtype=torch.float32)
+    return log_frequency, torch.tensor(frequencies.is_stop), frequencies.languages
+
+
+def runs(firsts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Ranges of indices, end to end: runs([5, 20], [3, 2]) is [5, 6, 7, 20, 21]."""
+    indices: np.ndarray = np.repeat(firsts - (lengths.cumsum() - lengths), lengths)
+    indices += np.arange(len(indices))
+    return indices
+
+
+def text_starts(texts: Sequence[str]) -> np.ndarray:
+    """(texts,) The offset of each text, once they are joined by spaces."""
+    sizes = np.fromiter(map(len, texts), int, len(texts)) + 1
+    starts: np.ndarray = sizes.cumsum() - sizes
+    return starts

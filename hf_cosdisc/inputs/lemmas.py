@@ -1,4 +1,8 @@
-"""Finding a word in a text, in any of its forms, for `(text, word)` and for corpora alike."""
+"""Finding a word in a text in any of its forms, for `(text, word)` and for searches of corpora.
+
+To *fold* a word is to drop its letter case. Lemmas come from simplemma, and in English also from
+LemmInflect.
+"""
 
 import re
 from collections import defaultdict
@@ -13,10 +17,27 @@ from hf_cosdisc.frequency.words import INVISIBLE, SEGMENTED, clean, spelling, wo
 LONGEST_WORD = 200
 _DICTIONARY_CODES = {"sh": "hbs", "fil": "tl"}
 _CAPITALISED_NOUNS = ("de", "lb")
-# The dictionaries have these as forms of a shorter word, which they next to never are.
+# The dictionaries list these as forms of a shorter word, which they almost never are.
 _LOOKALIKES = {"during", "earring", "evening", "herring", "inning", "odds", "shilling", "wicked"}
-# A reading of a form counts unless it is this many times rarer than the other.
+# Of two words that a form may belong to, one that is this many times rarer is ignored.
 _NEGLIGIBLE = 30
+
+Span = tuple[int, int]
+
+# In these scripts each character is a token. Korean is one, as particles are written onto a word.
+_SPACELESS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Hangul}ー"
+_LETTER = rf"[[\w\p{{M}}]--[{_SPACELESS}_ʼ]]"
+_WORD = regex.compile(rf"{_LETTER}+(?:[{INVISIBLE}]+{_LETTER}+)*", regex.V1)
+_TOKEN = regex.compile(rf"{_WORD.pattern}|\s[\s{INVISIBLE}]*|(?![{INVISIBLE}])\X", regex.V1)
+_JOINED = regex.compile(rf"(?<!{_LETTER}){_LETTER}++(?:[-']{_LETTER}++)+", regex.V1)
+# No word ends before the "'t" of "won't", or starts between two Korean syllables.
+_NO_END = regex.compile(r"'[tT]\b")
+_NO_START = regex.compile(r"(?<=\p{Hangul})\p{Hangul}")
+
+_PLAIN_MARKS = str.maketrans("’‘ʼ“”„‐‑", "'''\"\"\"--")
+_TAG = r"(?<=\w)_(?:nn[sp]?|vb[dgnpz]?|jj|rb|noun|verb|adj|adv)\b"
+_EMPHASIS = r"(?<![\w*])[_*]++(?=\w)|(?<=[^\s_*])[_*]++(?!\w)"
+_MARKUP = regex.compile(f"(?i){_TAG}|{_EMPHASIS}")
 
 
 @lru_cache(maxsize=65536)
@@ -43,13 +64,14 @@ def word_key(written: str, language: str) -> str:
 def lemma_spellings(word: str, language: str) -> set[str]:
     """The lemmas that a word's forms may be filed under: "Schlosses" is under "Schloß"."""
     spellings = {folded(word, language), lemma(word, language)}
-    return {name for name in spellings if name.casefold() == folded(word, language).casefold()}
+    caseless = folded(word, language).casefold()
+    return {name for name in spellings if name.casefold() == caseless}
 
 
 def listed_forms(word: str, language: str) -> set[str]:
-    """The folded forms that are known without their lemma, the word itself among them."""
+    """The folded word, and in English its inflections. Other forms are found by their lemma."""
     word = folded(word, language)
-    return {word, *(_english_forms(word) - _LOOKALIKES if language == "en" else ())}
+    return {word} | (_english_forms(word) - _LOOKALIKES) if language == "en" else {word}
 
 
 def is_noun_by_case(written: str, language: str) -> bool:
@@ -95,18 +117,18 @@ def _dictionary_lemma(written: str, language: str) -> str:
 def _words_filed_as_forms(language: str) -> set[str]:
     """Lemmas that are forms too: "été" is filed under "être", and "étés" under "été".
 
-    The dictionaries have many next to unused ones, so a lemma's own forms must be in use.
+    The dictionaries have many that nobody uses, so one counts only if its forms are common enough.
     """
     from simplemma.strategies import DEFAULT_DICTIONARY_FACTORY
 
     lemmas = DEFAULT_DICTIONARY_FACTORY.get_dictionary(_DICTIONARY_CODES.get(language, language))
-    shares = default_table(language).counts
+    frequencies = default_table(language).counts
     of_forms: dict[str, float] = defaultdict(float)
-    for form, share in shares.items():
+    for form, frequency in frequencies.items():
         name = lemmas.get(form, form)
         if name != form and lemmas.get(name, name) != name:
-            of_forms[name] += share
-    return {name for name, share in of_forms.items() if _NEGLIGIBLE * share > shares.get(name, 0)}
+            of_forms[name] += frequency
+    return {n for n, total in of_forms.items() if _NEGLIGIBLE * total > frequencies.get(n, 0)}
 
 
 @lru_cache(maxsize=8192)
@@ -118,27 +140,24 @@ def _english_forms(word: str) -> set[str]:
     # Of nouns and verbs only: its comparatives would take "number" for "numb".
     inflections = lemminflect.getAllInflections(word)
     listed = {form for tag, forms in inflections.items() if tag[0] in "NV" for form in forms}
-    regular = {
-        form
-        for kind in (["NOUN"] if inflections else ["NOUN", "VERB"])
-        for forms in lemminflect.getAllInflectionsOOV(word, kind).values()
-        for form in forms
-        if len(word) > 2
-    }
+    regular: set[str] = set()
+    if len(word) > 2:
+        for part_of_speech in ["NOUN"] if inflections else ["NOUN", "VERB"]:
+            regular.update(*lemminflect.getAllInflectionsOOV(word, part_of_speech).values())
     # "news" is a word of its own, and no plural of "new".
-    words = {f for f in regular if simplemma.is_known(f, "en") and lemma(f, "en") == f}
-    return listed | (regular - words)
+    other_words = {f for f in regular if simplemma.is_known(f, "en") and lemma(f, "en") == f}
+    return listed | (regular - other_words)
 
 
 def _is_another_english_word(form: str, word: str) -> bool:
     import lemminflect
     from wordfreq import word_frequency
 
-    def is_common(reading: str, beside: str) -> bool:
-        return bool(_NEGLIGIBLE * word_frequency(reading, "en") > word_frequency(beside, "en"))
+    def is_common(other: str, beside: str) -> bool:
+        return bool(_NEGLIGIBLE * word_frequency(other, "en") > word_frequency(beside, "en"))
 
-    readings = lemminflect.getAllLemmas(form)
-    lemmas = {name for kind in ("NOUN", "VERB") for name in readings.get(kind, ())}
+    lemmas_by_tag = lemminflect.getAllLemmas(form)
+    lemmas = {name for tag in ("NOUN", "VERB") for name in lemmas_by_tag.get(tag, ())}
     if any(is_common(other, word) for other in lemmas - {form, word}):
         return True
     # Most regular forms are listed as nouns too. "meetings" shows a real one, "runnings" does not.
@@ -149,29 +168,11 @@ def _is_another_english_word(form: str, word: str) -> bool:
     return form in lemmas
 
 
-Span = tuple[int, int]
-
-# In these scripts each character is a token. Korean is one, as particles are written onto a word.
-_SPACELESS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Hangul}ー"
-_LETTER = rf"[[\w\p{{M}}]--[{_SPACELESS}_ʼ]]"
-_WORD = regex.compile(rf"{_LETTER}+(?:[{INVISIBLE}]+{_LETTER}+)*", regex.V1)
-_TOKEN = regex.compile(rf"{_WORD.pattern}|\s[\s{INVISIBLE}]*|(?![{INVISIBLE}])\X", regex.V1)
-_JOINED = regex.compile(rf"(?<!{_LETTER}){_LETTER}++(?:[-']{_LETTER}++)+", regex.V1)
-# No word ends before the "'t" of "won't", or starts between two Korean syllables.
-_NO_END = regex.compile(r"'[tT]\b")
-_NO_START = regex.compile(r"(?<=\p{Hangul})\p{Hangul}")
-
-_PLAIN_MARKS = str.maketrans("’‘ʼ“”„‐‑", "'''\"\"\"--")
-_TAG = r"(?<=\w)_(?:nn[sp]?|vb[dgnpz]?|jj|rb|noun|verb|adj|adv)\b"
-_EMPHASIS = r"(?<![\w*])[_*]++(?=\w)|(?<=[^\s_*])[_*]++(?!\w)"
-_MARKUP = regex.compile(f"(?i){_TAG}|{_EMPHASIS}")
-
-
 class WordFinder:
     """Finds words and phrases, in any letter case.
 
-    With `inflected`, a word is also found in the dictionaries' forms, and in its `forms`, if the
-    user lists some. Without, it is found as a frequency table spells it.
+    A word is also found in the `forms` that the user lists for it. With `inflected`, it is found
+    in the dictionaries' forms too; without, only as a frequency table spells it.
     """
 
     def __init__(
@@ -183,13 +184,14 @@ class WordFinder:
     ) -> None:
         self.language, self._inflected, self._forms = language, inflected, forms or {}
         self._fold = folded if inflected else spelling
-        # A path is the folded tokens of a word. Each token is reached by a form or by a lemma.
+        # The words form a trie. A path is the folded tokens of a word, each called a part.
         self._words: dict[tuple[str, ...], list[str]] = defaultdict(list)
         self._prefixes: set[tuple[str, ...]] = set()
+        # The parts that a token in a text can stand for, by its folded form and by its lemma.
         self._by_form: dict[str, set[str]] = defaultdict(set)
         self._by_lemma: dict[str, set[str]] = defaultdict(set)
         self._has_joined_words = False
-        self._readings = lru_cache(200_000)(self._look_up)
+        self._parts_of = lru_cache(200_000)(self._look_up)
         for word in words:
             for form in word, *self._forms.get(word, ()):
                 self._add(word, clean(form).translate(_PLAIN_MARKS))
@@ -197,20 +199,20 @@ class WordFinder:
     def find(self, text: str) -> dict[str, list[Span]]:
         """The spans of each word that the text has, in order."""
         text = text.translate(_PLAIN_MARKS)
-        places: dict[str, list[Span]] = {}
+        occurrences: dict[str, list[Span]] = {}
         for start, end, path in sorted(self._matches(text)):
             if _NO_START.match(text, start) or _NO_END.match(text, end):
                 continue
             for word in self._words[path]:
-                spans = places.setdefault(word, [])
+                spans = occurrences.setdefault(word, [])
                 if not spans or spans[-1][1] <= start:
                     spans.append((start, end))
-        return places
+        return occurrences
 
     def doubt(self, text: str, span: Span, word: str) -> tuple[str, str] | None:
-        """Why a place that `find` gave may not be a use of `word`, and what is written there.
+        """Why a span from `find` may not be a use of `word`, and what is written there; or None.
 
-        Whoever gives `(text, word)` vouches that the word is there. Nobody does for a corpus.
+        Searches of corpora ask this. A user who gives `(text, word)` knows that the word is there.
         """
         written, language = text[slice(*span)], self.language
         listed = self._forms.get(word)
@@ -250,25 +252,27 @@ class WordFinder:
                         self._by_lemma[key].add(part)
 
     def _look_up(self, token: str) -> set[str]:
-        """The tokens of the words that `token` is a form of."""
+        """The parts that `token` is a form of."""
         parts = self._by_form.get(self._fold(token, self.language), set())
         if self._by_lemma:
             return parts | self._by_lemma.get(lemma(token, self.language), set())
         return parts
 
     def _matches(self, text: str) -> Iterator[tuple[int, int, tuple[str, ...]]]:
-        readings = list(map(self._readings, _TOKEN.findall(text)))
-        spans = [token.span() for token in _TOKEN.finditer(text)] if any(readings) else []
-        for first in (n for n, parts in enumerate(readings) if parts):
+        """The start, end and path of every match, overlapping ones included."""
+        token_parts = list(map(self._parts_of, _TOKEN.findall(text)))
+        spans = [token.span() for token in _TOKEN.finditer(text)] if any(token_parts) else []
+        for first in (n for n, parts in enumerate(token_parts) if parts):
             paths: list[tuple[str, ...]] = [()]
-            for last in range(first, len(readings)):
-                longer = ((*path, part) for path in paths for part in readings[last])
-                if not (paths := [path for path in longer if path in self._prefixes]):
+            for last in range(first, len(token_parts)):
+                longer = ((*path, part) for path in paths for part in token_parts[last])
+                paths = [path for path in longer if path in self._prefixes]
+                if not paths:
                     break
                 for path in self._words.keys() & paths:
                     yield spans[first][0], spans[last][1], path
         for joined in _JOINED.finditer(text) if self._has_joined_words else ():
-            for part in self._readings(joined[0]):
+            for part in self._parts_of(joined[0]):
                 if (part,) in self._words:
                     yield joined.start(), joined.end(), (part,)
 
@@ -300,15 +304,15 @@ def plain_text(text: str, spans: Sequence[Span] = ()) -> tuple[str, tuple[Span, 
     """
     cuts = [match.span() for match in _MARKUP.finditer(text)] if spans else []
 
-    def moved(place: int) -> int:
-        return place - sum(min(place, end) - start for start, end in cuts if start < place)
+    def moved(offset: int) -> int:
+        return offset - sum(min(offset, end) - start for start, end in cuts if start < offset)
 
     plain = _MARKUP.sub("", text) if "_" in text or "*" in text else text
     return plain.translate(_PLAIN_MARKS), tuple((moved(start), moved(end)) for start, end in spans)
 
 
 def _other_segments(text: str, span: Span, language: str) -> str:
-    """The segmenter's words at `span`, if it only happens to be written among them.
+    """The words that the segmenter finds at `span`, if the match is an accident; or else "".
 
     A compound holds a use of its parts, as 中国银行 does of 银行. But 和服 is not in 和|服务员,
     and one character of a longer word is not a word.

@@ -1,4 +1,4 @@
-"""Which word is meant: markers, a word to find, or offsets that must cover it."""
+"""A Use, and how it is parsed: from <t> markers, from a word to look for, or from offsets."""
 
 import re
 import unicodedata
@@ -13,14 +13,16 @@ import regex
 
 from hf_cosdisc.errors import InputError, excerpt
 from hf_cosdisc.frequency.words import clean, clean_span, other_language
-from hf_cosdisc.inputs.lemmas import find_word, has_dictionary, is_form, spaced_words
+from hf_cosdisc.inputs.lemmas import Span, find_word, has_dictionary, is_form, spaced_words
 
 MAX_CHARACTERS = 1_000_000
 OPEN, CLOSE = "<t>", "</t>"
 _MARKER = re.compile(f"{OPEN}|{CLOSE}")
-_MOST_PARTS = 10
-
-Span = tuple[int, int]
+_MAX_PARTS = 10  # A target can be discontinuous, as in "<t>gave</t> it <t>up</t>".
+WORD_IS_ABSENT = "the offsets miss, and the word is not in the text"
+_LETTER = regex.compile(r"[\p{L}\p{M}\p{N}]")
+# In these languages prefixes hide a word's start, and the dictionaries lack many forms.
+_PREFIXING = ("ar", "fa", "he", "id", "ms", "sw", "fil")
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,8 +77,15 @@ def has_markers(text: str) -> bool:
 
 
 def marks_a_word(text: str) -> bool:
-    """False for markers around whole sentences, as some sets of summaries have them."""
+    """Whether markers enclose a single word. Some sets of summaries put them around sentences."""
     return bool(re.search(rf"{OPEN}[\w'’-]+{CLOSE}", text))
+
+
+def is_one_use(items: object) -> bool:
+    """Whether `items` is a single (text, word) or (text, span), as against two marked texts."""
+    if not (isinstance(items, tuple) and len(items) == 2 and isinstance(items[0], str)):
+        return False
+    return not any(isinstance(item, str) and has_markers(item) for item in items)
 
 
 def parse_text(item: Any, language: str) -> Use:
@@ -134,7 +143,7 @@ def _from_markers(text: str, language: str) -> Use:
         )
     markers, between = _MARKER.findall(text), _MARKER.split(text)
     parts = between[1::2]
-    if markers != [OPEN, CLOSE] * len(parts) or len(parts) > _MOST_PARTS:
+    if markers != [OPEN, CLOSE] * len(parts) or len(parts) > _MAX_PARTS:
         raise InputError(
             f"expected a <t> and then a </t> around the target or each of its parts, found "
             f"{markers.count(OPEN)} and {markers.count(CLOSE)} in {excerpt(text)}."
@@ -147,6 +156,7 @@ def _from_markers(text: str, language: str) -> Use:
 
 
 def _trim(text: str, span: Span) -> Span:
+    """The span without whitespace at its ends. Raises InputError unless it holds some text."""
     start, end = span
     if start > end:
         raise InputError(f"the span {span} is reversed. Give (start, end), end exclusive.")
@@ -159,6 +169,7 @@ def _trim(text: str, span: Span) -> Span:
 
 
 def _locate(text: str, word: str, language: str) -> Span:
+    """The span of the only occurrence of `word`, in any of its forms."""
     if not word:
         raise InputError("the word is blank.")
     if not text.strip():
@@ -179,12 +190,6 @@ def _locate(text: str, word: str, language: str) -> Span:
     return spans[0]
 
 
-WORD_IS_ABSENT = "the offsets miss, and the word is not in the text"
-_LETTER = regex.compile(r"[\p{L}\p{M}\p{N}]")
-# In these, prefixes hide a word's start, and the dictionaries lack many forms.
-_PREFIXING = ("ar", "fa", "he", "id", "ms", "sw", "fil")
-
-
 def check_offsets(use: Use, word: str) -> None:
     """Raise InputError where the text shows that the target is not `word`."""
     if not is_misplaced(use, word):
@@ -199,13 +204,12 @@ def check_offsets(use: Use, word: str) -> None:
 
 
 def is_misplaced(use: Use, word: str) -> bool:
-    if use.target.casefold() == word.casefold():
-        return False
-    if not _misses(use, word):
+    """Whether the text shows that the target is not `word`. In doubt, the offsets are trusted."""
+    if use.target.casefold() == word.casefold() or not _misses(use, word):
         return False
     # A row that states no language counts as English, whose dictionaries would not know its forms.
-    actual = other_language(use.text, use.language)
-    return actual is None or _misses(replace(use, language=actual), word)
+    detected = other_language(use.text, use.language)
+    return detected is None or _misses(replace(use, language=detected), word)
 
 
 def covers_whole_words(use: Use) -> bool:
@@ -225,29 +229,31 @@ def move_to_word(text: str, word: str, start: int, language: str) -> Use | None:
 
 
 def _misses(use: Use, word: str) -> bool:
-    text, target, start, end = use.text, use.target, use.spans[0][0], use.spans[-1][1]
-    places = find_word(text, word, use.language)
-    cuts_a_word = any(a < edge < b for a, b in spaced_words(text) for edge in (start, end))
-    if any(start <= left and right <= end for left, right in places):
+    """`is_misplaced`, judged in the use's own language."""
+    target, start, end = use.target, use.spans[0][0], use.spans[-1][1]
+    occurrences = find_word(use.text, word, use.language)
+    cuts_a_word = any(a < edge < b for a, b in spaced_words(use.text) for edge in (start, end))
+    if any(start <= left and right <= end for left, right in occurrences):
         return cuts_a_word or len(target.split()) > len(word.split()) + 1
-    if any(is_form(own, part, use.language) for own in target.split() for part in word.split()):
+    if any(is_form(a, b, use.language) for a in target.split() for b in word.split()):
         return False
-    if cuts_a_word or any(start < right and left < end for left, right in places):
+    if cuts_a_word or any(start < right and left < end for left, right in occurrences):
         return True
-    # No dictionary has every form, so one that is spelled much like the word may be one.
-    own, wanted = _letters(target), _letters(word)
-    likeness = SequenceMatcher(None, own, wanted).ratio()
+    # No dictionary has every form, so a target that is spelled much like the word may be one.
+    written, expected = _letters(target), _letters(word)
+    likeness = SequenceMatcher(None, written, expected).ratio()
+    same_initial = written[:1] == expected[:1]
     if use.language == "en":
-        return bool(places) or not (
-            own[:3] == wanted[:3] or (own[:1] == wanted[:1] and likeness >= 0.8)
-        )
-    if places:
-        return likeness < 0.5 or len(own) < 0.6 * len(wanted)
-    is_judged = has_dictionary(use.language) and use.language not in _PREFIXING
-    is_unlike = own[:1] != wanted[:1] and likeness < 0.4
-    return is_judged and is_unlike and not is_form(target, word, "en")  # It may be a loan.
+        is_alike = written[:3] == expected[:3] or (same_initial and likeness >= 0.8)
+        return bool(occurrences) or not is_alike
+    if occurrences:
+        return likeness < 0.5 or len(written) < 0.6 * len(expected)
+    if not has_dictionary(use.language) or use.language in _PREFIXING:
+        return False
+    # A loanword may be inflected as in English.
+    return not same_initial and likeness < 0.4 and not is_form(target, word, "en")
 
 
 def _letters(word: str) -> list[str]:
-    """Without case or accents."""
+    """A word's letters and digits, without case or accents."""
     return [c for c in unicodedata.normalize("NFKD", word[:100].casefold()) if c.isalnum()]

@@ -34,9 +34,7 @@ from hf_cosdisc.inputs.batch import (
     Batch,
     Tokens,
     for_alpha,
-    has_special_tokens,
     keep_special_tokens_apart,
-    tokens_of,
 )
 from hf_cosdisc.inputs.levels import SentenceLevel
 from hf_cosdisc.inputs.targets import Use
@@ -87,7 +85,7 @@ def _placed(
 ) -> Tokens:
     """The padded pieces, with the second text of a pair placed after the first."""
     tokenizer = level.tokenizer
-    pieces = tokens_of(encodings, texts, tokenizer.pretrained)
+    pieces = tokenizer.tokens_of(encodings, texts)
     shift = np.zeros((len(texts), len(encodings[0])), int)
     for row in (row for row, own in enumerate(parts) if len(own) == 2):
         is_second = np.array(encodings[row].sequence_ids) == 1
@@ -322,7 +320,7 @@ class DiscountedSentenceTransformer(SentenceTransformer):
         if "message" in transformer.modality_config:
             return options
         own = options.get("processing_kwargs") or {}
-        split = not has_special_tokens(level.prompt, level.tokenizer.pretrained)
+        split = not level.tokenizer.has_special_tokens(level.prompt)
         transformer.tokenizer.split_special_tokens = split  # Release 5.4 drops a call's options.
         text = {**own.get("text", {}), "split_special_tokens": split}
         common = {**own.get("common", {}), "return_tensors": None}
