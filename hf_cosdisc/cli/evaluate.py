@@ -1,12 +1,13 @@
-"""`cosdisc evaluate`."""
+"""`cosdisc evaluate`: read systems' outputs, compare them, and print the report."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from hf_cosdisc.cli.options import Columns, Json, ModelOptions, Seed, column_roles, model_options
-from hf_cosdisc.cli.output import print_json, print_table
+from hf_cosdisc.cli.output import print_json, terminal_width
 from hf_cosdisc.errors import InputError
 
 
@@ -33,11 +34,20 @@ def evaluate(
     ] = False,
     idf: Annotated[bool, Option("--idf", help="Weigh words by their surprisal.")] = False,
     layer: Annotated[int | None, Option(help="Another layer than the fit's.")] = None,
+    worst: Annotated[int, Option(min=0, help="How many of a system's worst rows to list.")] = 5,
+    fail_on_regression: Annotated[
+        bool,
+        Option(
+            "--fail-on-regression",
+            help="Exit with status 1 if a system scores below the first, with p < 0.05.",
+        ),
+    ] = False,
     seed: Seed = 0,
     json: Json = False,
 ) -> None:
     """Score systems' outputs against references, and test each against the first."""
     from hf_cosdisc.data.outputs import from_line_files, from_table
+    from hf_cosdisc.metric.significance import MIN_ROWS
 
     named = column_roles(columns)
     for role, names in ("system", system_column), ("reference", reference_column):
@@ -49,18 +59,31 @@ def evaluate(
         outputs = from_table(files[0], named)
     else:
         raise InputError("Give files of one text a line with --references FILE, or one table.")
+    if fail_on_regression and (len(outputs.systems) < 2 or len(outputs.references) < MIN_ROWS):
+        raise InputError(
+            "--fail-on-regression could never fail here. It needs the old system and then the "
+            f"new one, with {MIN_ROWS} rows or more."
+        )
     from hf_cosdisc.metric.options import parse_options
     from hf_cosdisc.metric.systems import compare_outputs
 
     given = options.keywords() | {"model": options.model}
     given["model_revision"] = given.pop("revision", None)
     given |= {"rescale_with_baseline": rescale, "idf": idf, "layer": layer}
+    row_name = outputs.places.__getitem__
     comparison = compare_outputs(
-        outputs.systems, outputs.references, seed, parse_options(given), outputs.places.__getitem__
+        outputs.systems, outputs.references, parse_options(given), seed, worst, row_name
     )
     if json:
         print_json(comparison.to_dict() | {"left_out": outputs.left_out.to_dict()})
     else:
-        print_table(comparison.rows())
-        print("", *outputs.left_out.notes(), sep="\n")
-        print(f"{len(outputs.references):,} rows, seed {seed}. Signature: {comparison.signature}")
+        print(comparison.report(terminal_width()), *outputs.left_out.notes(), sep="\n")
+    if fail_on_regression and comparison.regressions:
+        for name in comparison.regressions:
+            system = comparison[name]
+            print(
+                f"Regression: {name} scores below {next(iter(comparison))} "
+                f"({system.difference:+.4f}, p = {system.p_value:.4f}).",
+                file=sys.stderr,
+            )
+        raise Exit(1)

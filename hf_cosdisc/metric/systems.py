@@ -1,4 +1,4 @@
-"""Is one system's output better than another's?"""
+"""Comparing systems: whether one's outputs are better than another's, and where they are worse."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -8,16 +8,37 @@ import numpy as np
 
 from hf_cosdisc.errors import InputError, as_list, check_seed
 from hf_cosdisc.fits.card import estimate
-from hf_cosdisc.formula.statistics import mean_intervals, paired_p_values
+from hf_cosdisc.formula.statistics import mean_intervals
 from hf_cosdisc.inputs.batch import RowNames
+from hf_cosdisc.inputs.facts import FLAGS
 from hf_cosdisc.io.terminal import for_stdout, text_table
 from hf_cosdisc.metric.options import MetricOptions, parse_options
+from hf_cosdisc.metric.rows import cell_items
 from hf_cosdisc.metric.scorer import ScorerCache
+from hf_cosdisc.metric.significance import MIN_ROWS, paired_test
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 Interval = tuple[float, float]
+
+# One text can score this much differently in two batches.
+_ROUNDING_ERROR = 1e-6
+_CHARACTERS_SHOWN = 300
+
+
+@dataclass(frozen=True)
+class WorstRow:
+    """A row of one system, beside the first system's. `row` counts from 0, and `where` names it."""
+
+    row: int
+    where: str
+    score: float
+    flags: list[str]
+    output: str
+    references: list[str]
+    first_score: float
+    first_output: str
 
 
 @dataclass(frozen=True)
@@ -30,14 +51,18 @@ class SystemResult:
     difference_interval: Interval | None
     p_value: float | None
     scores: list[float]
+    flags: list[list[str]]
+    flag_counts: dict[str, int]
+    worst_rows: list[WorstRow]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SystemComparison(Mapping[str, SystemResult]):
-    """Each system's result under its name. Printed, it is a table.
+    """Each system's result under its name. Printed, it is a report.
 
-    A result has `scores`, their `mean` and its 95% `interval`; and against the first system,
-    `difference`, `difference_interval` and `p_value`.
+    A result has `scores`, their `mean` and its 95% `interval`; each row's `flags`, and
+    `flag_counts`; and against the first system, `difference`, `difference_interval` and `p_value`.
+    Its `worst_rows` are those that fell most below the first system's, or for that one, the lowest.
     """
 
     systems: dict[str, SystemResult]
@@ -53,9 +78,18 @@ class SystemComparison(Mapping[str, SystemResult]):
     def __len__(self) -> int:
         return len(self.systems)
 
+    @property
+    def regressions(self) -> list[str]:
+        """The systems that score below the first, with p < 0.05."""
+        return [
+            name
+            for name, system in self.items()
+            if system.difference_interval and system.difference_interval[1] < 0
+        ]
+
     def to_dict(self) -> dict[str, Any]:
         """Everything, in JSON's types."""
-        return asdict(self)
+        return asdict(self) | {"regressions": self.regressions}
 
     def rows(self) -> list[list[str]]:
         """A header, and a row of text for each system."""
@@ -68,9 +102,35 @@ class SystemComparison(Mapping[str, SystemResult]):
             rows.append([name, estimate(system.mean, system.interval, ".4f"), difference, p_value])
         return rows
 
+    def report(self, width: int | None = 1000) -> str:
+        """The scores, flags and worst rows as text. A `width` of None is the terminal's."""
+        first, *others = self
+        parts, rows = [text_table(self.rows(), width=width)], len(self[first].scores)
+        if others and rows < MIN_ROWS:
+            parts.append(f"It takes {MIN_ROWS} rows or more to show that systems differ.")
+        if self[first].flag_counts:
+            counts = [[name, *map(str, self[name].flag_counts.values())] for name in self]
+            parts.append(text_table([["rows flagged", *FLAGS], *counts], width=width))
+        for name in others or [first]:
+            if lines := self._worst_lines(name, first):
+                title = f"Where {name} fell most below {first}" if others else "The lowest scores"
+                parts.append(f"{title}:\n{text_table(lines, header=False, width=width)}")
+        parts.append(f"{rows:,} rows, seed {self.seed}. Signature: {self.signature}")
+        return "\n\n".join(parts)
+
+    def _worst_lines(self, name: str, first: str) -> list[list[str]]:
+        lines = []
+        for row in self[name].worst_rows:
+            lines.append([row.where, "reference", "", _shortened(" | ".join(row.references))])
+            if name != first:
+                lines.append(["", first, f"{row.first_score:.3f}", _shortened(row.first_output)])
+            flags = "".join(f"[{flag}] " for flag in row.flags)
+            lines.append(["", name, f"{row.score:.3f}", flags + _shortened(row.output)])
+        return lines
+
     @for_stdout
     def __repr__(self) -> str:
-        return f"{text_table(self.rows())}\n{self.signature}"
+        return self.report()
 
 
 def compare_systems(
@@ -78,6 +138,7 @@ def compare_systems(
     references: Iterable[str | Sequence[str]],
     *,
     seed: int = 0,
+    worst: int = 5,
     **options: Unpack[MetricOptions],
 ) -> SystemComparison:
     """Score several systems' outputs for the same rows, and test each against the first.
@@ -85,8 +146,9 @@ def compare_systems(
     Args:
         systems: Each system's outputs under its name, or a table with a column for each.
         references: For each row a text, or a list of texts of which the best counts.
-        seed: Seeds the intervals, which are bootstrapped over rows, and the p-values, which are
-            two-sided, by approximate randomisation, and not corrected for the number of systems.
+        seed: Seeds the intervals and the p-values. These are two-sided, and not corrected for the
+            number of systems. A difference's interval leaves out 0 exactly when p < 0.05.
+        worst: How many of each system's worst rows to list.
         options: The metric's, under our names or bertscore's.
 
     Example:
@@ -98,22 +160,24 @@ def compare_systems(
             'Give the outputs under the systems\' names: {"base": [...], "new": [...]}.'
         )
     outputs = {str(name): as_list(texts, "outputs") for name, texts in systems.items()}
-    return compare_outputs(outputs, as_list(references, "references"), seed, parse_options(options))
+    listed = as_list(references, "references")
+    return compare_outputs(outputs, listed, parse_options(options), seed, worst)
 
 
 def compare_outputs(
     outputs: Mapping[str, Sequence[object]],
     references: Sequence[object],
-    seed: int,
     options: MetricOptions,
+    seed: int,
+    worst: int,
     row_name: RowNames = "row {}".format,
 ) -> SystemComparison:
     """`compare_systems` for lists and parsed options. `row_name` says where a row is."""
     if not outputs or not references:
         raise InputError("Comparing needs a system, and at least one row.")
     check_seed(seed)
-    if options.get("labelled"):
-        raise InputError("Comparing systems takes no labels.")
+    if worst < 0:
+        raise InputError(f"worst must be 0 or more, not {worst}.")
     for name, texts in outputs.items():
         if len(texts) != len(references):
             raise InputError(
@@ -133,24 +197,51 @@ def compare_outputs(
     }
     result = ScorerCache().get(options).score(columns, options, output_name)
     scores = np.reshape(result["scores"], (-1, len(names))).T
-    return SystemComparison(
-        dict(zip(names, _results(scores, seed), strict=True)), result["signature"], seed
-    )
-
-
-def _results(scores: np.ndarray, seed: int) -> list[SystemResult]:
-    """The results for (systems, rows) scores."""
     differences = scores - scores[0]
-    intervals = mean_intervals(np.concatenate([scores, differences]), seed).tolist()
-    p_values = paired_p_values(differences, seed).tolist()
-    return [
-        SystemResult(
-            float(system.mean()),
-            tuple(intervals[n]),
-            float(differences[n].mean()) if n else None,
-            tuple(intervals[len(scores) + n]) if n else None,
-            p_values[n] if n else None,
-            system.tolist(),
+    differences[np.abs(differences) < _ROUNDING_ERROR] = 0
+    intervals = mean_intervals(scores, seed).tolist()
+    p_values, difference_intervals = paired_test(differences, seed)
+    if len(references) < MIN_ROWS:  # JSON has no infinity, so the whole scale stands for it.
+        difference_intervals[:] = np.array([-1, 1]) * max(1, np.ptp(scores))
+
+    flag_names = FLAGS if "flags" in result else ()  # Level "word" has none.
+    all_flags = result.get("flags") or [[] for _ in result["scores"]]
+    systems = {}
+    for number, name in enumerate(names):
+        flags = all_flags[number :: len(names)]
+        ranking = differences[number] if number else scores[0]
+        lowest = np.argsort(ranking, kind="stable")[:worst].tolist()
+        worst_rows = [
+            WorstRow(
+                row=row,
+                where=row_name(row),
+                score=float(scores[number, row]),
+                flags=flags[row],
+                output=_texts(outputs[name][row])[0],
+                references=[text for text in _texts(references[row]) if text.strip()],
+                first_score=float(scores[0, row]),
+                first_output=_texts(outputs[names[0]][row])[0],
+            )
+            for row in lowest
+            if not number or differences[number, row] < 0
+        ]
+        systems[name] = SystemResult(
+            mean=float(scores[number].mean()),
+            interval=tuple(intervals[number]),
+            difference=float(differences[number].mean()) if number else None,
+            difference_interval=tuple(difference_intervals[number].tolist()) if number else None,
+            p_value=float(p_values[number]) if number else None,
+            scores=scores[number].tolist(),
+            flags=flags,
+            flag_counts={flag: sum(flag in row for row in flags) for flag in flag_names},
+            worst_rows=worst_rows,
         )
-        for n, system in enumerate(scores)
-    ]
+    return SystemComparison(systems, result["signature"], seed)
+
+
+def _texts(cell: object) -> list[str]:
+    return [str(item) for item in cell_items(cell)]
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _CHARACTERS_SHOWN else f"{text[:_CHARACTERS_SHOWN]}…"

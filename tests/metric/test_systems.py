@@ -7,7 +7,7 @@ from scipy import stats
 
 from hf_cosdisc import InputError, compare_systems
 from hf_cosdisc.data.outputs import from_table
-from hf_cosdisc.formula.statistics import holm, mean_intervals, paired_p_values
+from hf_cosdisc.formula.statistics import holm, mean_intervals
 from hf_cosdisc.inputs.levels import TokenLevel
 from tests.support import tiny
 
@@ -39,20 +39,10 @@ def test_a_seed_repeats_itself_and_a_table_will_do(saved):
 
 
 def test_the_statistics_against_scipy():
-    differences = np.random.default_rng(0).normal(0.3, 1, 14)
-    exact = stats.permutation_test(
-        (differences,), np.sum, permutation_type="samples", n_resamples=np.inf
-    )
-    assert paired_p_values(differences[None], 0)[0] == pytest.approx(exact.pvalue, abs=0.015)
     values = np.random.default_rng(1).normal(size=400)
     expected = stats.norm.interval(0.95, values.mean(), stats.sem(values))
     assert mean_intervals(values[None], 0)[0] == pytest.approx(expected, abs=0.01)
     assert holm(np.array([0.04, 0.01, 0.03])) == pytest.approx([0.06, 0.03, 0.06])
-
-
-def test_equal_systems_differ_at_the_stated_rate():
-    scores = np.random.default_rng(0).beta(8, 2, (2, 2000, 40))
-    assert 0.035 < (paired_p_values(scores[0] - scores[1], 0) < 0.05).mean() < 0.065
 
 
 @pytest.mark.parametrize(
@@ -119,3 +109,79 @@ def test_a_row_without_a_systems_output(write):
 def test_files_of_unequal_length(cosdisc, write):
     done = cosdisc("evaluate", "-r", write("ref.txt", "a\nb\nc\n"), write("sys.txt", "a\nb\n"))
     assert done.returncode == 2 and "has 2 lines" in done.stderr and "has 3." in done.stderr
+
+
+DOSES = [f"she went to the doctor on day {day}" for day in range(2, 10)]
+CLOSE = [f"{text} ." for text in DOSES]
+BROKEN = [*CLOSE[:3], "she went to the doctor on day 70", "", DOSES[5], *CLOSE[6:]]
+
+
+def test_each_system_has_its_own_flags_and_the_rows_that_fell(models):
+    model = models["tokens"]
+    result = compare_systems({"old": CLOSE, "new": BROKEN}, DOSES, model=model)
+    assert result["new"].flags == [[], [], [], ["number"], ["empty"], [], [], []]
+    assert result["new"].flag_counts == {"number": 1, "negation": 0, "language": 0, "empty": 1}
+    assert not any(result["old"].flag_counts.values())
+    empty, number = result["new"].worst_rows  # Not the row that rose, nor those that stayed.
+    assert (empty.row, empty.score, number.row, number.flags) == (4, 0, 3, ["number"])
+    texts = number.output, number.first_output, number.references
+    assert texts == (BROKEN[3], CLOSE[3], [DOSES[3]])
+    expected = model.compare([BROKEN[3], CLOSE[3]], [DOSES[3]] * 2).score
+    assert (number.score, number.first_score) == pytest.approx(expected, abs=1e-5)
+    assert f"[number] {BROKEN[3]}" in str(result)
+
+
+def test_a_lone_system_lists_its_lowest_rows(saved):
+    result = compare_systems({"only": BASE}, REFERENCES, model=saved, worst=3)
+    assert [row.score for row in result["only"].worst_rows] == sorted(result["only"].scores)[:3]
+    assert "The lowest scores" in str(result) and result.regressions == []
+
+
+def test_words_have_no_flags(saved):
+    outputs, references = tiny.sides(tiny.word_pairs(6))
+    result = compare_systems({"a": outputs, "b": references}, references, model=saved, level="word")
+    assert result["b"].flag_counts == {} and "flagged" not in str(result)
+
+
+@pytest.mark.parametrize("rows", [1, 5, 6, 30])
+def test_the_interval_the_p_value_and_the_regressions_agree(saved, rows):
+    outputs = {"copy": REFERENCES[:rows], "worse": BASE[:rows], "again": REFERENCES[:rows]}
+    result = compare_systems(outputs, REFERENCES[:rows], model=saved)
+    low, high = result["worse"].difference_interval
+    assert low <= result["worse"].difference <= high
+    assert (high < 0) == (result["worse"].p_value < 0.05) == (rows >= 6)
+    assert result.regressions == ["worse"] * (rows >= 6) and not result["again"].worst_rows
+    json.dumps(result.to_dict(), allow_nan=False)
+
+
+@pytest.fixture
+def gate(cosdisc, write, saved):
+    def run(*systems, references=REFERENCES, options=("--fail-on-regression",)):
+        files = [write(f"{n}.txt", "\n".join(texts) + "\n") for n, texts in enumerate(systems)]
+        reference_file = write("ref.txt", "\n".join(references))
+        return cosdisc("evaluate", "-r", reference_file, *files, "-m", saved, *options)
+
+    return run
+
+
+def test_only_a_significant_fall_fails_and_only_if_asked(gate):
+    done = gate(BETTER, BETTER, BASE)
+    assert done.returncode == 1 and "fell most below" in done.stdout
+    assert done.stderr.count("Regression: ") == 1 and "2.txt scores below" in done.stderr
+    assert gate(BETTER, BASE, options=()).returncode == 0
+    assert gate(BASE, BETTER).returncode == 0
+    assert gate(BETTER, ["", *BETTER[1:]]).returncode == 0
+
+
+def test_a_failure_still_prints_whole_json(gate):
+    done = gate(BETTER, ["", *BASE[1:]], options=("--fail-on-regression", "--json", "--worst", 1))
+    printed = json.loads(done.stdout)
+    [name] = printed["regressions"]
+    [row] = printed["systems"][name]["worst_rows"]
+    assert (done.returncode, row["where"], row["flags"]) == (1, "line 1", ["empty"])
+    assert printed["systems"][name]["flag_counts"]["empty"] == 1
+
+
+def test_a_gate_that_could_never_fail_is_refused(gate):
+    for done in gate(BASE), gate(BETTER[:5], BASE[:5], references=REFERENCES[:5]):
+        assert done.returncode == 2 and "could never fail" in done.stderr
