@@ -207,7 +207,7 @@ class CosDisc(Shareable):
                 for each row.
 
         Returns:
-            The scores, with verdicts and probabilities where the fit has a threshold.
+            The scores, with predictions and probabilities where the fit has a threshold.
 
         Example:
             >>> model.compare("The river <t>bank</t>.", "The <t>bank</t> lent it.").same

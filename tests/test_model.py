@@ -23,8 +23,8 @@ def examples(kind, count=12, seed=0):
 
 
 def test_a_word_vector_step_by_step(model, base, table):
-    states, pieces = tiny.hidden_states(base, "the river banks failed")
-    assert pieces[3:5] == ["bank", "##s"]
+    states, tokens = tiny.hidden_states(base, "the river banks failed")
+    assert tokens[3:5] == ["bank", "##s"]
     t = model.fit.transform
     x = ((states[2:4, 3:5].mean(1) - t.mean) / t.scale).mean(0)
     x += (x @ t.basis.float() * t.gain) @ t.basis.float().T
@@ -43,41 +43,41 @@ def test_a_sentence_vector_step_by_step(models, base, table):
 
 
 def test_the_papers_method_tells_stop_words_apart(models, table):
-    found = models["word-paper"].compare("<t>The</t> dog", "a <t>dog</t>")
+    comparison = models["word-paper"].compare("<t>The</t> dog", "a <t>dog</t>")
     the, dog = (math.log2(table.frequency(word) * 772_855_468) for word in ("the", "dog"))
-    assert found.score == pytest.approx(
-        found.cosine / (1 + 0.005 * (1 - the)) / (1 + 0.004 * (5 - dog))
+    assert comparison.score == pytest.approx(
+        comparison.cosine / (1 + 0.005 * (1 - the)) / (1 + 0.004 * (5 - dog))
     )
 
 
 @pytest.mark.parametrize("kind", KINDS[:4])
 def test_compare_agrees_with_the_vectors(models, kind):
     model, (first, second) = models[kind], examples(kind)
-    a, b, found = model.encode(first), model.encode(second), model.compare(first, second)
+    a, b, comparison = model.encode(first), model.encode(second), model.compare(first, second)
     assert (a.shape, a.dtype) == ((12, 32), np.float32)
-    np.testing.assert_allclose(model.similarity_pairwise(a, b), found.score, atol=1e-5)
-    np.testing.assert_allclose(model.similarity(a, b).diagonal(), found.score, atol=1e-5)
+    np.testing.assert_allclose(model.similarity_pairwise(a, b), comparison.score, atol=1e-5)
+    np.testing.assert_allclose(model.similarity(a, b).diagonal(), comparison.score, atol=1e-5)
     lengths = np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1)
-    np.testing.assert_allclose(found.score / lengths, found.cosine, atol=1e-5)
+    np.testing.assert_allclose(comparison.score / lengths, comparison.cosine, atol=1e-5)
 
 
 @given(st.sampled_from(KINDS), st.integers(0, 99), st.integers(1, 9), st.permutations(range(8)))
 def test_symmetry_and_independence_of_order_and_batch(models, kind, seed, batch_size, order):
     first, second = examples(kind, 12, seed)
     expected = models[kind].compare(first, second).score[order]
-    found = models[kind].compare(
+    comparison = models[kind].compare(
         [second[n] for n in order], [first[n] for n in order], batch_size=batch_size
     )
-    np.testing.assert_allclose(found.score, expected, atol=1e-5)
+    np.testing.assert_allclose(comparison.score, expected, atol=1e-5)
 
 
 @given(st.floats(-30, 30), st.integers(0, 99))
 def test_zero_slope_is_cosine(model, b, seed):
     for discount in PaperDiscount(Line(0, b), Line(0, b)), ExponentialDiscount(0, b, -30, 0):
-        found = CosDisc(model.backbone, model.fit.with_parameters(discount=discount)).compare(
+        comparison = CosDisc(model.backbone, model.fit.with_parameters(discount=discount)).compare(
             *examples("word", 3, seed)
         )
-        np.testing.assert_allclose(found.score, found.cosine, atol=1e-6)
+        np.testing.assert_allclose(comparison.score, comparison.cosine, atol=1e-6)
 
 
 @given(st.text(st.characters(), min_size=1), st.data())
@@ -111,8 +111,10 @@ def test_all_bad_rows_are_listed_before_the_model_runs(model, monkeypatch):
 
 
 def test_each_side_has_its_language(model):
-    found = model.compare("a <t>dog</t>", "un <t>chien</t>", language=("en", "fr"))
-    assert found.frequency_b == pytest.approx(FrequencyTable.from_wordfreq("fr").frequency("chien"))
+    comparison = model.compare("a <t>dog</t>", "un <t>chien</t>", language=("en", "fr"))
+    assert comparison.frequency_b == pytest.approx(
+        FrequencyTable.from_wordfreq("fr").frequency("chien")
+    )
     assert not model.compare("<t>txakur</t>", "<t>katu</t>", language="eu").seen_a[0]
 
 
@@ -128,18 +130,18 @@ def test_levels_refuse_what_they_cannot_do(models):
         models["sentence"].encode("a <t>dog</t>")
     with pytest.raises(ValueError, match="no single vector"):
         models["tokens"].encode("a dog")
-    with pytest.raises(ValueError, match="no verdict"):
+    with pytest.raises(ValueError, match="no prediction"):
         _ = models["sentence"].compare("a dog", "a cat").same
 
 
 def test_tokens_scores_a_copy_one_and_reads_to_the_end(models):
     long = " ".join(tiny.sentences(40))
-    found = models["tokens"].compare(
+    comparison = models["tokens"].compare(
         [long, "the the", "", long + " zephyr"], [long, "the", "a dog", long + " 99"]
     )
-    assert found.score[0] == pytest.approx(1) and found.score.max() <= 1
-    assert found.score[2] == 0
-    assert found.score[3] < 1 - 1e-5
+    assert comparison.score[0] == pytest.approx(1) and comparison.score.max() <= 1
+    assert comparison.score[2] == 0
+    assert comparison.score[3] < 1 - 1e-5
 
 
 def test_the_signature_follows_what_changes_a_score(models, saved, base):
@@ -164,8 +166,8 @@ def test_a_split_word_can_count_once(base):
     model = CosDisc(
         plain.backbone, plain.fit.with_parameters(weighting=Weighting(1e9, 0, 0, per_word=True))
     )
-    states, pieces = tiny.hidden_states(base, "dog xyz, cat")
-    assert pieces[1:7] == ["dog", "x", "##y", "##z", ",", "cat"]
+    states, tokens = tiny.hidden_states(base, "dog xyz, cat")
+    assert tokens[1:7] == ["dog", "x", "##y", "##z", ",", "cat"]
     expected = (states[-1, 1] + states[-1, 2:5].mean(0) + states[-1, 6]).numpy()
     np.testing.assert_allclose(
         model.encode("dog xyz, cat")[0], expected / np.linalg.norm(expected), atol=1e-5
@@ -175,8 +177,8 @@ def test_a_split_word_can_count_once(base):
 def test_two_languages_at_load_serve_the_two_sides(saved):
     counts = [{"bank": 1, "a": 3}, {"bank": 1, "a": 7}]
     model = CosDisc.from_pretrained(saved, frequencies=counts, language=("en", "fr"))
-    found = model.compare("a <t>bank</t>", "a <t>bank</t>")
-    assert (found.frequency_a[0], found.frequency_b[0]) == pytest.approx((1 / 4, 1 / 8))
+    comparison = model.compare("a <t>bank</t>", "a <t>bank</t>")
+    assert (comparison.frequency_a[0], comparison.frequency_b[0]) == pytest.approx((1 / 4, 1 / 8))
     with pytest.raises(ValueError, match="for one language"):
         CosDisc.from_pretrained(saved, frequencies=counts)
 
@@ -202,11 +204,11 @@ def test_a_pair_past_the_limit_is_refused_before_the_model_runs(models, monkeypa
 def test_a_long_text_is_the_weighted_sum_of_its_windows(base):
     halves = " ".join(["dog"] * 40), " ".join(["cat"] * 40)
     mean = sum(tiny.hidden_states(base, half)[0][-1].mean(0) for half in halves)
-    found = CosDisc.plain(base, level="sentence").encode(["a", " ".join(halves)])[1]
-    np.testing.assert_allclose(found, mean / mean.norm(), atol=1e-5)
+    vector = CosDisc.plain(base, level="sentence").encode(["a", " ".join(halves)])[1]
+    np.testing.assert_allclose(vector, mean / mean.norm(), atol=1e-5)
 
 
-def test_a_printed_result_shows_the_verdicts(models):
+def test_a_printed_result_shows_the_predictions(models):
     result = models["word"].compare("a <t>dog</t>", "the <t>dog</t> sat")
     assert f"same={result.same!r}, probability={result.probability!r}" in str(result)
     assert "same" not in str(models["sentence"].compare("a dog", "a cat"))

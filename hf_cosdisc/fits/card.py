@@ -48,7 +48,7 @@ def parameter_rows(fit: Fit) -> Rows:
         a = f"{weighting.smoothing:.3g}"
         others = f"punctuation {weighting.punctuation:.2f}; special tokens {weighting.special:.2f}"
         power = "" if weighting.power == 1 else f" to the power {weighting.power:.2f}"
-        shared = ", shared among their pieces" if weighting.per_word else ""
+        shared = ", shared among their tokens" if weighting.per_word else ""
         words = f"−ln({a} + frequency)" if weighting.surprisal else f"{a} / ({a} + frequency)"
         rows.append(["weights", f"words {words}{power}{shared}; {others}"])
     if reranking := parameters.reranking:

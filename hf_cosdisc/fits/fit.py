@@ -43,6 +43,7 @@ METHODS: dict[Method, Algorithm | None] = {
     "plain": None,  # Every correction is off.
 }
 
+# Calibrating removes this note from saved fits, so its wording must stay.
 NOT_CALIBRATED = "It was made without labels, so it gives scores but no verdict or probability."
 
 

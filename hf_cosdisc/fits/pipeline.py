@@ -215,12 +215,12 @@ class Comparison:
     def _all_calibrations(self) -> PairCalibrations:
         if self.calibrations is None:
             raise Unavailable(
-                "This fit has no verdict or probability: those need a threshold, fitted under the "
-                "same prompt. Use .score, or model.calibrate(pairs) with 30 or more labelled "
+                "This fit has no prediction or probability: those need a threshold, fitted under "
+                "the same prompt. Use .score, or model.calibrate(pairs) with 30 or more labelled "
                 "word pairs or text pairs."
             )
         for row, reason in self.calibrations.withheld.items():
-            raise Unavailable(f"There is no verdict for row {row}. {reason}")
+            raise Unavailable(f"There is no prediction for row {row}. {reason}")
         return self.calibrations
 
 

@@ -68,11 +68,11 @@ def test_level_and_method_choose_among_fits(saved, models, tmp_path):
 
 
 def test_a_fit_in_its_models_folder_leaves_it_alone_and_moves_with_it(saved, base, model, tmp_path):
-    own = Path(shutil.copytree(base, tmp_path / "model"))
-    (own / "README.md").write_text("mine")
-    before = contents(own)
-    CosDisc.from_pretrained(saved, base_model=own).save_pretrained(own)
-    after = contents(own)
+    copy = Path(shutil.copytree(base, tmp_path / "model"))
+    (copy / "README.md").write_text("mine")
+    before = contents(copy)
+    CosDisc.from_pretrained(saved, base_model=copy).save_pretrained(copy)
+    after = contents(copy)
     assert {name: after[name] for name in after if not name.startswith("cosdisc")} == before
     assert {Path(name).suffix for name in after} == {
         ".json",
@@ -80,12 +80,12 @@ def test_a_fit_in_its_models_folder_leaves_it_alone_and_moves_with_it(saved, bas
         ".parquet",
         ".safetensors",
     }
-    assert scores(CosDisc.from_pretrained(own.rename(tmp_path / "moved"))) == scores(model)
+    assert scores(CosDisc.from_pretrained(copy.rename(tmp_path / "moved"))) == scores(model)
 
 
 def test_a_model_in_a_folder_named_like_the_fits_is_found(base, tmp_path):
-    own = shutil.copytree(base, tmp_path / "cosdisc" / "my-bert")
-    assert CosDisc.from_pretrained(own).method == "unlabelled"
+    copy = shutil.copytree(base, tmp_path / "cosdisc" / "my-bert")
+    assert CosDisc.from_pretrained(copy).method == "unlabelled"
 
 
 def test_another_model_is_refused_unless_overridden(saved, other_base):
@@ -146,11 +146,15 @@ def test_a_link_out_of_the_folder_is_refused(folder, tmp_path):
 
 
 def test_a_base_models_own_code_never_runs(saved, base, tmp_path):
-    own = Path(shutil.copytree(base, tmp_path / "model"))
-    (own / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    edit(own, model_type="own", auto_map={"AutoConfig": "own.Config", "AutoModel": "own.Model"})
+    copy = Path(shutil.copytree(base, tmp_path / "model"))
+    (copy / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    edit(
+        copy,
+        model_type="custom",
+        auto_map={"AutoConfig": "custom.Config", "AutoModel": "custom.Model"},
+    )
     with pytest.raises(ValueError, match="pass trust_remote_code=True"):
-        CosDisc.from_pretrained(saved, base_model=own)
+        CosDisc.from_pretrained(saved, base_model=copy)
     assert not (tmp_path / "ran").exists()
 
 

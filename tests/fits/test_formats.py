@@ -31,8 +31,8 @@ def test_an_index_outlives_the_rebuilding_of_its_shipped_fit(pretrained, tmp_pat
     WordIndex.load(path).save(tmp_path)
     for index in WordIndex.load(path), WordIndex.load(path, today), WordIndex.load(tmp_path):
         assert today.fit.digest not in index.signature
-        found = dict(index.most_similar(EXPECTED["query"]))
-        assert found == pytest.approx(EXPECTED["neighbours"], abs=1e-4)
+        neighbours = dict(index.most_similar(EXPECTED["query"]))
+        assert neighbours == pytest.approx(EXPECTED["neighbours"], abs=1e-4)
 
 
 @saved_by_transformers_5
@@ -43,8 +43,10 @@ def test_a_fit_keeps_reading_without_the_default_prompt_that_it_was_made_without
     options = {"level": case["level"], "method": case["method"], "base_model": prompted}
     CosDisc.from_pretrained(root, **options).save_pretrained(tmp_path)
     for folder in root, tmp_path:
-        found = CosDisc.from_pretrained(folder, **options).compare(case["first"], case["second"])
-        assert found.score == pytest.approx(case["scores"], abs=1e-5)
+        comparison = CosDisc.from_pretrained(folder, **options).compare(
+            case["first"], case["second"]
+        )
+        assert comparison.score == pytest.approx(case["scores"], abs=1e-5)
 
 
 @saved_by_transformers_5
@@ -52,9 +54,11 @@ def test_format_version_2():
     root = ROOT.with_name("format_2")
     expected = json.loads((root / "expected.json").read_text("utf-8"))
     model = CosDisc.from_pretrained(root, base_model=ROOT.with_name("format_1"))
-    found = model.compare(expected["first"], expected["second"], language=expected["languages"])
-    assert found.score == pytest.approx(expected["scores"], abs=1e-5)
-    assert found.probability == pytest.approx(expected["probability"], abs=1e-5)
+    comparison = model.compare(
+        expected["first"], expected["second"], language=expected["languages"]
+    )
+    assert comparison.score == pytest.approx(expected["scores"], abs=1e-5)
+    assert comparison.probability == pytest.approx(expected["probability"], abs=1e-5)
     neighbours = WordIndex.load(root, model).most_similar("the <t>queen</t>")
     assert dict(neighbours) == pytest.approx(expected["neighbours"], abs=1e-4)
 

@@ -24,7 +24,7 @@ def test_clean_inputs_keep_their_scores(pretrained, fit):
     name, level, method = fit.split()
     model = CosDisc.from_pretrained(pretrained(name), level=level, method=method)
     first, second = zip(*GOLDEN["pairs"]["word" if level == "word" else "text"], strict=True)
-    found, expected = model.compare(list(first), list(second)), dict(GOLDEN["fits"][fit])
+    comparison, expected = model.compare(list(first), list(second)), dict(GOLDEN["fits"][fit])
     assert f"|fit:{expected.pop('digest')}|" in model.signature
     for measure, values in expected.items():
-        assert getattr(found, measure) == pytest.approx(values, abs=1e-4)
+        assert getattr(comparison, measure) == pytest.approx(values, abs=1e-4)

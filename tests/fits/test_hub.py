@@ -73,8 +73,8 @@ def test_a_models_own_repository_keeps_its_files(hub, model, saved):
     repository = hub.repositories["models/me/base"]
     before = repository.files()
     newer = CosDisc.from_pretrained(saved, frequencies={"bank": 1})
-    for own in model, newer:
-        own.push_to_hub("me/base", token=TOKEN, base_model="me/base")
+    for pushed in model, newer:
+        pushed.push_to_hub("me/base", token=TOKEN, base_model="me/base")
     assert before.items() <= repository.files().items()
     assert len(repository.files()) == len(before) + 4
     assert scores(CosDisc.from_pretrained("me/base")) == scores(newer)
@@ -153,9 +153,9 @@ def test_weights_tuned_in_memory_stay_with_their_fit(hub, base, table, tmp_path,
     tuned.save_pretrained(tmp_path / "fit")
     next(tmp_path.rglob("fit/**/model.safetensors")).chmod(0o444)
     loaded = CosDisc.from_pretrained(tmp_path / "fit", dtype="bfloat16")
-    for own in tuned, loaded:
+    for pushed in tuned, loaded:
         with pytest.raises(ValueError, match="local model"):
-            own.push_to_hub("me/fit", token=TOKEN)
+            pushed.push_to_hub("me/fit", token=TOKEN)
     for folder in "fit", "copy":
         loaded.save_pretrained(tmp_path / folder)
     assert next(tmp_path.rglob("copy/**/model.safetensors")).stat().st_mode & 0o200
@@ -241,8 +241,8 @@ def test_nothing_is_created_for_a_push_that_cannot_succeed(hub, model):
 
 def test_a_counted_table_makes_a_new_repository_private(hub, model, saved):
     public = CosDisc.from_pretrained(saved, frequencies="wordfreq")
-    for name, own, private in ("a", model, None), ("b", model, False), ("c", public, None):
-        own.push_to_hub(f"me/{name}", token=TOKEN, base_model="me/base", private=private)
+    for name, pushed, private in ("a", model, None), ("b", model, False), ("c", public, None):
+        pushed.push_to_hub(f"me/{name}", token=TOKEN, base_model="me/base", private=private)
     assert [hub.repositories[f"models/me/{name}"].private for name in "abc"] == [True, False, False]
 
 

@@ -1,4 +1,4 @@
-"""The right model, table and verdict for a language."""
+"""The right model, table and threshold for a language."""
 
 import json
 import shlex
@@ -25,7 +25,7 @@ def stated(rows, language):
 
 
 @pytest.mark.parametrize(
-    "text, said, found",
+    "text, said, detected",
     [
         ("La banque est fermée le lundi.", "en", "fr"),
         ("Der Hund schläft in der Küche.", "en", "de"),
@@ -39,11 +39,11 @@ def stated(rows, language):
         ("東京都知事選挙結果", "ja", None),
     ],
 )
-def test_text_that_is_plainly_in_another_language(text, said, found):
-    assert other_language(text, said) == found
+def test_text_that_is_plainly_in_another_language(text, said, detected):
+    assert other_language(text, said) == detected
 
 
-def test_it_gets_no_verdict_and_no_fit_unless_the_user_insists(
+def test_it_gets_no_prediction_and_no_fit_without_allow_mismatch(
     saved, model, cosdisc, write, caplog
 ):
     message = "texts look like 'fr'"
@@ -69,16 +69,16 @@ def test_it_gets_no_verdict_and_no_fit_unless_the_user_insists(
 
 
 def test_a_model_whose_card_says_english_is_refused_another_language(base, tmp_path):
-    own = shutil.copytree(base, tmp_path / "model")
-    (own / "README.md").write_text("---\nlanguage: en\n---\n")
+    copy = shutil.copytree(base, tmp_path / "model")
+    (copy / "README.md").write_text("---\nlanguage: en\n---\n")
     for call in (
-        lambda: CosDisc.from_pretrained(own, language="fr"),
-        lambda: CosDisc.plain(own).compare(*FRENCH, language="fr"),
-        lambda: attach(SentenceTransformer(str(own))).encode(["la rive"], language="fr"),
+        lambda: CosDisc.from_pretrained(copy, language="fr"),
+        lambda: CosDisc.plain(copy).compare(*FRENCH, language="fr"),
+        lambda: attach(SentenceTransformer(str(copy))).encode(["la rive"], language="fr"),
     ):
         with pytest.raises(ValueError, match=r"English only.*allow_mismatch"):
             call()
-    assert len(CosDisc.plain(own, language="fr", allow_mismatch=True).compare(*FRENCH)) == 1
+    assert len(CosDisc.plain(copy, language="fr", allow_mismatch=True).compare(*FRENCH)) == 1
 
 
 def test_the_default_for_another_language_is_multilingual(bert, pretrained, cosdisc, write):
@@ -108,20 +108,20 @@ def test_a_language_for_each_row_and_each_call(base, model):
         atol=1e-5,
     )
     for language in ["en", ("fr", "en")], (["en", "fr"], "en"):
-        found = model.compare([dog, chien], [dog, dog], language=language)
-        np.testing.assert_allclose(found.score, apart @ apart[0], atol=1e-5)
+        comparison = model.compare([dog, chien], [dog, dog], language=language)
+        np.testing.assert_allclose(comparison.score, apart @ apart[0], atol=1e-5)
     with pytest.raises(ValueError, match="each of the 2 rows, not 3"):
         model.encode([dog, dog], language=["en"] * 3)
 
 
-def test_a_language_with_no_calibration_gets_scores_and_no_verdict(model, saved, cosdisc):
-    for found in (
+def test_a_language_with_no_calibration_gets_scores_and_no_prediction(model, saved, cosdisc):
+    for comparison in (
         model.compare(*FRENCH, language="fr"),
         model.compare("<t>txakur</t>", "<t>katu</t>", language="eu"),
     ):
-        assert np.isfinite(found.score).all()
+        assert np.isfinite(comparison.score).all()
         with pytest.raises(ValueError, match=r"no threshold for '(fr|eu)'.*calibrate"):
-            _ = found.probability
+            _ = comparison.probability
     assert "calibrate" in cosdisc("compare", *FRENCH, "-m", saved, "--language", "fr").stdout
 
 
@@ -137,16 +137,17 @@ def test_calibrating_keeps_the_vectors_and_the_other_languages(models, saved, tm
         tiny.sides(rows),
     )
     after = before.calibrate(rows, language="sw")
-    found, labels = after.compare(*sides, language="sw"), [row["label"] for row in rows]
-    np.testing.assert_array_equal(found.score, before.compare(*sides, language="sw").score)
+    comparison, labels = after.compare(*sides, language="sw"), [row["label"] for row in rows]
+    np.testing.assert_array_equal(comparison.score, before.compare(*sides, language="sw").score)
     assert (
-        found.same.mean() == pytest.approx(np.mean(labels)) and after.signature != before.signature
+        comparison.same.mean() == pytest.approx(np.mean(labels))
+        and after.signature != before.signature
     )
     np.testing.assert_array_equal(after.compare(*sides).score, before.compare(*sides).score)
     assert after.fit.calibration_for("en", "en") == before.fit.calibration_for("en", "en")
     loaded = CosDisc.from_pretrained(after.save_pretrained(tmp_path))
     np.testing.assert_allclose(
-        loaded.compare(*sides, language="sw").probability, found.probability, atol=1e-6
+        loaded.compare(*sides, language="sw").probability, comparison.probability, atol=1e-6
     )
     with pytest.raises(ValueError, match="needs 30 pairs"):
         before.calibrate(rows[:29])
@@ -184,7 +185,7 @@ def test_the_command_that_fit_prints_loads_that_fit(base, saved, cosdisc, write,
         (*FRENCH, False),
     ],
 )
-def test_a_verdict_never_depends_on_the_other_rows(model, first, second, is_calibrated):
+def test_a_prediction_never_depends_on_the_other_rows(model, first, second, is_calibrated):
     for others in [], list(zip(*SIDES, strict=True))[:6], [FRENCH] * 6:
         result = model.compare(*map(list, zip((first, second), *others, strict=True)))
         assert (0 not in result.calibrations.withheld) == is_calibrated
@@ -197,16 +198,16 @@ def test_few_pairs_never_cost_a_fit_its_transform(model, saved, cosdisc, write, 
         "fit", "--from", saved, "--train", pairs, "--eval", pairs, "-o", tmp_path / "fit"
     )
     assert "discounted" in done.stdout
-    for own in (
+    for variant in (
         DiscountTrainer(model, PAIRS[:40]).train(),
         CosDisc.from_pretrained(tmp_path / "fit"),
     ):
-        np.testing.assert_allclose(own.encode(SIDES[0]), model.encode(SIDES[0]), atol=1e-6)
-        assert own.threshold == pytest.approx(model.calibrate(PAIRS[:40]).threshold, abs=1e-5)
-        assert own.threshold != model.threshold
+        np.testing.assert_allclose(variant.encode(SIDES[0]), model.encode(SIDES[0]), atol=1e-6)
+        assert variant.threshold == pytest.approx(model.calibrate(PAIRS[:40]).threshold, abs=1e-5)
+        assert variant.threshold != model.threshold
 
 
-def test_each_language_of_the_training_pairs_gets_its_own_verdict(base, table):
+def test_each_language_of_the_training_pairs_gets_its_own_threshold(base, table):
     strict = [
         row for n, row in enumerate(tiny.word_pairs(400, 1)) if not row["label"] or n % 8 == 1
     ]
@@ -244,8 +245,8 @@ def test_prompts_work_as_in_sentence_transformers(base, table):
     options = {"level": "sentence", "frequencies": table, "steps": 1}
     fit = DiscountTrainer(original, rows, prompt_name="query", **options).train()
     expected = DiscountTrainer(original, typed, **options).train().encode(tiny.sides(typed)[0])
-    for own in fit, attach(original, fit):
-        np.testing.assert_allclose(own.encode(texts), expected, atol=1e-4)
+    for variant in fit, attach(original, fit):
+        np.testing.assert_allclose(variant.encode(texts), expected, atol=1e-4)
     np.testing.assert_allclose(attach(original, fit).encode_document(texts), expected, atol=1e-4)
     with pytest.raises(ValueError, match="under the same prompt"):
         _ = fit.calibrate(rows).compare(texts, texts, prompt="the king: ").same

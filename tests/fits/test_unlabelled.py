@@ -20,19 +20,19 @@ def test_it_saves_attaches_and_loads_in_the_metric(base, table, tmp_path, level)
     model = DiscountTrainer(base, corpus=iter(CORPUS), level=level, frequencies=table).train()
     model.save_pretrained(tmp_path)
     first, second = tiny.sides((tiny.word_pairs if level == "word" else tiny.text_pairs)(5))
-    found, metric = model.compare(first, second), evaluate.load(METRIC_PATH, model=tmp_path)
+    comparison, metric = model.compare(first, second), evaluate.load(METRIC_PATH, model=tmp_path)
     assert metric.compute(predictions=first, references=second)["scores"] == pytest.approx(
-        found.score
+        comparison.score
     )
     assert "method:unlabelled" in metric.model.signature
     assert not np.allclose(
-        found.score, CosDisc.plain(base, level=level).compare(first, second).score
+        comparison.score, CosDisc.plain(base, level=level).compare(first, second).score
     )
     assert not any(
         text in file.read_text("utf-8") for file in tmp_path.rglob("*.[jm]*") for text in CORPUS
     )
     with pytest.raises(ValueError, match="labelled word pairs"):
-        _ = found.probability
+        _ = comparison.probability
     if level != "tokens":
         vectors = attach(SentenceTransformer(base), tmp_path).encode(first)
         np.testing.assert_allclose(vectors, model.encode(first), atol=1e-5)

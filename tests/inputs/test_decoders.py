@@ -54,7 +54,7 @@ def test_an_earlier_fit_keeps_its_vectors_and_withholds_such_a_verdict(gpt2, cos
     assert earlier.compare(*other).score[0] == pytest.approx(0.423422, abs=1e-4)
     found = earlier.compare([other[0], PAIR[0]], [other[1], PAIR[1]])
     assert found.cosine[1] == pytest.approx(1)
-    with pytest.raises(ValueError, match=r"no verdict for row 1.*cosdisc fit"):
+    with pytest.raises(ValueError, match=r"no prediction for row 1.*cosdisc fit"):
         _ = found.same
     pairs = write("pairs.tsv", "\n".join(map("\t".join, [("text1", "text2"), other, PAIR])))
     done = cosdisc("score", pairs, "-m", folder, "--json")

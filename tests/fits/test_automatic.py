@@ -1,4 +1,4 @@
-"""A model with no fit gets one on the spot."""
+"""A model with no fit gets an automatic one at its first load."""
 
 import shutil
 from pathlib import Path
@@ -11,7 +11,7 @@ from huggingface_hub import snapshot_download
 from sentence_transformers import SentenceTransformer
 
 from hf_cosdisc import METRIC_PATH, CosDisc, Reranker, attach
-from hf_cosdisc.fits import automatic as reference
+from hf_cosdisc.fits import automatic
 from tests.support import tiny
 
 WORDS, TEXTS = tiny.sides(tiny.word_pairs(5)), tiny.sides(tiny.text_pairs(5))
@@ -31,7 +31,7 @@ def test_it_is_made_once_and_says_so(base, caplog, monkeypatch, tmp_path, level)
     assert not np.allclose(
         scores, CosDisc.plain(base, level=level).compare(*pairs).score, atol=1e-3
     )
-    monkeypatch.setattr(reference, "fit_unlabelled", None)
+    monkeypatch.setattr(automatic, "fit_unlabelled", None)
     copy = shutil.copytree(base, tmp_path / "copy")
     for name in copy, model.save_pretrained(tmp_path / "fit"):
         again = CosDisc.from_pretrained(name, level=level)
@@ -40,7 +40,9 @@ def test_it_is_made_once_and_says_so(base, caplog, monkeypatch, tmp_path, level)
 
 
 def test_every_route_gets_the_same_fit(base, cosdisc):
-    tokens, sentences = (CosDisc.from_pretrained(base, level=own) for own in ("tokens", "sentence"))
+    tokens, sentences = (
+        CosDisc.from_pretrained(base, level=level) for level in ("tokens", "sentence")
+    )
     result = evaluate.load(METRIC_PATH, model=base).compute(
         predictions=TEXTS[0], references=TEXTS[1]
     )
@@ -163,8 +165,8 @@ def test_a_cached_config_with_one_damaged_byte_is_remade(base, cache, field):
 
 
 def test_other_languages_are_drawn_from_wordfreq():
-    passages = reference.reference_passages("de")
-    assert passages == reference.reference_passages("de") and len(set(passages)) == 400
+    passages = automatic.reference_passages("de")
+    assert passages == automatic.reference_passages("de") and len(set(passages)) == 400
     assert {"der", "und"} <= set(" ".join(passages).split())
 
 
@@ -179,14 +181,14 @@ def test_a_decoder_reads_past_its_target(base):
 
 def test_it_does_not_depend_on_the_prompt_or_the_order_of_the_sides(base):
     options = [{}, {"prompt": "a letter: "}, {"language": ("de", "en")}, {"language": ("en", "de")}]
-    first, *others = (CosDisc.from_pretrained(base, level="sentence", **own) for own in options)
-    assert all(own.fit.transform.mean.equal(first.fit.transform.mean) for own in others)
+    first, *others = (CosDisc.from_pretrained(base, level="sentence", **given) for given in options)
+    assert all(other.fit.transform.mean.equal(first.fit.transform.mean) for other in others)
 
 
 def test_a_fit_in_the_models_own_folder_comes_first(base, models, tmp_path):
-    own = shutil.copytree(base, tmp_path / "model")
-    models["sentence"].save_pretrained(own)
-    vectors = attach(SentenceTransformer(str(own))).encode(TEXTS[0])
+    copy = shutil.copytree(base, tmp_path / "model")
+    models["sentence"].save_pretrained(copy)
+    vectors = attach(SentenceTransformer(str(copy))).encode(TEXTS[0])
     np.testing.assert_allclose(vectors, models["sentence"].encode(TEXTS[0]), atol=1e-5)
 
 
@@ -205,7 +207,7 @@ def test_a_sentence_model_reads_alike_offline_by_name_and_as_an_object(
     set_offline(True)
     model = CosDisc.from_pretrained("me/own", level="sentence")
     assert "length:12" in model.signature
-    monkeypatch.setattr(reference, "fit_unlabelled", None)
+    monkeypatch.setattr(automatic, "fit_unlabelled", None)
     np.testing.assert_allclose(
         attach(SentenceTransformer(folder)).encode(["a dog"]), model.encode("a dog"), atol=1e-5
     )
