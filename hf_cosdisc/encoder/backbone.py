@@ -12,7 +12,7 @@ from torch import nn
 from hf_cosdisc.encoder import loading
 from hf_cosdisc.encoder.cache import Cache, cache_folder
 from hf_cosdisc.encoder.loading import LoadOptions, Source
-from hf_cosdisc.encoder.network import Network
+from hf_cosdisc.encoder.network import Network, WeightWatch
 from hf_cosdisc.encoder.sentence_models import (
     SentenceSettings,
     is_routed,
@@ -24,7 +24,6 @@ from hf_cosdisc.encoder.states import DistributedEncoder, Encoder
 from hf_cosdisc.encoder.weights import (
     Adapter,
     Fingerprint,
-    WeightWatch,
     fingerprint,
     has_weights_of,
     is_placed_by_owner,
@@ -37,40 +36,44 @@ from hf_cosdisc.formula.parameters import PoolingMode
 from hf_cosdisc.inputs.batch import Tokenizer
 from hf_cosdisc.io.forks import cached_property
 
-# These also come without their decoder.
+# Encoder-decoder families that are also published without their decoder.
 _ENCODER_HALVES = ("t5", "mt5", "umt5", "t5gemma")
-
-
-def encoder_of(model: Any) -> Any:
-    """The part of a model that encodes text, without any task head or decoder."""
-    if model.config.is_encoder_decoder or model.config.model_type in _ENCODER_HALVES:
-        return model.encoder if hasattr(model, "encoder") else model.get_encoder()
-    return model.base_model
 
 
 class Backbone:
     """A model and its tokenizer. Objects that the caller passes in are never altered.
 
     `model` is a Hub id, a folder, a `transformers` model or a SentenceTransformer. One that is
-    passed in keeps its dtype and device, unless `options` name others. Of a model with a Router, it
-    is the route for their task. `dense` are the modules with weights after a model's pooling.
+    passed in keeps its dtype and device, unless `options` name others. If it has a Router, the
+    Backbone is the route for `options.task`.
+
+    Attributes:
+        model: The `transformers` model, with any task head. It is what `save` writes.
+        transformer: The part of it that encodes text.
+        network: Runs one forward pass of the transformer.
+        encoder: Runs a whole Batch through the network.
+        settings: The pooling, prompts and length of a sentence model, or the defaults.
+        dense: A sentence model's modules after its pooling, if they have weights.
     """
 
     def __init__(self, model: Any, options: LoadOptions) -> None:
         self._loaded_here = isinstance(model, str | Path)
-        tokenizer = copy.deepcopy(options.tokenizer)
+        self._trusts_code = options.trust_remote_code
+        self._routed_model = None
+        self._adapted: dict[bytes, Network] = {}
         self.dense: nn.Sequential | None = None
-        source, settings, self._routed = None, None, None
+        source, settings, tokenizer = None, None, copy.deepcopy(options.tokenizer)
         if self._loaded_here:
             device = loading.choose_device(options.device)
             dtype = loading.choose_dtype(options.dtype)
+            options = replace(options, device=device, dtype=dtype)
             source = loading.locate(model, options.revision, options.token)
             settings = SentenceSettings.of_files(source)
-            model, own = _load(source, settings, dtype, options.trust_remote_code)
-            options, tokenizer = replace(options, device=device, dtype=dtype), tokenizer or own
+            model, saved_tokenizer = _load(source, settings, dtype, options.trust_remote_code)
+            tokenizer = tokenizer or saved_tokenizer
         if is_sentence_transformer(model):
             route = route_of(model, options.task)
-            self._routed = model if options.task and is_routed(model) else None
+            self._routed_model = model if options.task and is_routed(model) else None
             settings = SentenceSettings.of_model(model, route)
             model, tokenizer = route[0].auto_model, copy.deepcopy(route[0].tokenizer)
             later = nn.Sequential(*(m for m in route[2:] if type(m).__name__ != "Discount"))
@@ -80,24 +83,9 @@ class Backbone:
                 "The model must be a Hub id, a folder, a SentenceTransformer, or a transformers "
                 "model together with tokenizer=."
             )
-        self._adopt(model, options)
+        self._take_model(model, options)
         self.source = source or _source_of(model, options)
-        self._trusts_code = options.trust_remote_code
-        if not hasattr(tokenizer, "backend_tokenizer"):
-            raise InputError(f"{self.source.name} has no fast tokenizer, which offsets need.")
-        settings = settings or SentenceSettings.of_files(self.source)
-        self.transformer = encoder_of(self.model)
-        if not is_placed_by_owner(self.model):  # Moved once, so that every network shares it.
-            self.transformer.to(self.device)
-        self.max_length = _max_length(
-            self.transformer, settings.max_length or tokenizer.model_max_length
-        )
-        self.settings = replace(settings, max_length=self.max_length)
-        if settings.lower_case:
-            backend = tokenizer.backend_tokenizer
-            steps = [normalizers.Lowercase(), backend.normalizer]
-            backend.normalizer = normalizers.Sequence([s for s in steps if s is not None])
-        self.tokenizer = Tokenizer(tokenizer, self.max_length)
+        self._take_tokenizer(tokenizer, settings or SentenceSettings.of_files(self.source))
         try:
             self.network = self.network_of(self.transformer)
         except (AttributeError, TypeError, ValueError) as error:
@@ -109,7 +97,38 @@ class Backbone:
             watched = nn.ModuleList([self.network.module, self.dense.to(self.device)])
             self.network.watch = WeightWatch(watched)
         self.encoder = Encoder(self.network)
-        self._adapted: dict[bytes, Network] = {}
+
+    def _take_model(self, model: Any, options: LoadOptions) -> None:
+        """Make a copy that shares the weights, on the device and in the dtype that are wanted."""
+        # An offloaded model's weights are on no device until it runs, so its hooks are asked.
+        hooks = (getattr(module, "_hf_hook", None) for module in model.modules())
+        devices = (getattr(hook, "execution_device", None) for hook in hooks)
+        model_device = next((device for device in devices if device is not None), model.device)
+        self.device = loading.choose_device(options.device or model_device)
+        self.dtype = loading.choose_dtype(options.dtype) if options.dtype else model.dtype
+        self.model = with_adapters_merged(model)
+        self.transformer = _text_encoder(self.model)
+        if not is_placed_by_owner(model):
+            if model.dtype != self.dtype:
+                self.model.to(self.dtype)
+            self.transformer.to(self.device)  # Moved once, so that every network shares it.
+        elif (self.device, self.dtype) != (loading.choose_device(model_device), model.dtype):
+            raise InputError(
+                "A quantised or offloaded model runs as it is: give no device or dtype."
+            )
+
+    def _take_tokenizer(self, tokenizer: Any, settings: SentenceSettings) -> None:
+        """Set up the tokenizer with the model's maximum length and letter case."""
+        if not hasattr(tokenizer, "backend_tokenizer"):
+            raise InputError(f"{self.source.name} has no fast tokenizer, which offsets need.")
+        stated_length = settings.max_length or tokenizer.model_max_length
+        self.max_length = _max_length(self.transformer, stated_length)
+        self.settings = replace(settings, max_length=self.max_length)
+        if settings.lower_case:
+            backend = tokenizer.backend_tokenizer
+            steps = [normalizers.Lowercase(), backend.normalizer]
+            backend.normalizer = normalizers.Sequence([s for s in steps if s is not None])
+        self.tokenizer = Tokenizer(tokenizer, self.max_length)
 
     def check_options(self, options: LoadOptions) -> None:
         """Raise InputError for options that ask for another model than this loaded one."""
@@ -126,19 +145,19 @@ class Backbone:
             )
 
     def route(self, task: str) -> "Backbone":
-        """Of a model with a Router that was loaded for one task, the route for another."""
-        if self._routed is None:
+        """The Backbone for another task. It is this one unless the model has a Router."""
+        if self._routed_model is None:
             return self
         options = LoadOptions(self.source.revision, self.source.token, self.device, self.dtype)
-        return Backbone(self._routed, replace(options, task=task))
+        return Backbone(self._routed_model, replace(options, task=task))
 
     def network_of(self, encoder: nn.Module) -> Network:
-        """What runs this model's encoder, or a variant of it."""
+        """A Network for this model's transformer, or for a tuned copy of it."""
         probe = self.tokenizer.pretrained.backend_tokenizer.encode("a b c").ids
         return Network(encoder, self.device, self.tokenizer.pretrained.pad_token_id or 0, probe)
 
     def encoder_with(self, adapter: Adapter | None) -> Encoder:
-        """The reader, with `adapter` merged into a copy of the weights. The latest copy is kept."""
+        """The encoder, with `adapter` merged into a copy of the weights. The last copy is kept."""
         if adapter is None:
             return self.encoder
         if (network := self._adapted.get(adapter.digest)) is None:
@@ -148,40 +167,23 @@ class Backbone:
             self._adapted[adapter.digest] = network
         return replace(self.encoder, network=network)
 
-    def _adopt(self, model: Any, options: LoadOptions) -> None:
-        # An offloaded model's weights are on no device until it runs.
-        hooks = (getattr(module, "_hf_hook", None) for module in model.modules())
-        places = (getattr(hook, "execution_device", None) for hook in hooks)
-        own_device = next((place for place in places if place is not None), model.device)
-        self.device = loading.choose_device(options.device or own_device)
-        self.dtype = loading.choose_dtype(options.dtype) if options.dtype else model.dtype
-        if not is_placed_by_owner(model):
-            self.model = with_adapters_merged(model)
-            if model.dtype != self.dtype:
-                self.model.to(self.dtype)
-        elif (self.device, self.dtype) == (loading.choose_device(own_device), model.dtype):
-            self.model = model
-        else:
-            raise InputError(
-                "A quantised or offloaded model runs as it is: give no device or dtype."
-            )
-
     @cached_property
     def fingerprint(self) -> Fingerprint:
         return fingerprint(self.transformer, self.tokenizer.pretrained.backend_tokenizer)
 
     @cached_property
     def origin(self) -> Source:
-        """`source` at the commit that has these weights, or no name if they were trained since.
+        """Where these weights can be loaded from. It has no name if they were trained since.
 
-        It goes by the files at hand and loads no model, so saving asks `is_stored` as well.
+        This compares only the files at hand and loads no model, so saving also asks `is_stored`.
         """
-        if self._loaded_here or not self.source.name or not (stored := self.source.checkpoints()):
+        if self._loaded_here or not self.source.name:
             return self.source
-        same = (
-            s for s, files in stored.items() if has_weights_of(files, self.transformer, self.dtype)
-        )
-        return next(same, Source(""))
+        checkpoints = self.source.checkpoints()
+        for source, files in checkpoints.items():
+            if has_weights_of(files, self.transformer, self.dtype):
+                return source
+        return Source("") if checkpoints else self.source
 
     @cached_property
     def is_stored(self) -> bool:
@@ -196,13 +198,13 @@ class Backbone:
             stored = Backbone(origin.name, options)
         except (FileNotFoundError, InputError):
             return False
-        if self._routed is None:
+        if self._routed_model is None:
             return stored._is_like(self)
         return all(stored.route(task)._is_like(self.route(task)) for task in ("query", "document"))
 
     def _is_like(self, other: "Backbone") -> bool:
-        """In all that a fit does not record itself."""
-        dense = {own.dense and weights_digest(own.dense) for own in (self, other)}
+        """Whether the weights, vocabulary and pooling of prompts agree. A fit saves the rest."""
+        dense = {model.dense and weights_digest(model.dense) for model in (self, other)}
         pools_alike = self.settings.pools_prompt == other.settings.pools_prompt
         return self.fingerprint.matches(other.fingerprint) and len(dense) == 1 and pools_alike
 
@@ -227,18 +229,17 @@ class Backbone:
         return self.settings.pooling_mode()
 
     def distributed(self, cache: Cache = False) -> "Backbone":
-        """A copy that deals its work out among a launcher's processes, and may cache it."""
-        own = copy.copy(self)
-        # The cache's key is a hash of the weights, which does not reach packed ones.
-        own.encoder = DistributedEncoder(
-            self.network, None if is_placed_by_owner(self.model) else cache_folder(cache)
-        )
-        return own
+        """A copy whose encoder shares its work among a launcher's processes, and may cache it."""
+        # The cache's key is a hash of the parameters, which leaves out quantised weights.
+        folder = None if is_placed_by_owner(self.model) else cache_folder(cache)
+        backbone = copy.copy(self)
+        backbone.encoder = DistributedEncoder(self.network, folder)
+        return backbone
 
     def save(self, folder: Path) -> None:
         self.network.watch.check()
-        if self._routed is not None:
-            self._routed.save(str(folder), create_model_card=False)
+        if self._routed_model is not None:
+            self._routed_model.save(str(folder), create_model_card=False)
             return
         with loading.quiet():
             self.model.save_pretrained(folder)
@@ -249,13 +250,20 @@ class Backbone:
 def _load(
     source: Source, settings: SentenceSettings, dtype: torch.dtype, trust_remote_code: bool
 ) -> tuple[Any, Any]:
-    """A `transformers` model and its tokenizer, or where that is not all, a SentenceTransformer."""
+    """A `transformers` model and its tokenizer; or a composite SentenceTransformer and None."""
     if not settings.is_composite and source.file("config.json"):
         return loading.load(source, dtype, trust_remote_code)
     from sentence_transformers import SentenceTransformer
 
-    modules, own = load_modules(source, trust_remote_code)
-    return SentenceTransformer(modules=modules, device="cpu", **own).to(dtype), None
+    modules, options = load_modules(source, trust_remote_code)
+    return SentenceTransformer(modules=modules, device="cpu", **options).to(dtype), None
+
+
+def _text_encoder(model: Any) -> Any:
+    """The part of a model that encodes text, without any task head or decoder."""
+    if model.config.is_encoder_decoder or model.config.model_type in _ENCODER_HALVES:
+        return model.encoder if hasattr(model, "encoder") else model.get_encoder()
+    return model.base_model
 
 
 def _source_of(model: Any, options: LoadOptions) -> Source:
@@ -266,9 +274,10 @@ def _source_of(model: Any, options: LoadOptions) -> Source:
 
 
 def _max_length(encoder: Any, stated: int) -> int:
+    """The most tokens in a window. Models with no limit state none, or a huge number."""
     positions = getattr(encoder.config, "max_position_embeddings", None) or -1
     table = getattr(getattr(encoder, "embeddings", None), "position_embeddings", None)
     if (padding := getattr(table, "padding_idx", None)) is not None:
-        positions -= padding + 1  # RoBERTa's kind numbers positions from after the padding id.
+        positions -= padding + 1  # RoBERTa's family counts positions from after the padding id.
     limits = [n for n in (positions, stated) if 0 < n < 10**9]
     return int(min(*limits, 8192)) if limits else 512

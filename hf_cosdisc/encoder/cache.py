@@ -1,4 +1,4 @@
-"""Hidden states on disk, addressed by everything that they depend on."""
+"""A cache of hidden states on disk, keyed by a hash of everything that they depend on."""
 
 import hashlib
 import logging
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 Cache = bool | str | Path
 DEFAULT_GIGABYTES = 10
-_OWN_FILE = "[0-9a-f]" * 32 + ".sqlite"
+_FILE_PATTERN = "[0-9a-f]" * 32 + ".sqlite"
 # SQLite's errors that say nothing of a file's content.
 _NOT_DAMAGE = tuple(f"SQLITE_{name}" for name in ("BUSY", "LOCKED", "FULL", "CANTOPEN", "IOERR"))
 
@@ -43,7 +43,7 @@ def verified(stored: bytes) -> bytes | None:
     return content if content and zlib.crc32(content).to_bytes(4) == stored[-4:] else None
 
 
-def _limit() -> float:
+def _max_bytes() -> float:
     """The most bytes that the cached states of all models may take."""
     given = os.environ.get("COSDISC_CACHE_GB") or DEFAULT_GIGABYTES
     try:
@@ -58,13 +58,14 @@ class StateCache:
     A cache that cannot be read or written costs time only, and what is damaged is made again.
     """
 
-    def __init__(self, folder: Path, model: bytes) -> None:
-        self._path, self._usable = folder / f"{model.hex()[:32]}.sqlite", True
+    def __init__(self, folder: Path, model_digest: bytes) -> None:
+        self._path = folder / f"{model_digest.hex()[:32]}.sqlite"
+        self._usable = True
 
     def fill(self, keys: Sequence[bytes], states: Sequence[np.ndarray]) -> list[int]:
         """Copy what is stored into `states`. Returns the numbers of the keys that are not there."""
         missing = set(range(len(keys)))
-        with self._tolerant(), closing(self._connect()) as database:
+        with self._surviving_errors(), closing(self._connect()) as database:
             for number, key in enumerate(map(_hashed, keys)):
                 query = "SELECT CAST(states AS BLOB) FROM states WHERE key = ?"
                 (stored,) = database.execute(query, (key,)).fetchone() or (None,)
@@ -79,14 +80,14 @@ class StateCache:
         if self._usable:
             hashed = ((_hashed(key), states.tobytes()) for key, states in entries)
             rows = ((key, with_checksum(key + states)) for key, states in hashed)
-            with self._tolerant(), closing(self._connect()) as database, database:
+            with self._surviving_errors(), closing(self._connect()) as database, database:
                 database.executemany("INSERT OR REPLACE INTO states VALUES (?, ?)", rows)
 
     def trim(self) -> None:
         """Past the limit, drop the models used longest ago, and then this one's oldest states."""
-        with self._tolerant():
-            files = sorted(self._path.parent.glob(_OWN_FILE), key=lambda f: f.stat().st_mtime)
-            excess = sum(file.stat().st_size for file in files) - _limit()
+        with self._surviving_errors():
+            files = sorted(self._path.parent.glob(_FILE_PATTERN), key=lambda f: f.stat().st_mtime)
+            excess = sum(file.stat().st_size for file in files) - _max_bytes()
             for file in files:
                 if excess > 0 and file != self._path:
                     excess -= file.stat().st_size
@@ -94,10 +95,10 @@ class StateCache:
             if excess > 0:
                 with closing(self._connect()) as database, database:
                     (count,) = database.execute("SELECT count(*) FROM states").fetchone()
-                    share = excess / self._path.stat().st_size + 0.1
+                    fraction = excess / self._path.stat().st_size + 0.1
                     oldest = "SELECT rowid FROM states ORDER BY rowid LIMIT ?"
                     query = f"DELETE FROM states WHERE rowid IN ({oldest})"
-                    database.execute(query, (math.ceil(share * count),))
+                    database.execute(query, (math.ceil(fraction * count),))
 
     def _connect(self) -> sqlite3.Connection:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -107,7 +108,8 @@ class StateCache:
         return database
 
     @contextmanager
-    def _tolerant(self) -> Iterator[None]:
+    def _surviving_errors(self) -> Iterator[None]:
+        """Log a failure of the cache and go on. A damaged file is deleted, to start again."""
         try:
             yield
         except (OSError, sqlite3.Error, UnicodeDecodeError) as error:  # SQLite may quote the file.

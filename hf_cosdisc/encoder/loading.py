@@ -1,4 +1,4 @@
-"""A base model and its tokenizer, from the Hub or a folder."""
+"""Finding a base model's files on the Hub or in a folder, and loading it with `transformers`."""
 
 import json
 import logging
@@ -53,7 +53,7 @@ class Source:
 
     name: str
     revision: str | None = None
-    token: str | bool | None = None
+    token: Token = None
 
     @property
     def is_local(self) -> bool:
@@ -66,14 +66,21 @@ class Source:
         """
         if not (self.is_local or is_hub_id(self.name)):
             return None
-        path = Path(self.name, filename)
-        if not self.is_local:
-            cached = try_to_load_from_cache(self.name, filename, revision=self.revision)
-            path = Path(cached if isinstance(cached, str) else "")
-            if cached is None:
-                with hub_errors(f"model {self.name}"):
-                    path = self._downloaded(filename)
-        return path if path.is_file() else None
+        if self.is_local:
+            path = Path(self.name, filename)
+            return path if path.is_file() else None
+        cached = try_to_load_from_cache(self.name, filename, revision=self.revision)
+        if cached is not None:  # The cache also remembers which files a commit lacks.
+            return Path(cached) if isinstance(cached, str) else None
+        with hub_errors(f"model {self.name}"), quiet_downloads():
+            try:
+                return Path(
+                    hf_hub_download(self.name, filename, revision=self.revision, token=self.token)
+                )
+            except EntryNotFoundError as error:
+                if status_of(error) not in (403, 404):  # A mirror may answer 403 for no file.
+                    raise
+                return None
 
     def checkpoints(self) -> dict["Source", list[Path]]:
         """The safetensors files on this machine: of the folder, or of each cached commit."""
@@ -88,25 +95,14 @@ class Source:
         return path and json.loads(path.read_bytes())
 
     def card_languages(self) -> list[str]:
-        """The languages that the model's card lists, as far as the card can be had and read."""
+        """The languages that the model's card lists; none if the card is missing or unreadable."""
         try:
             card = self.file("README.md")
-            listed = ((card and metadata_load(card)) or {}).get("language") or []
+            metadata = metadata_load(card) if card else None
         except (FileNotFoundError, ValueError, YAMLError):
             return []
+        listed = (metadata or {}).get("language") or []
         return list(map(str, listed if isinstance(listed, list) else [listed]))
-
-    def _downloaded(self, filename: str) -> Path:
-        """No file where the Hub, or a mirror, answers that there is none."""
-        try:
-            with quiet_downloads():
-                return Path(
-                    hf_hub_download(self.name, filename, revision=self.revision, token=self.token)
-                )
-        except EntryNotFoundError as error:
-            if status_of(error) not in (403, 404):
-                raise
-            return Path()
 
 
 def snapshots(hub_id: str) -> list[Path]:
@@ -134,7 +130,7 @@ def locate(name: str | Path, revision: str | None = None, token: Token = None) -
 
 
 def is_model_folder(folder: Path) -> bool:
-    """Raises InputError for a PEFT adapter on its own."""
+    """Whether the folder holds a model. Raises InputError for a PEFT adapter on its own."""
     is_model = (folder / "config.json").is_file() or (folder / "modules.json").is_file()
     if not is_model and (folder / ADAPTER).is_file():
         raise InputError(
@@ -215,7 +211,7 @@ def quiet() -> Iterator[None]:
 
 
 def _switch_bars(switch: Callable[[], None]) -> None:
-    """transformers' switch moves the Hub client's too, whose bars for downloads are put back."""
+    """Switch transformers' bars. That switches the Hub client's too, so those are put back."""
     client: Any = import_module("huggingface_hub.utils")
     were_off = client.are_progress_bars_disabled()
     with warnings.catch_warnings(action="ignore"):  # An environment variable may overrule both.

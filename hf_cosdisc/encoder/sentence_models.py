@@ -14,7 +14,9 @@ from hf_cosdisc.errors import InputError, check_choice, first_line
 from hf_cosdisc.formula.parameters import PoolingMode
 
 SETTINGS = "config_sentence_transformers.json"
-# In place of the pooling of a model that was attached without its Dense or Router modules.
+# The settings of a SentenceTransformer that an attached or loaded copy keeps.
+CARRIED_OVER = ("prompts", "default_prompt_name", "similarity_fn_name", "truncate_dim")
+# Saved as the pooling of a model that was attached without its Dense or Router modules.
 DROPPED = "dropped"
 _OLD_NAMES = {"cls_token": "cls", "mean_tokens": "mean", "weightedmean_tokens": "weightedmean"}
 _SIMPLE = {"Transformer", "Pooling", "Discount", "Normalize"}
@@ -23,12 +25,11 @@ _AFTER_POOLING = {"Dense", "Discount", "Dropout", "LayerNorm", "Normalize", "Rou
 
 @dataclass(frozen=True)
 class SentenceSettings:
-    """`modules` are the kinds of a sentence model's modules: none for a raw encoder, and None if
-    its files are out of reach. `prompt` is the default one, which `pools_prompt` counts as text."""
+    """What sentence-transformers adds to a `transformers` model. A raw encoder has the defaults."""
 
-    modules: tuple[str, ...] | None = ()
+    modules: tuple[str, ...] | None = ()  # Their class names, or None if the Hub is out of reach.
     pooling: str = "mean"
-    prompt: str = ""
+    prompt: str = ""  # The default prompt.
     pools_prompt: bool = True
     max_length: int | None = None
     lower_case: bool = False
@@ -37,18 +38,18 @@ class SentenceSettings:
 
     @property
     def is_composite(self) -> bool:
-        """Whether its sentence vector is more than one Transformer's pooled pieces."""
+        """Whether its sentence vector is more than one Transformer's pooled tokens."""
         return not _SIMPLE.issuperset(self.modules or ())
 
     @property
     def search_prompts(self) -> tuple[str, str]:
-        """Those of `encode_query` and `encode_document`, to which an empty one counts as set."""
-        names = (own for own in ("document", "passage", "corpus") if own in self.prompts)
-        query, document = (self.prompts.get(own, self.prompt) for own in ("query", next(names, "")))
-        return query or "", document or ""
+        """The prompts that `encode_query` and `encode_document` would use."""
+        name = next((n for n in ("document", "passage", "corpus") if n in self.prompts), "")
+        query = self.prompts.get("query", self.prompt)
+        return query or "", self.prompts.get(name, self.prompt) or ""
 
     def prompt_for(self, prompt: str | None, name: str | None) -> str | None:
-        """As in sentence-transformers, a prompt comes before a prompt's name."""
+        """`prompt` if it is given, or else the prompt called `name`, or else None."""
         if prompt is None and name is not None:
             check_choice("prompt_name", name, self.prompts)
             return self.prompts[name] or ""
@@ -56,13 +57,13 @@ class SentenceSettings:
 
     @classmethod
     def of_model(cls, model: Any, route: Sequence[Any]) -> "SentenceSettings":
-        """Of a SentenceTransformer, whose tokenizer already has its length and letter case."""
+        """Read from a SentenceTransformer, whose tokenizer already has its length and case."""
         pooling = next((module for module in route if hasattr(module, "pooling_mode")), None)
         others = [type(module).__name__ for module in route[1:]]
         routers = ["Router" for module in model if hasattr(module, "sub_modules")]
         return cls(
             ("Transformer", *others, *routers),
-            _named(pooling.pooling_mode) if pooling else "mean",
+            _pooling_name(pooling.pooling_mode) if pooling else "mean",
             model.prompts.get(model.default_prompt_name) or "",
             pooling.include_prompt if pooling else True,
             prompts=dict(model.prompts),
@@ -80,20 +81,21 @@ class SentenceSettings:
             pooling = source.read_json(f"{folder}/config.json") or {}
         except FileNotFoundError:
             return cls(None)
-        own, settings = (
-            optional_json(source, name) for name in ("sentence_bert_config.json", SETTINGS)
-        )
+        transformer = _optional_json(source, "sentence_bert_config.json")
+        settings = _optional_json(source, SETTINGS)
+        prompts = settings.get("prompts") or {}
+        # Older releases saved a flag for each mode, such as "pooling_mode_cls_token": true.
         flags = [key.removeprefix("pooling_mode_") for key, on in pooling.items() if on is True]
-        old = [_OLD_NAMES.get(flag, flag) for flag in flags if flag != "include_prompt"]
+        flagged = [_OLD_NAMES.get(flag, flag) for flag in flags if flag != "include_prompt"]
         return cls(
-            tuple(folders),
-            _named(pooling.get("pooling_mode") or old or "mean"),
-            (settings.get("prompts") or {}).get(settings.get("default_prompt_name")) or "",
-            pooling.get("include_prompt", True),
-            own.get("max_seq_length"),
-            own.get("do_lower_case", False),
-            {"query": "", "document": "", **(settings.get("prompts") or {})},
-            settings.get("truncate_dim"),
+            modules=tuple(folders),
+            pooling=_pooling_name(pooling.get("pooling_mode") or flagged or "mean"),
+            prompt=prompts.get(settings.get("default_prompt_name")) or "",
+            pools_prompt=pooling.get("include_prompt", True),
+            max_length=transformer.get("max_seq_length"),
+            lower_case=transformer.get("do_lower_case", False),
+            prompts={"query": "", "document": "", **prompts},
+            truncate_dim=settings.get("truncate_dim"),
         )
 
     def save(self, folder: Path, width: int, later: Sequence[Any]) -> None:
@@ -127,10 +129,10 @@ class SentenceSettings:
             (folder / name).write_text(json.dumps(content), "utf-8")
 
     def pooling_mode(self) -> PoolingMode:
-        """Raises InputError for a model whose modules cannot be followed."""
-        if others := set((self.modules or ())[2:]) - _AFTER_POOLING or (
-            set((self.modules or ())[1:2]) - {"Pooling", "Discount"}
-        ):
+        """The model's pooling. Raises InputError if a sentence-level fit cannot reproduce it."""
+        modules = self.modules or ()
+        not_pooling = set(modules[1:2]) - {"Pooling", "Discount"}
+        if others := set(modules[2:]) - _AFTER_POOLING or not_pooling:
             raise InputError(
                 f"This model has a {min(others)} module where sentence-level fits take none: they "
                 'need a Transformer and then a Pooling. level="word" takes any model.'
@@ -149,20 +151,17 @@ class SentenceSettings:
         return modes[modes.index(self.pooling)]
 
 
-def optional_json(source: Source, filename: str) -> Any:
-    """Whatever cached the list of modules would have cached this file too, if there were one."""
+def _optional_json(source: Source, filename: str) -> Any:
+    """{} for a file that is not cached: it would have been, with modules.json, if it existed."""
     try:
         return source.read_json(filename) or {}
     except FileNotFoundError:
         return {}
 
 
-def _named(mode: Any) -> str:
-    name = mode if isinstance(mode, str) else "+".join(mode)
-    return name
-
-
-CARRIED_OVER = ("prompts", "default_prompt_name", "similarity_fn_name", "truncate_dim")
+def _pooling_name(mode: str | Sequence[str]) -> str:
+    """Several modes, whose vectors the model concatenates, are joined by "+"."""
+    return mode if isinstance(mode, str) else "+".join(mode)
 
 
 def is_sentence_transformer(model: object) -> bool:
@@ -178,8 +177,8 @@ def route_of(model: Any, task: str | None = None) -> list[Any]:
     modules = []
     for module in model:
         if hasattr(module, "sub_modules"):
-            usual = None if module.default_route else list(module.sub_modules)[-1]
-            modules += module.sub_modules[module._resolve_route(task or usual, "text")]
+            fallback = None if module.default_route else list(module.sub_modules)[-1]
+            modules += module.sub_modules[module._resolve_route(task or fallback, "text")]
         else:
             modules.append(module)
     if not hasattr(modules[0], "auto_model"):
@@ -195,8 +194,9 @@ def route_of(model: Any, task: str | None = None) -> list[Any]:
 def shared_copies(modules: list[Any]) -> list[Any]:
     """Copies with tokenizers of their own, that share the weights and have adapters merged."""
     together = nn.ModuleList(modules)
-    inner = (own.auto_model for own in together.modules() if hasattr(own, "auto_model"))
-    return list(share_weights(together, {id(own): with_adapters_merged(own) for own in inner}))
+    models = (module.auto_model for module in together.modules() if hasattr(module, "auto_model"))
+    merged = {id(model): with_adapters_merged(model) for model in models}
+    return list(share_weights(together, merged))
 
 
 def load_modules(source: Source, trust_remote_code: bool) -> tuple[list[Any], dict[str, Any]]:
@@ -213,7 +213,7 @@ def load_modules(source: Source, trust_remote_code: bool) -> tuple[list[Any], di
                 options = {"subfolder": entry["path"], "trust_remote_code": trust_remote_code}
                 with quiet():
                     loaded.append(kind.load(source.name, **options, **hub))
-        settings = optional_json(source, SETTINGS).items()
+        settings = _optional_json(source, SETTINGS).items()
     except InputError:
         raise
     except Exception as error:  # Each file's library has its own error for a damaged file.
@@ -222,7 +222,7 @@ def load_modules(source: Source, trust_remote_code: bool) -> tuple[list[Any], di
 
 
 def _check_module(source: Source, kind: str, folder: str) -> None:
-    """A saved module can name code, and loading options that unpickle or read other paths."""
+    """Refuse a saved module that names code, or options that unpickle or read other paths."""
     from sentence_transformers.base.modules import Transformer
 
     path = PurePosixPath(folder)

@@ -1,4 +1,4 @@
-"""A model's weights: sharing them, adding an adapter, and their fingerprint."""
+"""A model's weights: sharing them between copies, merging adapters in, and hashing them."""
 
 import copy
 import hashlib
@@ -19,30 +19,37 @@ from hf_cosdisc.errors import InputError
 from hf_cosdisc.io.forks import cached_property
 
 M = TypeVar("M", bound=nn.Module)
+# How the names of LoRA's two matrices end.
+DOWN, UP = ".lora_A.weight", ".lora_B.weight"
+_PRECISIONS = ("bfloat16", "float16", "float32")  # Coarsest first.
+_SAMPLES_PER_TENSOR = 64
+_WEIGHTS_AT_ONCE = 2**18
 
 
 def share_weights(module: M, replaced: Mapping[int, nn.Module] | None = None) -> M:
     """A copy of a module that can be moved, cast and rewired while it shares the weights.
 
-    `replaced` has what takes the place of some of its modules, by their `id`.
+    `replaced` maps the `id` of a submodule to the module that the copy has in its place.
     """
     shared: dict[int, Any] = {id(b): b for b in module.buffers()} | dict(replaced or {})
     for parameter in module.parameters():
-        shared[id(parameter)] = copy.copy(parameter).requires_grad_(False)
+        # `detach` shares the version counter too, by which a WeightWatch sees in-place writes.
+        shared[id(parameter)] = nn.Parameter(parameter.detach(), requires_grad=False)
     return copy.deepcopy(module, shared)
 
 
 def is_placed_by_owner(model: nn.Module) -> bool:
     """Whether a model is quantised, offloaded or spread over devices, and so must run as it is."""
     return bool(getattr(model, "is_quantized", False)) or any(
-        hasattr(own, "_hf_hook") or ".quantized." in type(own).__module__ for own in model.modules()
+        hasattr(module, "_hf_hook") or ".quantized." in type(module).__module__
+        for module in model.modules()
     )
 
 
 def with_adapters_merged(model: Any) -> Any:
-    """A copy that shares the weights, except those that a PEFT adapter changes as it now acts.
+    """A copy that shares the weights, except those into which it merges the active PEFT adapters.
 
-    A model that is placed by its owner stands for itself.
+    A quantised or offloaded model cannot be copied, and is returned itself.
     """
     if is_placed_by_owner(model):
         return model
@@ -66,51 +73,16 @@ def with_adapters_merged(model: Any) -> Any:
             merged.set_submodule(name, base)
         elif isinstance(layer, ModulesToSaveWrapper):
             active = [] if layer.disable_adapters else layer.active_adapters
-            tuned = [layer.modules_to_save[own] for own in active if own in layer.modules_to_save]
-            merged.set_submodule(name, [*tuned, layer.original_module][0])
+            tuned = [layer.modules_to_save[key] for key in active if key in layer.modules_to_save]
+            merged.set_submodule(name, tuned[0] if tuned else layer.original_module)
     del merged.peft_config
     merged._hf_peft_config_loaded = False
     return merged
 
 
-class WeightWatch:
-    """Notices when weights that are shared with a caller's model have been trained."""
-
-    def __init__(self, module: nn.Module) -> None:
-        self._module = module
-        self._start()
-
-    def check(self) -> None:
-        if self._views and not torch.equal(self._sample(), self._before):
-            raise InputError(
-                "The original model has been trained since, and this one shares its weights, so "
-                "the fit no longer matches. Fit or attach the trained model again; to keep both, "
-                "start from copy.deepcopy(model)."
-            )
-        if next(self._module.parameters()).data_ptr() != self._place:  # It was moved or cast.
-            self._start()
-
-    def _start(self) -> None:
-        weights = [own.detach() for own in self._module.parameters()]
-        self._place, device = weights[0].data_ptr(), weights[0].device
-        flat = [own.view(-1) for own in weights if own.device == device and own.is_contiguous()]
-        # The step is odd, so that the samples do not all lie in one column.
-        self._views = [own[:: len(own) // 64 | 1] for own in flat if not own.is_meta]
-        self._before = self._sample() if self._views else torch.empty(0)
-
-    def _sample(self) -> Tensor:
-        return torch.cat(self._views)
-
-    def __reduce__(self) -> tuple[type, tuple[nn.Module]]:
-        return WeightWatch, (self._module,)  # A pickled view would hold a copy of all its weights.
-
-
-DOWN, UP = ".lora_A.weight", ".lora_B.weight"
-
-
 @dataclass(frozen=True, eq=False)
 class Adapter:
-    """LoRA's tensors under PEFT's names. A linear layer's weights gain B·A, with no more scale."""
+    """LoRA's tensors under PEFT's names. Merging adds B·A, unscaled, to a layer's weights."""
 
     tensors: Mapping[str, Tensor]
 
@@ -123,7 +95,9 @@ class Adapter:
         """Whether it has two finite matrices of one rank for each layer, and nothing else."""
         if set(self.tensors) != {name + part for name in self.layers for part in (DOWN, UP)}:
             return False
-        if not all(own.ndim == 2 and own.isfinite().all() for own in self.tensors.values()):
+        if not all(
+            matrix.ndim == 2 and matrix.isfinite().all() for matrix in self.tensors.values()
+        ):
             return False
         return all(
             len(self.tensors[n + DOWN]) == self.tensors[n + UP].shape[1] for n in self.layers
@@ -161,16 +135,13 @@ def check_adaptable(encoder: nn.Module) -> None:
         )
 
 
-_SAMPLES_PER_TENSOR, _WEIGHTS_AT_ONCE = 64, 2**18
-_PRECISIONS = ("bfloat16", "float16", "float32")
-
-
 @dataclass(frozen=True)
 class Fingerprint:
-    """Hashes of the vocabulary and of sampled weights, rounded to each precision.
+    """Tells whether two models are the same, even if one was cast to a lower precision.
 
-    `precision` is the one that the weights had. `all_weights` has the same three hashes of every
-    weight, which notice a few retrained rows. Formats 1 and 2 lack it.
+    `precision` is the one that the weights had. The three fields named after precisions are hashes
+    of a sample of the weights, rounded to each. `all_weights` has the same three hashes of every
+    weight, so it also differs for a few retrained rows. Formats 1 and 2 lack it.
     """
 
     vocabulary: str
@@ -199,23 +170,24 @@ def fingerprint(model: Any, backend: Any) -> Fingerprint:
     """Fingerprint a `transformers` encoder and its `tokenizers.Tokenizer`."""
     samples, checksums = [], []
     for weights in _weights(model):
+        # Knuth's multiplier scatters the picks over the tensor.
         picks = torch.arange(_SAMPLES_PER_TENSOR) * 2654435761 % weights.numel()
         samples.append(weights.flatten()[picks.to(weights.device)].float().cpu())
         checksums.append([_checksum(weights, getattr(torch, name)) for name in _PRECISIONS])
     sampled = torch.stack(samples)
-    rounded = {name: sampled.to(getattr(torch, name)).float() for name in ("bfloat16", "float16")}
-    # Most and not all, since some models keep a few layers in float32.
-    exact = [name for name, r in rounded.items() if (r == sampled).float().mean() > 0.75]
-    hashes = {
-        name: _digest(b"".join(sorted(row.tobytes() for row in values.numpy())))
-        for name, values in {**rounded, "float32": sampled}.items()
-    }
+    precisions, hashes = [], {}
+    for name in _PRECISIONS:
+        rounded = sampled.to(getattr(torch, name)).float()
+        # Sorted, since the order of the tensors may differ between releases of transformers.
+        hashes[name] = _digest(b"".join(sorted(row.tobytes() for row in rounded.numpy())))
+        # Most weights and not all, since some models keep a few layers in float32.
+        if (rounded == sampled).float().mean() > 0.75:
+            precisions.append(name)
+    precision: Any = precisions[0] if precisions else "float32"
+    by_precision = zip(*checksums, strict=True)
+    all_weights: Any = tuple(_digest(repr(sorted(sums)).encode()) for sums in by_precision)
     size = backend.get_vocab_size(with_added_tokens=False)
     vocabulary = json.dumps([backend.id_to_token(i) for i in range(size)])
-    precision: Any = exact[0] if exact else "float32"
-    all_weights: Any = tuple(
-        _digest(repr(sorted(c)).encode()) for c in zip(*checksums, strict=True)
-    )
     return Fingerprint(_digest(vocabulary.encode()), precision, all_weights=all_weights, **hashes)
 
 
@@ -250,22 +222,20 @@ def weights_digest(model: nn.Module, start: bytes = b"") -> bytes:
     return digest.digest()
 
 
-def _weights(model: nn.Module) -> Iterator[torch.Tensor]:
-    """Each weight once. Offloaded ones are fetched a module at a time."""
-    seen: dict[int, nn.Parameter] = {}
-    for name, module in model.named_modules():
-        own = {key: p for key, p in module.named_parameters(recurse=False) if id(p) not in seen}
-        seen |= {id(p): p for p in own.values()}
-        # The pooler is unused, and random wherever a checkpoint has none.
-        if own and name.partition(".")[0] != "pooler":
-            with _fetched(module) if any(p.is_meta for p in own.values()) else nullcontext():
-                yield from (p for key in own if (p := getattr(module, key).detach()).numel())
-
-
-def _fetched(module: nn.Module) -> Any:
+def _weights(model: nn.Module) -> Iterator[Tensor]:
+    """Each weight tensor once, even if it is tied. Offloaded ones are fetched module by module."""
     from accelerate.utils import align_module_device
 
-    return align_module_device(module, "cpu")
+    seen: dict[int, nn.Parameter] = {}  # Holding the tensors keeps their ids from being reused.
+    for name, module in model.named_modules():
+        new = {key: p for key, p in module.named_parameters(recurse=False) if id(p) not in seen}
+        seen |= {id(parameter): parameter for parameter in new.values()}
+        if name.partition(".")[0] == "pooler":  # Unused, and random if the checkpoint has none.
+            continue
+        is_offloaded = any(parameter.is_meta for parameter in new.values())
+        with align_module_device(module, "cpu") if is_offloaded else nullcontext():
+            fetched = (getattr(module, key).detach() for key in new)
+            yield from (weights for weights in fetched if weights.numel())
 
 
 def _digest(data: bytes) -> str:

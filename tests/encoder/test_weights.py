@@ -72,6 +72,34 @@ def test_training_the_original_is_noticed(base, models, kind):
             model.encode(texts)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_one_weight_changed_in_place_is_noticed(network, tokenizer, dtype):
+    model = CosDisc.plain(network.to(dtype), tokenizer=tokenizer)
+    expected = model.encode(USES)
+    network.load_state_dict(network.state_dict())  # A write that changes nothing.
+    np.testing.assert_array_equal(model.encode(USES), expected)
+    with torch.no_grad():
+        network.embeddings.word_embeddings.weight[0, 1] += 1  # The sample skips this one.
+    for _ in range(2):
+        with pytest.raises(ValueError, match="has been trained since"):
+            model.encode(USES)
+
+
+def test_a_copy_in_another_dtype_outlives_training_of_the_original(network, tokenizer):
+    model = CosDisc.plain(network, tokenizer=tokenizer, dtype="bfloat16")
+    expected = model.encode(USES)
+    with torch.no_grad():
+        network.embeddings.word_embeddings.weight += 1
+    np.testing.assert_array_equal(model.encode(USES), expected)
+
+
+def test_a_model_made_in_inference_mode_runs(network, tokenizer, base):
+    with torch.inference_mode():
+        frozen = CosDisc.plain(network.double().float(), tokenizer=tokenizer)
+        loaded = CosDisc.plain(base)
+    np.testing.assert_allclose(frozen.encode(USES), loaded.encode(USES), atol=1e-6)
+
+
 @pytest.mark.parametrize("wrapped", [True, False])
 def test_a_peft_model_is_fitted_as_it_acts(network, tokenizer, base, table, tmp_path, wrapped):
     config = peft.LoraConfig(target_modules=["query", "value"], init_lora_weights=False)
