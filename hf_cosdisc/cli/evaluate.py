@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from hf_cosdisc.cli.options import Columns, Json, ModelOptions, Seed, column_roles, model_options
+from hf_cosdisc.cli.options import Json, ModelOptions, Seed, column_roles, model_options
 from hf_cosdisc.cli.output import print_json, terminal_width
 from hf_cosdisc.errors import InputError
 
@@ -16,7 +16,10 @@ def evaluate(
     options: ModelOptions,
     files: Annotated[
         list[Path],
-        Argument(help="Each system's outputs, one text a line; or one table with them as columns."),
+        Argument(
+            help="Each system's outputs, one text a line, or one table with them as columns. "
+            "The first system is the one to beat."
+        ),
     ],
     references: Annotated[
         list[Path] | None,
@@ -28,7 +31,9 @@ def evaluate(
     reference_column: Annotated[
         list[str] | None, Option(help="A table's column of references. May be repeated.")
     ] = None,
-    columns: Columns = None,
+    columns: Annotated[
+        list[str] | None, Option(help="Both at once, as in system=old,system=new,reference=gold.")
+    ] = None,
     rescale: Annotated[
         bool, Option("--rescale-with-baseline", help="Make unrelated texts score about 0.")
     ] = False,

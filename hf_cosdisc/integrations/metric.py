@@ -8,7 +8,7 @@ import evaluate
 
 from hf_cosdisc.errors import InputError, check_choice
 from hf_cosdisc.inputs.levels import LEVELS
-from hf_cosdisc.metric.options import CallOptions, MetricOptions, parse_options
+from hf_cosdisc.metric.options import LOAD_ONLY, CallOptions, MetricOptions, parse_options
 from hf_cosdisc.metric.rows import RowParser
 from hf_cosdisc.metric.scorer import ScorerCache
 from hf_cosdisc.model import CosDisc, ModelLike
@@ -29,7 +29,7 @@ predictions: texts. references: for each, a text or a list of texts, of which th
 labels: yes/no for each, if loaded with labelled=True.
 lang, model_type, num_layers, idf, rescale_with_baseline and so on: as for bertscore.
 Returns precision, recall, f1 and hashcode; scores, mean, undiscounted_scores, undiscounted_mean
-and signature; and more by level.
+and signature; each row's flags, out of number, negation, language and empty; and more by level.
 """
 _OPTIONS_OF_EVALUATE = {
     *("config_name", "keep_in_memory", "cache_dir", "num_process", "process_id", "seed"),
@@ -125,11 +125,8 @@ class DiscountedSimilarity(evaluate.Metric):
 
         `options` are bertscore's, and override those of `evaluate.load`.
         """
-        if others := set(options) - CallOptions.__optional_keys__:
-            raise InputError(
-                f"compute takes no {min(others)!r}. Other options than bertscore's go to "
-                "evaluate.load."
-            )
+        if others := set(options) & LOAD_ONLY:
+            raise InputError(f"compute takes no {min(others)!r}. Give it to evaluate.load.")
         merged = parse_options(options, self._options)
         if self.process_id == 0:  # A mistake in the options must not cost the rows added so far.
             self._scorers.get(merged)

@@ -49,6 +49,11 @@ class MetricOptions(CallOptions, total=False):
 
 
 _BERTSCORE_ALIASES = {"lang": "language", "model_type": "model", "num_layers": "layer"}
+# `compute` takes bertscore's arguments under our names too. The others are fixed at `load`.
+LOAD_ONLY = {"labelled", *MetricOptions.__optional_keys__} - {
+    *CallOptions.__optional_keys__,
+    *_BERTSCORE_ALIASES.values(),
+}
 _REFUSED = {
     "all_layers": "A score has one layer. Call once for each, with num_layers=.",
     "baseline_path": "bertscore's baselines are for its own scores. With "
@@ -60,7 +65,8 @@ _SCIBERT = "allenai/scibert_scivocab_uncased"
 def parse_options(given: Mapping[str, Any], defaults: MetricOptions | None = None) -> MetricOptions:
     """Checked options under our names. One that is missing or None comes from `defaults`."""
     if unknown := set(given) - MetricOptions.__optional_keys__:
-        similar = get_close_matches(min(unknown), MetricOptions.__optional_keys__, n=1)
+        names = ["predictions", "references", *MetricOptions.__optional_keys__]
+        similar = get_close_matches(min(unknown), set(names) - unknown, n=1, cutoff=0.5)
         hint = f" Did you mean {similar[0]!r}?" if similar else ""
         raise InputError(f"There is no option {min(unknown)!r} here.{hint}")
     options = {name: value for name, value in given.items() if value is not None}

@@ -126,6 +126,15 @@ def test_options_never_vanish(load):
         load(labelled=True)
     with pytest.raises(ValueError, match="takes no 'level'"):
         load().compute(predictions=["a"], references=["a"], level="word")
+    for typo, meant in ("rescale", "rescale_with_baseline"), ("prediction", "predictions"):
+        with pytest.raises(ValueError, match=f"Did you mean '{meant}'"):
+            load().compute(references=["a"], **{typo: ["a"]})
+
+
+def test_compute_takes_the_names_that_load_takes(load):
+    rows = {"predictions": PREDICTIONS, "references": REFERENCES}
+    expected = load(language="fr", layer=2).compute(**rows)
+    assert load().compute(**rows, language="fr", layer=2) == expected != load().compute(**rows)
 
 
 def test_combine(load, models):
