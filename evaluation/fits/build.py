@@ -8,7 +8,7 @@ import numpy as np
 from evaluation import public_data as data
 from evaluation.cached import cached
 from evaluation.fits import tuned as tuned_fits
-from evaluation.metric import ratings as translations
+from evaluation.metric import ratings
 from evaluation.reporting import ROOT, chosen
 from evaluation.words import languages, tuned_languages
 from hf_cosdisc import CosDisc, DiscountTrainer
@@ -30,6 +30,7 @@ ENGLISH = "It was fitted on English only."
 
 
 def ship(fit: Fit, *notes: str) -> None:
+    """Write the fit into the package, and its card into model_cards/."""
     fit = fit.with_record(notes=(*fit.record.notes, *notes))
     if (fit.level, fit.method) != ("word", "paper"):  # No other fit's α reads stop words.
         fit = replace(fit, lexicon=replace(fit.lexicon, stop_words={}))
@@ -48,10 +49,10 @@ def paper() -> None:
         model.fit, method="paper", lexicon=Lexicon(stop_words=choose_stop_words(None, ["en"]))
     )
     fit = fit.with_parameters(token_type=1, discount=PAPER_DISCOUNT)
-    found = cached(model, fit).compare(data.uses(train, 1), data.uses(train, 2))
+    comparison = cached(model, fit).compare(data.uses(train, 1), data.uses(train, 2))
     labels = np.array(train["label"], dtype=float)
-    plain = best_threshold(found.cosine, labels, smoothing=0)
-    slope = sharpness(found.score, PAPER_THRESHOLD, labels, np.ones(len(labels)))
+    plain = best_threshold(comparison.cosine, labels, smoothing=0)
+    slope = sharpness(comparison.score, PAPER_THRESHOLD, labels, np.ones(len(labels)))
     fit = fit.with_parameters(calibration=Calibration(PAPER_THRESHOLD, slope, plain, plain))
     results = results_on(cached(model, fit), labelled_pairs(data.wic("dev"), targets=True))
     used = TrainingSet(name="WiC train", rows=len(train), licence=train.info.license)
@@ -77,6 +78,7 @@ def other_languages(name: str) -> None:
 
 
 def _with_languages(pairs: Multilingual, sets: list[LabelledPairs], english_sets: int) -> Fit:
+    """Calibrate on the other languages, replacing what an earlier run recorded of them."""
     record = pairs.fit.record
     english = pairs.fit.with_record(
         data=record.data[:english_sets],
@@ -84,7 +86,7 @@ def _with_languages(pairs: Multilingual, sets: list[LabelledPairs], english_sets
         notes=(),
     )
     fit = replace(pairs, fit=english).calibrated()
-    used = (TrainingSet(name=own.name, rows=len(own), licence=own.licence) for own in sets)
+    used = (TrainingSet(name=s.name, rows=len(s), licence=s.licence) for s in sets)
     return fit.with_record(data=(*fit.record.data, *used))
 
 
@@ -120,23 +122,25 @@ def sentences() -> None:
 
 
 def tokens(name: str) -> None:
-    fit = translations.fitted_on_wmt16(name).fit
+    fit = ratings.fitted_on_wmt16(name).fit
     ship(fit, "It was fitted on English translations of news.")
 
 
 def bert_tokens() -> None:
-    fit = DiscountTrainer(data.BERT, translations.wmt17(), level="tokens").train().fit
+    fit = DiscountTrainer(data.BERT, ratings.wmt17(), level="tokens").train().fit
     ship(fit, "It was fitted on lower-cased English translations of news.")
 
 
 if __name__ == "__main__":
-    of_words = {f"words-{data.short(name)}": partial(words, name) for name in data.WORD_MODELS}
-    of_words |= {
+    word_parts = {f"words-{data.short(name)}": partial(words, name) for name in data.WORD_MODELS}
+    word_parts |= {
         f"languages-{data.short(n)}": partial(other_languages, n) for n in languages.MODELS
     }
-    of_words |= {f"tuned-{data.short(name)}": partial(tuned, name) for name in tuned_fits.PASSES}
-    of_words[f"tuned-languages-{data.short(data.XLMR)}"] = tuned_other_languages
-    of_words[f"semcor-{data.short(data.ROBERTA)}"] = semcor
-    of_tokens = {f"tokens-{data.short(name)}": partial(tokens, name) for name in data.TOKEN_MODELS}
-    of_tokens[f"tokens-{data.short(data.BERT)}"] = bert_tokens
-    chosen({"paper": paper, **of_words, "sentences": sentences, **of_tokens})
+    word_parts |= {f"tuned-{data.short(name)}": partial(tuned, name) for name in tuned_fits.PASSES}
+    word_parts[f"tuned-languages-{data.short(data.XLMR)}"] = tuned_other_languages
+    word_parts[f"semcor-{data.short(data.ROBERTA)}"] = semcor
+    token_parts = {
+        f"tokens-{data.short(name)}": partial(tokens, name) for name in data.TOKEN_MODELS
+    }
+    token_parts[f"tokens-{data.short(data.BERT)}"] = bert_tokens
+    chosen({"paper": paper, **word_parts, "sentences": sentences, **token_parts})

@@ -7,13 +7,13 @@ import numpy as np
 
 from evaluation import public_data as data
 from evaluation.cached import cached
-from evaluation.metric import ratings as translations
+from evaluation.metric import ratings
 from evaluation.metric.benchmark import Ratings
 from evaluation.reporting import chosen, difference, show
 from evaluation.sentences import sts_cells
 from evaluation.speed.timing import medians
 from hf_cosdisc import CosDisc, DiscountTrainer
-from hf_cosdisc.auditing.measures import score_pairs
+from hf_cosdisc.auditing.measures import DISCOUNTED, PLAIN, UNDISCOUNTED, score_pairs
 from hf_cosdisc.data.pairs import labelled_pairs
 from hf_cosdisc.fits import unlabelled
 from hf_cosdisc.fits.card import points
@@ -29,6 +29,7 @@ def fitted(model: object, level: str = "word", cache: bool = True) -> CosDisc:
 def words() -> None:
     """Gains on WiC dev, and the rule for m with each model left out in turn."""
     dev = labelled_pairs(data.wic("dev"), targets=True)
+    labels = dev.scaled_labels
     texts = unlabelled.sample(data.wikipedia(), "en", 0)
     header = ["WiC dev AUC", "plain", "calibrated", "unlabelled", "− plain", "share of the gain"]
     rows, falls, slopes = [[*header, "slope of same pairs, without and with α"]], [], []
@@ -41,25 +42,23 @@ def words() -> None:
         falls.append(unlabelled.flattening_m(word_states, word_states.standardised()))
         slopes.append(getattr(labelled.fit.parameters.discount, "m", 0.0))
         scored = score_pairs(model, dev)
-        plain, *_, own = (system.scores for system in scored.systems.values())
-        bare = scored.systems.get("undiscounted", scored.systems["discounted"]).scores
-        best = score_pairs(labelled, dev).systems["discounted"].scores
-        low, high, value = (auc(scores, dev.scaled_labels) for scores in (plain, best, own))
-        gain = difference(lambda s, w: auc(s, dev.scaled_labels, w), own, plain, dev.groups)
-        tilts = ", ".join(
-            f"{trend(scored.log_frequency, s, dev.scaled_labels)[0]:+.4f}" for s in (bare, own)
-        )
-        share = f"{(value - low) / (high - low):.0%}"
-        rows.append([data.short(name), *map(points, (low, high, value)), gain, share, tilts])
+        plain, ours = scored.systems[PLAIN].scores, scored.systems[DISCOUNTED].scores
+        without_alpha = scored.systems.get(UNDISCOUNTED, scored.systems[DISCOUNTED]).scores
+        calibrated = score_pairs(labelled, dev).systems[DISCOUNTED].scores
+        low, high, value = (auc(scores, labels) for scores in (plain, calibrated, ours))
+        gain = difference(lambda s, w: auc(s, labels, w), ours, plain, dev.groups)
+        # As weights, the labels pick the pairs of the same meaning.
+        before, after = (trend(scored.log_frequency, s, labels)[0] for s in (without_alpha, ours))
+        cells = [gain, f"{(value - low) / (high - low):.0%}", f"{before:+.4f}, {after:+.4f}"]
+        rows.append([data.short(name), *map(points, (low, high, value)), *cells])
     show("unlabelled-words", rows)
     rule(np.array(falls), np.array(slopes))
 
 
 def rule(falls: np.ndarray, slopes: np.ndarray) -> None:
-    rows, errors = (
-        [["model", "m that levels self-similarity", "m from labels", "m by the other eight"]],
-        [],
-    )
+    """How well a model's labelled m is predicted from the fall in its self-similarity."""
+    rows = [["model", "m that levels self-similarity", "m from labels", "m by the other eight"]]
+    errors = []
     for n, name in enumerate(data.WORD_MODELS):
         others = np.arange(len(falls)) != n
         predicted = max(0, np.polyval(np.polyfit(falls[others], slopes[others], 1), falls[n]))
@@ -85,18 +84,19 @@ def sentences() -> None:
         level: partial(fitted, model, level, cache=False)
         for level in ("word", "sentence", "tokens")
     }
-    *own, embedding = medians(runs | {"embedding": partial(model.encode, texts)}, rounds=1).values()
+    runs["encode"] = partial(model.encode, texts)
+    word, sentence, token, encode = medians(runs, rounds=1).values()
     note = (
-        f"On MiniLM, a fit takes {own[0]:.0f}, {own[1]:.0f} and {own[2]:.0f} s at the levels word, "
-        f"sentence and tokens. `CosDisc.encode` takes {embedding:.0f} s for 5,000 of the sentences."
+        f"On MiniLM, a fit takes {word:.0f}, {sentence:.0f} and {token:.0f} s at the levels word, "
+        f"sentence and tokens. `CosDisc.encode` takes {encode:.0f} s for 5,000 of the sentences."
     )
     show("unlabelled-sentences", rows, note)
 
 
 def tokens() -> None:
     """The weights and α are those of BERT's labelled fit, so other models are measured."""
-    sets = translations.wmt17()
-    sides = [[text for own in sets for text in own[f"sentence{n}"]] for n in "12"]
+    sets = ratings.wmt17()
+    sides = [[text for pairs in sets for text in pairs[f"sentence{n}"]] for n in "12"]
     mean = Ratings.of(sets).pearson
     rows = [
         ["WMT17, mean Pearson", "the same layer, raw", "standardised", "unlabelled fit", "− raw"]
@@ -106,7 +106,7 @@ def tokens() -> None:
         bare = model.fit.with_parameters(weighting=None, discount=None)
         fits = replace(bare, transform=Transform()), bare, model.fit
         scores = [cached(model, fit).compare(*sides).score for fit in fits]
-        cells = [points(mean(own, np.ones(len(own)))) for own in scores]
+        cells = [points(mean(values, np.ones(len(values)))) for values in scores]
         rows.append([data.short(name), *cells, difference(mean, scores[-1], scores[0])])
     show("unlabelled-tokens", rows)
 

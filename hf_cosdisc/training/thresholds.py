@@ -1,11 +1,12 @@
 """The last step of a word-level fit: α and the calibration, for one language or for several."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import torch
+from scipy.optimize import bisect
 from scipy.special import expit
 
 from hf_cosdisc.fits.fit import Fit, Step
@@ -142,7 +143,12 @@ class DiscountFitter:
                 lambda mask: trend(frequency[mask], excess[mask], weights[mask])[0], rows
             )
 
-        m = _root(bias, _MAX_M) if bias(0) < 0 else 0.0
+        if bias(0) >= 0:
+            m = 0.0
+        elif bias(_MAX_M) <= 0:
+            m = _MAX_M
+        else:  # `bias` jumps with the threshold, so m is not worth more than four decimals.
+            m = bisect(bias, 0, _MAX_M, maxiter=11, disp=False)
         return ExponentialDiscount(m, pivot, low, high)
 
     def describe(self, scores_by_fold: Sequence[Array]) -> dict[str, float]:
@@ -197,14 +203,6 @@ class DiscountFitter:
             )
         )
         return discount if kept else None
-
-
-def _root(rising: Callable[[float], float], high: float) -> float:
-    low = 0.0
-    for _ in range(11):
-        middle = (low + high) / 2
-        low, high = (middle, high) if rising(middle) < 0 else (low, middle)
-    return low
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,3 +1,4 @@
+import json
 import math
 from itertools import pairwise
 from unittest import mock
@@ -19,6 +20,7 @@ from hf_cosdisc.formula.discount import (
     PaperDiscount,
 )
 from hf_cosdisc.formula.matching import MatchedTexts, Weighting, greedy_match
+from hf_cosdisc.formula.parameters import Parameters
 from hf_cosdisc.formula.similarity import matrices
 from hf_cosdisc.formula.transform import Transform, pool, standardiser
 
@@ -68,6 +70,25 @@ def test_bad_vectors_and_alphas(b, alpha, message):
         discounted_cos_sim([1, 0], b, alpha, 1)
 
 
+def test_the_dot_product_of_the_heads_vectors_is_the_papers_formula():
+    x, y = T([3.0, 4]), T([12.0, 5])
+    discount = PaperDiscount(stop=Line(0.01, 0), other=Line(0.02, 5))
+    log_frequency = torch.log2(T([2**10, 2**20]) / PAPER_CORPUS_WORDS)
+    head = Head(Transform(), discount)
+    a, b = head(torch.stack([x, y])[:, None], log_frequency, is_stop=T([False, True]))
+    # α(x) = 1 + 0.02 (5 − 10), and α(y) = 1 + 0.01 (0 − 20).
+    assert a @ b == pytest.approx(56 / (5 * 0.9 * 13 * 0.8))
+
+
+def test_parameters_keep_their_saved_keys_and_refuse_unknown_names():
+    parameters = Parameters(layers=(1,)).replace(calibration=Calibration(0.5, 9, 0.4, 0.3))
+    saved = parameters.model_dump_json(exclude_defaults=True)
+    assert list(json.loads(saved)) == ["layers", "verdict"]
+    assert Parameters.model_validate_json(saved) == parameters
+    with pytest.raises(TypeError, match="no field verdict"):
+        parameters.replace(verdict=None)
+
+
 def test_transform_by_hand():
     standard = Transform(T([[1.0, 1], [0, 0]]), T([[2.0, 2], [1, 4]]))
     states = T([[[5.0, 3], [4, 12]]])
@@ -98,14 +119,14 @@ def test_probability_is_logistic():
 @pytest.mark.parametrize("cells", [1, 1 << 24])
 def test_greedy_matching_by_hand(monkeypatch, cells):
     monkeypatch.setattr(matching, "_NUMBERS_AT_ONCE", cells)
-    # Two pieces, the second with α = 0.5, against one; and then an empty text.
+    # Two tokens, the second with α = 0.5, against one; and then an empty text.
     vectors, weights = T([[1.0, 0], [0, 2], [0.6, 0.8]]), T([3.0, 1, 1])
     texts = MatchedTexts(vectors, weights, T([0, 0, 0]), T([2, 1, 0]))
-    found = greedy_match(texts, T([0, 2]), T([1, 1]))
+    matches = greedy_match(texts, T([0, 2]), T([1, 1]))
     # Discounted, the matches are 0.6 and 1.6, which is held at 1.
     expected = [[0.7, 1, 1.4 / 1.7], [0.65, 0.8, 1.04 / 1.45]]
-    np.testing.assert_allclose(found[..., 0], expected, rtol=1e-6)
-    assert not found[..., 1].any()
+    np.testing.assert_allclose(matches[..., 0], expected, rtol=1e-6)
+    assert not matches[..., 1].any()
 
 
 def test_float64_is_never_moved_to_another_device():
@@ -122,8 +143,8 @@ def test_matching_many_pairs_equals_matching_each(sizes, budget):
     numbers = torch.arange(len(sizes))
     with mock.patch.object(matching, "_NUMBERS_AT_ONCE", budget):
         precision, recall, _ = greedy_match(texts, numbers[:-1], numbers[1:])[0]
-    pieces = torch.arange(count).split(sizes)
-    for pair, (a, b) in enumerate(pairwise(pieces)):
+    tokens = torch.arange(count).split(sizes)
+    for pair, (a, b) in enumerate(pairwise(tokens)):
         cosines = vectors[a] @ vectors[b].T
         assert precision[pair] == pytest.approx(
             np.average(cosines.amax(1), weights=weights[a]), 1e-5

@@ -39,6 +39,11 @@ def test_a_planted_bias_is_recovered_and_none_is_invented(m):
     assert (discount.m if discount else 0) == pytest.approx(max(m, 0), abs=0.002)
 
 
+def test_a_bias_too_steep_to_level_gets_the_largest_m():
+    fitter = DiscountFitter(EXAMPLES, np.stack([FREQUENCY] * 2))
+    assert fitter.discount(FAIR * np.exp(-0.2 * (FREQUENCY + 16))).m == 0.05
+
+
 def test_the_best_of_many_useless_candidates_is_not_kept():
     selection = ForwardSelection(EXAMPLES, auc, FAIR)
     noisy = {n: FAIR + random.normal(0, 0.01, N) for n in range(1, 30)}
