@@ -10,7 +10,7 @@ from evaluation.retrieval import collections as retrieval_data
 from hf_cosdisc import CosDisc, attach
 from hf_cosdisc.fits.card import points
 from hf_cosdisc.fits.pipeline import compare_vectors
-from hf_cosdisc.fits.unlabelled import Texts
+from hf_cosdisc.fits.unlabelled import TokenStates
 from hf_cosdisc.formula.statistics import spearman
 from hf_cosdisc.inputs.batch import for_alpha
 
@@ -19,7 +19,7 @@ def sts_scores(model: CosDisc, prompt: str = "", language: str = "en") -> np.nda
     """On STS-B dev. The pieces' states are cached, so one pass serves every fit of a model."""
     pairs, backbone = data.stsb("dev", language).to_dict(), model.backbone.distributed(cache=True)
     fit = model.fit.with_prompt(backbone, prompt, None)
-    texts = Texts.read(
+    texts = TokenStates.read(
         backbone, fit, model.preprocessor.parse(pairs["sentence1"] + pairs["sentence2"], language)
     )
     frequencies = texts.unweighted.batch.frequencies

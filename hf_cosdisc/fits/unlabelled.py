@@ -126,7 +126,7 @@ def _fit_sentences(backbone: Backbone, fit: Fit, passages: Sequence[Use]) -> Fit
         # It was set up for sentences, whatever its other tokens look like.
         is_tuned, weighting, detail = True, None, "the model pools a single token"
     if not is_tuned:
-        texts = Texts.read(backbone, fit, passages)
+        texts = TokenStates.read(backbone, fit, passages)
         fit = replace(fit, transform=texts.whitener(texts.pooled(weighting), _WHITENING))
     steps = (
         Step(name="weight by frequency", kept=weighting is not None, detail=detail),
@@ -138,7 +138,7 @@ def _fit_sentences(backbone: Backbone, fit: Fit, passages: Sequence[Use]) -> Fit
 def _fit_tokens(backbone: Backbone, fit: Fit, passages: Sequence[Use], layer: int | None) -> Fit:
     layers = backbone.network.layers_at_depth(10 / 12) if layer is None else (layer,)
     fit = fit.with_parameters(layers=layers)
-    texts = Texts.read(backbone, fit, passages[: PASSAGES // 2])
+    texts = TokenStates.read(backbone, fit, passages[: PASSAGES // 2])
     fit = replace(fit, transform=standardiser(texts.states[texts.ordinary]))
     fit = fit.with_parameters(weighting=_TOKEN_WEIGHTS, discount=_TOKEN_DISCOUNT)
     names = "standardise", "weight by frequency", "discount"
@@ -150,7 +150,7 @@ def _is_tuned_for_sentences(
 ) -> tuple[bool, str]:
     """The answer, and a phrase for the record. Such tuning makes a text's tokens all alike."""
     probe = fit.uncorrected(backbone, "sentence")
-    cohesion = Texts.read(backbone, probe, passages[:_PROBE_PASSAGES]).cohesion()
+    cohesion = TokenStates.read(backbone, probe, passages[:_PROBE_PASSAGES]).cohesion()
     threshold = 0.2 if backbone.is_sentence_model else 0.32
     is_tuned = backbone.settings.is_composite or cohesion > threshold
     kind = "a tuned sentence model" if is_tuned else "a raw encoder"
@@ -220,14 +220,14 @@ def _transform_from_crops(
 
 
 @dataclass(frozen=True, eq=False)
-class Texts:
+class TokenStates:
     """The (tokens, layers, width) states of many texts, which can be pooled in several ways."""
 
     states: Tensor
     unweighted: Unweighted
 
     @classmethod
-    def read(cls, backbone: Backbone, fit: Fit, uses: Sequence[Use]) -> "Texts":
+    def read(cls, backbone: Backbone, fit: Fit, uses: Sequence[Use]) -> "TokenStates":
         """`fit` is at level "sentence" or "tokens"."""
         pipeline = Pipeline(backbone, fit)
         assert isinstance(pipeline.preprocessor, SentenceLevel)

@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 from hf_cosdisc.encoder.backbone import Backbone
 from hf_cosdisc.fits.fit import Fit
 from hf_cosdisc.fits.pipeline import Pipeline
-from hf_cosdisc.fits.unlabelled import Texts
+from hf_cosdisc.fits.unlabelled import TokenStates
 from hf_cosdisc.formula.matching import Weighting
 from hf_cosdisc.formula.statistics import Array, spearman
 from hf_cosdisc.formula.transform import Transform, contrasts, scatter, standardiser
@@ -137,7 +137,7 @@ def _offer_directions(
 
 def fit_calibrated_sentences(task: Task) -> Fit:
     """Try weighting the tokens by frequency, and then whitening."""
-    texts, fit = Texts.read(task.backbone, task.fit, task.examples.uses), task.fit
+    texts, fit = TokenStates.read(task.backbone, task.fit, task.examples.uses), task.fit
 
     def cosines(weighting: Weighting | None, strength: float | None = None) -> Array:
         pooled = texts.pooled(weighting)

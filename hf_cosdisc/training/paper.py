@@ -7,7 +7,7 @@ import numpy as np
 
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.fits.fit import Fit, Step
-from hf_cosdisc.fits.unlabelled import Texts
+from hf_cosdisc.fits.unlabelled import TokenStates
 from hf_cosdisc.formula.calibration import Calibration, candidate_thresholds
 from hf_cosdisc.formula.discount import Line, PaperDiscount
 from hf_cosdisc.formula.statistics import Array, bin_means, classification, spearman
@@ -108,7 +108,7 @@ def fit_paper_words(task: Task) -> Fit:
 
 def fit_paper_sentences(task: Task) -> Fit:
     """Search one line, for Spearman's correlation. m may take either sign."""
-    pooled = Texts.read(task.backbone, task.fit, task.examples.uses).pooled(None)
+    pooled = TokenStates.read(task.backbone, task.fit, task.examples.uses).pooled(None)
     cosines = cosines_of(task.fit.head(task.backbone).transformed(pooled))
     task.examples.check_direction(cosines)
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from hf_cosdisc.fits.fit import Fit
-from hf_cosdisc.fits.unlabelled import Texts
+from hf_cosdisc.fits.unlabelled import TokenStates
 from hf_cosdisc.formula.discount import token_discount
 from hf_cosdisc.formula.matching import SURPRISAL, MatchedTexts, Weighting, greedy_match
 from hf_cosdisc.formula.statistics import Array, pearson
@@ -23,7 +23,9 @@ def fit_calibrated_tokens(task: Task) -> Fit:
     layers = task.backbone.network.layers_at_depth(
         6 / 12, 7 / 12, 8 / 12, 8.5 / 12, 9 / 12, 10 / 12, 11 / 12, 12 / 12
     )
-    texts = Texts.read(task.backbone, task.fit.with_parameters(layers=layers), task.examples.uses)
+    texts = TokenStates.read(
+        task.backbone, task.fit.with_parameters(layers=layers), task.examples.uses
+    )
     standard = standardiser(texts.states, texts.ordinary)
     pairs = torch.arange(len(task.examples.uses)).view(2, -1)
 
