@@ -1,11 +1,12 @@
 """Opening a corpus by its name, and seeded samples of its passages and its words' uses."""
 
 import hashlib
-import heapq
+import math
 import random
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -124,16 +125,19 @@ def search_corpus(
         key = copies.key(text) if places else ""
         for word, spans in places.items():
             for number, span in enumerate(spans):
-                if doubt := finder.doubt(text, span, word):
+                if finder.may_doubt and (doubt := finder.doubt(text, span, word)):
                     doubtful[word, *doubt] += 1
                 else:
-                    use = Use(text, (span,), finder.language)
-                    kept[word].offer(f"{key}\n{number}" if number else key, use)
+                    kept[word].offer(f"{key}\n{number}" if number else key, (text, *span))
     left_out = LeftOut()
     left_out.merge(files.left_out if files else {})
     for (word, reason, written), count in doubtful.most_common():
         left_out.add(reason, f"{written} for {word} ({count:,} in {name})")
-    return {word: sample.items() for word, sample in kept.items()}, left_out
+    uses = {
+        word: [Use(text, ((start, end),), finder.language) for text, start, end in sample.items()]
+        for word, sample in kept.items()
+    }
+    return uses, left_out
 
 
 class CopyKeys:
@@ -162,20 +166,24 @@ class Reservoir:
     """
 
     def __init__(self, size: int, seed: int) -> None:
-        self._size, self._salt = size, f"{seed}:"
-        self._heap: list[int] = []
+        self._size, self._seed = size, seed
         self._items: dict[int, Any] = {}
+        self._limit = math.inf  # No key that hashes this high can get in any more.
 
     def offer(self, key: str, item: Any) -> None:
-        data = (self._salt + key).encode(errors="replace")
-        rank = -int.from_bytes(hashlib.blake2b(data, digest_size=8).digest())
-        full = len(self._heap) == self._size
-        if (full and rank < self._heap[0]) or rank in self._items:
-            return
-        self._items[rank] = item
-        heapq.heappush(self._heap, rank)
-        if full:
-            del self._items[heapq.heappop(self._heap)]
+        rank = _rank(self._seed, key)
+        if rank < self._limit:
+            self._items.setdefault(rank, item)
+            if len(self._items) > 2 * self._size:
+                ranks = sorted(self._items)
+                self._items = {kept: self._items[kept] for kept in ranks[: self._size]}
+                self._limit = ranks[self._size]
 
     def items(self) -> list[Any]:
-        return [self._items[rank] for rank in sorted(self._items, reverse=True)]
+        return [self._items[rank] for rank in sorted(self._items)[: self._size]]
+
+
+@lru_cache(maxsize=16)  # All the words of a text offer the same key, one after another.
+def _rank(seed: int, key: str) -> int:
+    data = f"{seed}:{key}".encode(errors="replace")
+    return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest())

@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
+from operator import itemgetter
 
 import regex
 
@@ -29,6 +30,7 @@ _SPACELESS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar
 _LETTER = rf"[[\w\p{{M}}]--[{_SPACELESS}_ʼ]]"
 _WORD = regex.compile(rf"{_LETTER}+(?:[{INVISIBLE}]+{_LETTER}+)*", regex.V1)
 _TOKEN = regex.compile(rf"{_WORD.pattern}|\s[\s{INVISIBLE}]*|(?![{INVISIBLE}])\X", regex.V1)
+_TOKEN_BUT_SPACE = regex.compile(rf"{_WORD.pattern}|(?![\s{INVISIBLE}])\X", regex.V1)
 _JOINED = regex.compile(rf"(?<!{_LETTER}){_LETTER}++(?:[-']{_LETTER}++)+", regex.V1)
 # No word ends before the "'t" of "won't", or starts between two Korean syllables.
 _NO_END = regex.compile(r"'[tT]\b")
@@ -191,7 +193,8 @@ class WordFinder:
         self._by_form: dict[str, set[str]] = defaultdict(set)
         self._by_lemma: dict[str, set[str]] = defaultdict(set)
         self._has_joined_words = False
-        self._parts_of = lru_cache(200_000)(self._look_up)
+        self.may_doubt = inflected or language in SEGMENTED  # Otherwise `doubt` gives None.
+        self._cached_look_up = lru_cache(200_000)(self._look_up)
         for word in words:
             for form in word, *self._forms.get(word, ()):
                 self._add(word, clean(form).translate(_PLAIN_MARKS))
@@ -199,14 +202,17 @@ class WordFinder:
     def find(self, text: str) -> dict[str, list[Span]]:
         """The spans of each word that the text has, in order."""
         text = text.translate(_PLAIN_MARKS)
+        no_start = {match.start() for match in _NO_START.finditer(text)}
+        no_end = {match.start() for match in _NO_END.finditer(text)}
         occurrences: dict[str, list[Span]] = {}
-        for start, end, path in sorted(self._matches(text)):
-            if _NO_START.match(text, start) or _NO_END.match(text, end):
+        for span, words in sorted(self._matches(text), key=itemgetter(0)):
+            if span[0] in no_start or span[1] in no_end:
                 continue
-            for word in self._words[path]:
-                spans = occurrences.setdefault(word, [])
-                if not spans or spans[-1][1] <= start:
-                    spans.append((start, end))
+            for word in words:
+                if word not in occurrences:
+                    occurrences[word] = [span]
+                elif occurrences[word][-1][1] <= span[0]:
+                    occurrences[word].append(span)
         return occurrences
 
     def doubt(self, text: str, span: Span, word: str) -> tuple[str, str] | None:
@@ -242,7 +248,7 @@ class WordFinder:
         for tokens in splits:
             path = tuple(self._fold(token, self.language) for token in tokens)
             self._words[path].append(word)
-            self._prefixes.update(path[: n + 1] for n in range(len(path)))
+            self._prefixes.update(path[:n] for n in range(1, len(path)))
             for token, part in zip(tokens, path, strict=True):
                 self._by_form[part].add(part)
                 if self._inflected and token[0].isalpha():
@@ -251,30 +257,38 @@ class WordFinder:
                     for key in lemma_spellings(token, self.language):
                         self._by_lemma[key].add(part)
 
-    def _look_up(self, token: str) -> set[str]:
-        """The parts that `token` is a form of."""
+    def _look_up(self, token: str) -> tuple[tuple[str, ...], tuple[str, ...], bool]:
+        """The parts that `token` is a form of, the words that it spells by itself, and
+        whether a phrase can start with it."""
         parts = self._by_form.get(self._fold(token, self.language), set())
         if self._by_lemma:
-            return parts | self._by_lemma.get(lemma(token, self.language), set())
-        return parts
+            parts = parts | self._by_lemma.get(lemma(token, self.language), set())
+        words = tuple(word for part in sorted(parts) for word in self._words.get((part,), ()))
+        return tuple(parts), words, any((part,) in self._prefixes for part in parts)
 
-    def _matches(self, text: str) -> Iterator[tuple[int, int, tuple[str, ...]]]:
-        """The start, end and path of every match, overlapping ones included."""
-        token_parts = list(map(self._parts_of, _TOKEN.findall(text)))
-        spans = [token.span() for token in _TOKEN.finditer(text)] if any(token_parts) else []
-        for first in (n for n, parts in enumerate(token_parts) if parts):
-            paths: list[tuple[str, ...]] = [()]
-            for last in range(first, len(token_parts)):
-                longer = ((*path, part) for path in paths for part in token_parts[last])
-                paths = [path for path in longer if path in self._prefixes]
-                if not paths:
-                    break
-                for path in self._words.keys() & paths:
-                    yield spans[first][0], spans[last][1], path
+    def _matches(self, text: str) -> Iterator[tuple[Span, Sequence[str]]]:
+        """The span of each token or run of tokens that spells some words, and those words."""
+        for token in _TOKEN_BUT_SPACE.finditer(text):
+            parts, words, starts_phrase = self._cached_look_up(token[0])
+            if words:
+                yield token.span(), words
+            if starts_phrase:
+                yield from self._phrases(text, token.span(), parts)
         for joined in _JOINED.finditer(text) if self._has_joined_words else ():
-            for part in self._parts_of(joined[0]):
-                if (part,) in self._words:
-                    yield joined.start(), joined.end(), (part,)
+            yield joined.span(), self._cached_look_up(joined[0])[1]
+
+    def _phrases(
+        self, text: str, first: Span, parts: Sequence[str]
+    ) -> Iterator[tuple[Span, Sequence[str]]]:
+        """The matches of several tokens that start with the token at `first`."""
+        paths: list[tuple[str, ...]] = [(part,) for part in parts]
+        for token in _TOKEN.finditer(text, first[1]):
+            paths = [(*path, part) for path in paths for part in self._cached_look_up(token[0])[0]]
+            for path in sorted(self._words.keys() & paths):
+                yield (first[0], token.end()), self._words[path]
+            paths = [path for path in paths if path in self._prefixes]
+            if not paths:
+                return
 
 
 def find_word(text: str, word: str, language: str) -> list[Span]:
