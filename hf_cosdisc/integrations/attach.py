@@ -3,7 +3,6 @@
 import json
 import logging
 from pathlib import Path
-from typing import Any
 
 from huggingface_hub import snapshot_download
 from sentence_transformers import SentenceTransformer
@@ -23,8 +22,8 @@ from hf_cosdisc.fits.format import damaged
 from hf_cosdisc.fits.resolve import FitSelector, Overrides, load
 from hf_cosdisc.frequency.lexicon import Tables
 from hf_cosdisc.frequency.words import language_code
-from hf_cosdisc.inputs.levels import LevelName
-from hf_cosdisc.integrations.sentence_model import Discount
+from hf_cosdisc.inputs.levels import LEVELS, LevelName
+from hf_cosdisc.integrations.sentence_model import Discount, DiscountedSentenceTransformer
 from hf_cosdisc.io.hub import hub_errors, is_hub_id
 from hf_cosdisc.model import CosDisc
 
@@ -57,28 +56,36 @@ def attach(
     """
     if not is_sentence_transformer(model):
         raise InputError(f"attach takes a SentenceTransformer, not {type(model).__name__}.")
-    wanted, earlier = FitSelector(level, method, usual="sentence"), getattr(model, "discount", None)
-    if isinstance(fit, CosDisc) and not wanted.accepts(fit.level, fit.method):
+    selector = FitSelector(level, method, usual="sentence")
+    if isinstance(fit, CosDisc) and not selector.accepts(fit.level, fit.method):
         raise InputError(f"The fit given is {fit.fit.name}, not the level or method asked for.")
+    earlier = getattr(model, "discount", None)
     if earlier and fit is None:
         allow_mismatch = allow_mismatch or earlier.allow_mismatch
-    usage = Overrides(
-        frequencies, language and language_code(language), allow_mismatch=allow_mismatch
-    )
-    twin = CosDisc(*load(fit or model, wanted, LoadOptions(revision, token), usage, model))
-    chosen, own = twin.fit.attachable_to(twin.backbone), twin.backbone.settings
-    modules, width = route_of(model)[:1], twin.backbone.network.width
-    pooling = DROPPED if own.is_composite and twin.preprocessor.has_targets else own.pooling
-    if own.is_composite and not twin.preprocessor.has_targets:
-        modules, width = [m for m in model if m is not earlier], model.get_embedding_dimension()
-    discount = Discount(chosen, width, pooling, own.pools_prompt, allow_mismatch)
+    language = language and language_code(language)
+    overrides = Overrides(frequencies, language, allow_mismatch=allow_mismatch)
+    backbone, loaded = load(fit or model, selector, LoadOptions(revision, token), overrides, model)
+    loaded.check_shape(backbone)
+    attached_fit = loaded.attachable_to(backbone)
+
+    # The Discount replaces everything after the Transformer, unless the sentence vector needs it.
+    modules, width, pooling = route_of(model)[:1], backbone.network.width, backbone.settings.pooling
+    if backbone.settings.is_composite:
+        if LEVELS[attached_fit.level].has_targets:
+            pooling = DROPPED
+        else:
+            modules = [module for module in model if module is not earlier]
+            width = model.get_embedding_dimension()
+    pools_prompt = backbone.settings.pools_prompt
+    discount = Discount(attached_fit, width, pooling, pools_prompt, allow_mismatch)
     settings = {name: getattr(model, name) for name in CARRIED_OVER}
     if earlier:
-        settings["similarity_fn_name"] = "cosine"
+        settings["similarity_fn_name"] = "cosine"  # Its "dot" was for the earlier fit.
     else:
         message = "Attached a %s fit. The vectors are new: encode any stored texts again."
-        logger.warning(message, chosen.name)
-    return _assembled(shared_copies(modules), discount, str(twin.backbone.device), settings)
+        logger.warning(message, attached_fit.name)
+    modules = [*shared_copies(modules), discount]
+    return DiscountedSentenceTransformer(modules=modules, device=str(backbone.device), **settings)
 
 
 def load_sentence_transformer(
@@ -103,32 +110,24 @@ def load_sentence_transformer(
             root = Path(snapshot_download(str(name), revision=revision, token=token))
     elif not root.is_dir():
         raise FileNotFoundError(f"No such folder: {name}")
-    listing = root / "modules.json"
-    listed = _read(listing, list) if listing.exists() else []
-    kinds = [str(m.get("type")) for m in listed]
-    if kinds[1:][-1:] != [f"{Discount.__module__}.Discount"]:
+    entries = _module_entries(root / "modules.json")
+    if len(entries) < 2 or entries[-1].get("type") != f"{Discount.__module__}.Discount":
         raise InputError(
             f"{name} is not a model saved after attach(). For a model or a fit on its own, use "
             "attach(SentenceTransformer(...), fit=...)."
         )
-    discount = Discount.load(str(root), str(listed[-1].get("path")))
+    discount = Discount.load(str(root), str(entries[-1].get("path")))
     modules, settings = load_modules(Source(str(root.resolve())), trust_remote_code)
-    return _assembled(modules, discount, str(choose_device(device)), settings)
+    device = str(choose_device(device))
+    return DiscountedSentenceTransformer(modules=[*modules, discount], device=device, **settings)
 
 
-def _assembled(
-    modules: list[Any], discount: Discount, device: str | None, settings: dict[str, Any]
-) -> SentenceTransformer:
-    model = SentenceTransformer(modules=[*modules, discount], device=device, **settings)
-    discount.on_model_ready(model)
-    return model
-
-
-def _read(path: Path, kind: type) -> Any:
+def _module_entries(path: Path) -> list[dict[str, object]]:
+    """What modules.json lists. A folder without that file lists nothing."""
     try:
-        content = json.loads(path.read_bytes())
-    except (ValueError, FileNotFoundError) as error:
+        entries = json.loads(path.read_bytes()) if path.exists() else []
+    except ValueError as error:
         raise damaged(path, first_line(error)) from error
-    if not isinstance(content, kind):
-        raise damaged(path, f"it is not a JSON {kind.__name__}")
-    return content
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise damaged(path, "it is not a JSON list of modules")
+    return entries

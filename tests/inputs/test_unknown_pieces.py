@@ -55,5 +55,6 @@ def test_corpora_and_indexes_leave_out_what_cannot_be_read(base, table):
         DiscountTrainer(
             base, corpus=[f"это текст {n} по-русски и всё" for n in range(900)], language="ru"
         ).train()
-    with pytest.raises(ValueError, match="'猫': the model cannot read"):
-        WordIndex.build(CosDisc.plain(base), ["dog", "猫"])
+    assert WordIndex.build(CosDisc.plain(base), ["dog", "猫"]).words == ["dog"]
+    with pytest.raises(ValueError, match="cannot read 2 of the 3 entries"):
+        WordIndex.build(CosDisc.plain(base), ["dog", "猫", "犬"])
