@@ -184,6 +184,16 @@ class WeightWatch:
         self._module = module
         self._start()
 
+    def _start(self) -> None:
+        weights = [parameter.detach() for parameter in self._module.parameters()]
+        self._address, device = weights[0].data_ptr(), weights[0].device
+        self._weights = [w.view(-1) for w in weights if w.is_contiguous() and not w.is_meta]
+        self._versions = list(map(_version, self._weights))
+        self._sums = list(map(_bit_sum, self._weights))
+        # The step is odd, so that the samples do not all lie in one column.
+        self._views = [w[:: len(w) // 64 | 1] for w in self._weights if w.device == device]
+        self._sample = torch.cat(self._views) if self._views else torch.empty(0)
+
     def check(self) -> None:
         """Raise InputError if the weights have changed."""
         versions = list(map(_version, self._weights))
@@ -199,16 +209,6 @@ class WeightWatch:
         self._versions = versions
         if next(self._module.parameters()).data_ptr() != self._address:  # It was moved or cast.
             self._start()
-
-    def _start(self) -> None:
-        weights = [parameter.detach() for parameter in self._module.parameters()]
-        self._address, device = weights[0].data_ptr(), weights[0].device
-        self._weights = [w.view(-1) for w in weights if w.is_contiguous() and not w.is_meta]
-        self._versions = list(map(_version, self._weights))
-        self._sums = list(map(_bit_sum, self._weights))
-        # The step is odd, so that the samples do not all lie in one column.
-        self._views = [w[:: len(w) // 64 | 1] for w in self._weights if w.device == device]
-        self._sample = torch.cat(self._views) if self._views else torch.empty(0)
 
     def __reduce__(self) -> tuple[type, tuple[nn.Module]]:
         return WeightWatch, (self._module,)  # A pickled view would hold a copy of all its weights.

@@ -52,7 +52,7 @@ def test_the_callers_model_and_tokenizer_are_not_altered(base):
 WIDE = tiny.SIZE | {"hidden_size": 128}  # Narrower models take no shortcut within a layer.
 OWN_OPTIONS = {
     "bart": {"encoder_layers": 4, "decoder_layers": 1, "encoder_ffn_dim": 64},
-    # As DeBERTa-v3, whose 64 rows of positions have the shape of one full window's pieces.
+    # As DeBERTa-v3, whose 64 rows of positions have the shape of one full window's tokens.
     "deberta-v2": {
         "relative_attention": True,
         "position_buckets": 32,
@@ -77,8 +77,8 @@ def test_architectures_match_a_plain_forward_pass(base, kind):
         for layer in (2, 4):
             model = CosDisc.plain(network, tokenizer=tokenizer, layer=layer)
             expected = torch.nn.functional.normalize(states[layer][0, 3], dim=0).detach()
-            found = model.encode([(text, "bank"), *others])[0]
-            np.testing.assert_allclose(found, expected, atol=1e-4)
+            vector = model.encode([(text, "bank"), *others])[0]
+            np.testing.assert_allclose(vector, expected, atol=1e-4)
     assert bool(model.backbone.network._blocks) == (kind in PER_TOKEN_LAYERS)
     assert model.backbone.network.is_causal == (
         kind in ("gpt2", "llama", "mistral", "qwen2", "qwen3")
@@ -155,8 +155,8 @@ def test_a_model_that_needs_more_than_text_is_refused(base):
 
 
 def test_the_shortcuts_are_on_for_bert(bert):
-    """Its fit reads layer 11: the twelfth never runs, and most of the eleventh serves one piece."""
-    use, pieces, width = "She sat on the <t>bank</t> of the river.", 11, 768
+    """Its fit reads layer 11: the twelfth never runs, and most of the eleventh serves one token."""
+    use, tokens, width = "She sat on the <t>bank</t> of the river.", 11, 768
     with torch.profiler.profile(record_shapes=True) as profile:
         bert.encode(use)
     rows = [
@@ -165,7 +165,7 @@ def test_the_shortcuts_are_on_for_bert(bert):
         if event.name in ("aten::linear", "aten::mkldnn_convolution")
         and event.input_shapes[1][:2] == [4 * width, width]
     ]
-    assert rows == [pieces] * 10 + [1]
+    assert rows == [tokens] * 10 + [1]
 
 
 def test_the_quick_kernel_is_off_when_torch_is_told_so(bert):
@@ -177,10 +177,10 @@ def test_the_quick_kernel_is_off_when_torch_is_told_so(bert):
 
 def test_the_cache_keeps_to_its_limit(model, other_base, tmp_path, monkeypatch):
     cached(CosDisc.plain(other_base), tmp_path).encode(USES)
-    (other,), own = tmp_path.iterdir(), tmp_path / "mine.sqlite"
-    own.write_text("not ours")
+    (other,), unrelated = tmp_path.iterdir(), tmp_path / "mine.sqlite"
+    unrelated.write_text("not ours")
     monkeypatch.setenv("COSDISC_CACHE_GB", "0.0002")
     uses = tiny.sides(tiny.word_pairs(2000))[0]
     np.testing.assert_allclose(cached(model, tmp_path).encode(uses), model.encode(uses), atol=1e-5)
-    assert own.exists() and not other.exists()
+    assert unrelated.exists() and not other.exists()
     assert 0 < sum(file.stat().st_size for file in tmp_path.iterdir()) <= 200_000

@@ -26,24 +26,24 @@ def family(request, pretrained):
 
 
 def pooled_text(model, item):
-    """What the pooled pieces spell."""
+    """What the pooled tokens spell."""
     batch = model.preprocessor.batch(model.preprocessor.parse([item])).checked()
-    pieces = batch.ids[batch.weights > 0].tolist()
-    assert "▁" not in model.backbone.tokenizer.pretrained.convert_ids_to_tokens(pieces)
-    return model.backbone.tokenizer.pretrained.decode(pieces).strip().lower()
+    tokens = batch.ids[batch.weights > 0].tolist()
+    assert "▁" not in model.backbone.tokenizer.pretrained.convert_ids_to_tokens(tokens)
+    return model.backbone.tokenizer.pretrained.decode(tokens).strip().lower()
 
 
 def test_vectors_equal_a_plain_forward_pass_alone_and_in_a_batch(family):
     name, before, word = family.fit.base_model.name, "They saw the", "hippopotamus"
     text = f"{before} {word}, and ran."
     loader = transformers.T5EncoderModel if "t5" in name else transformers.AutoModel
-    states, pieces = hidden_states(name, text, loader)
-    first = next(n for n, piece in enumerate(pieces) if piece.endswith("the")) + 1
-    own = [n for n in range(first, pieces.index(",")) if pieces[n] != "▁"]
+    states, tokens = hidden_states(name, text, loader)
+    first = next(n for n, token in enumerate(tokens) if token.endswith("the")) + 1
+    target = [n for n in range(first, tokens.index(",")) if tokens[n] != "▁"]
     others = ["<t>I</t> agree", "It was a long way to the <t>bank</t> of the river, for all of us."]
     for layer in (2, len(states) - 1):
         model = CosDisc.plain(family, layer=layer)
-        expected = torch.nn.functional.normalize(states[layer, own].mean(0), dim=0)
+        expected = torch.nn.functional.normalize(states[layer, target].mean(0), dim=0)
         np.testing.assert_allclose(model.encode([(text, word)])[0], expected, atol=1e-5)
         np.testing.assert_allclose(model.encode([*others, (text, word)])[2], expected, atol=1e-5)
 
@@ -62,7 +62,7 @@ def test_vectors_equal_a_plain_forward_pass_alone_and_in_a_batch(family):
     ],
     ids=range(8),
 )
-def test_exactly_the_targets_pieces_are_pooled(family, item, spelled):
+def test_exactly_the_targets_tokens_are_pooled(family, item, spelled):
     assert pooled_text(family, item) == spelled
 
 
@@ -100,5 +100,5 @@ def test_chinese_offsets_and_markers(pretrained):
     ids=range(6),
 )
 def test_how_a_text_was_typed_does_not_move_its_score(family, typed):
-    found = family.compare([typed], ["Her <t>résumé</t> is at the bank."])
-    assert (found.score[0], found.frequency_a[0]) == pytest.approx((1, found.frequency_b[0]))
+    result = family.compare([typed], ["Her <t>résumé</t> is at the bank."])
+    assert (result.score[0], result.frequency_a[0]) == pytest.approx((1, result.frequency_b[0]))

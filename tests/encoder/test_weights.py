@@ -38,15 +38,15 @@ def test_a_bfloat16_model_is_not_copied(network, tokenizer):
 
 def test_an_offloaded_model_keeps_its_fit(network, tokenizer, saved, model, tmp_path):
     accelerate.disk_offload(network, tmp_path, torch.device("cpu"))
-    own = CosDisc.from_pretrained(saved, base_model=network, tokenizer=tokenizer)
-    np.testing.assert_allclose(own.encode(USES), model.encode(USES), atol=1e-5)
+    offloaded = CosDisc.from_pretrained(saved, base_model=network, tokenizer=tokenizer)
+    np.testing.assert_allclose(offloaded.encode(USES), model.encode(USES), atol=1e-5)
     assert all(weights.is_meta for weights in network.parameters())
 
 
 def test_a_quantised_model_runs_as_it_is(network, tokenizer, base):
     small = quantised(network).train()
-    found = CosDisc.plain(small, tokenizer=tokenizer).encode(USES)
-    assert 0.9 < (found * CosDisc.plain(base).encode(USES)).sum(1).min() < 1 - 1e-5
+    encoded = CosDisc.plain(small, tokenizer=tokenizer).encode(USES)
+    assert 0.9 < (encoded * CosDisc.plain(base).encode(USES)).sum(1).min() < 1 - 1e-5
     assert small.training
 
 
@@ -115,8 +115,8 @@ def test_a_peft_model_is_fitted_as_it_acts(network, tokenizer, base, table, tmp_
         return DiscountTrainer(model, tiny.word_pairs(60), **options).train()
 
     adapted = fitted(network)
-    found = CosDisc.plain(adapted).encode("the river <t>bank</t>")[0]
-    np.testing.assert_allclose(found, expected, atol=1e-5)
+    encoded = CosDisc.plain(adapted).encode("the river <t>bank</t>")[0]
+    np.testing.assert_allclose(encoded, expected, atol=1e-5)
     loaded = CosDisc.from_pretrained(adapted.save_pretrained(tmp_path / "fit"))
     np.testing.assert_allclose(loaded.encode(USES), adapted.encode(USES), atol=1e-6)
     assert repr(network) == before

@@ -35,7 +35,7 @@ def test_the_target_is_found(item, target):
 
 
 @pytest.mark.parametrize(
-    "text, word, language, found",
+    "text, word, language, expected",
     [
         ("Les banques ferment.", "banque", "fr", ["banques"]),
         ("Zwei Bänke und eine Bank.", "Bank", "de", ["Bänke", "Bank"]),
@@ -50,8 +50,8 @@ def test_the_target_is_found(item, target):
         ("The em\xadbank\xadment.", "bank", "en", []),
     ],
 )
-def test_every_form_of_the_word_and_no_other_word(text, word, language, found):
-    assert [text[start:end] for start, end in find_word(text, word, language)] == found
+def test_every_form_of_the_word_and_no_other_word(text, word, language, expected):
+    assert [text[start:end] for start, end in find_word(text, word, language)] == expected
 
 
 @given(st.text("ab \n\xa0\xad\u0301\u200b"), st.text("ab \n\xa0\xad\u0301\u200b"))

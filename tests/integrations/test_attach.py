@@ -42,11 +42,16 @@ def test_vectors_and_scores_equal_cosdiscs(original, models, kind):
     before = original.encode(TEXTS)
     model, expected = attach(original, models[kind]), models[kind].encode(inputs(kind))
     model.encode(inputs(kind))  # A model that has run must still pickle.
-    for own in model, attach(model), attach(model, models[kind]), pickle.loads(pickle.dumps(model)):
-        vectors = own.encode(inputs(kind), batch_size=5)
+    for variant in (
+        model,
+        attach(model),
+        attach(model, models[kind]),
+        pickle.loads(pickle.dumps(model)),
+    ):
+        vectors = variant.encode(inputs(kind), batch_size=5)
         np.testing.assert_allclose(vectors, expected, atol=1e-5)
         np.testing.assert_allclose(
-            own.similarity(vectors, vectors), expected @ expected.T, atol=1e-5
+            variant.similarity(vectors, vectors), expected @ expected.T, atol=1e-5
         )
     assert next(model.parameters()).data_ptr() == next(original.parameters()).data_ptr()
     model.half()
@@ -88,26 +93,26 @@ def test_a_prompt_equals_typing_it(original, models, kind):
 def test_the_models_own_pooling_is_kept(base, models, pooling, include_prompt):
     if pooling == "cls" and not include_prompt and before("sentence-transformers", "5.5"):
         pytest.skip("Its CLS pooling ignores include_prompt; ours follows the later releases.")
-    own = built(base, pooling, include_prompt=include_prompt)
-    own.tokenizer.padding_side = "left" if pooling == "lasttoken" else "right"
-    model = attach(own, models["sentence-paper"])
-    vectors, expected = (m.encode(TEXTS[:5], prompt="a dog: ") for m in (model, own))
+    stock = built(base, pooling, include_prompt=include_prompt)
+    stock.tokenizer.padding_side = "left" if pooling == "lasttoken" else "right"
+    model = attach(stock, models["sentence-paper"])
+    vectors, expected = (m.encode(TEXTS[:5], prompt="a dog: ") for m in (model, stock))
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
     np.testing.assert_allclose(vectors / lengths, expected, atol=1e-5)
     assert (lengths > 1.01).all()
 
 
 def test_a_cls_model_is_fitted_with_its_pooling(base, table, tmp_path):
-    own = built(base, "cls")
-    own.save(str(tmp_path))
+    stock = built(base, "cls")
+    stock.save(str(tmp_path))
     np.testing.assert_allclose(
-        CosDisc.plain(tmp_path, level="sentence").encode(TEXTS), own.encode(TEXTS), atol=1e-5
+        CosDisc.plain(tmp_path, level="sentence").encode(TEXTS), stock.encode(TEXTS), atol=1e-5
     )
     fit = DiscountTrainer(
-        own, tiny.text_pairs(50), level="sentence", frequencies=table, steps=1
+        stock, tiny.text_pairs(50), level="sentence", frequencies=table, steps=1
     ).train()
     assert (fit.fit.parameters.pooling, fit.fit.parameters.weighting) == ("cls", None)
-    np.testing.assert_allclose(attach(own, fit).encode(TEXTS), fit.encode(TEXTS), atol=1e-5)
+    np.testing.assert_allclose(attach(stock, fit).encode(TEXTS), fit.encode(TEXTS), atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", SCALED)
@@ -121,16 +126,18 @@ def test_nothing_erases_the_discount_silently(original, models, kind, tmp_path):
             stock.encode(inputs(kind))
     else:
         guarded.append(stock)
-    for own in guarded:
-        np.testing.assert_allclose(own.encode(inputs(kind)), model.encode(inputs(kind)), atol=1e-6)
+    for variant in guarded:
+        np.testing.assert_allclose(
+            variant.encode(inputs(kind)), model.encode(inputs(kind)), atol=1e-6
+        )
         for option in {"normalize_embeddings": True}, {"truncate_dim": 8}, {"precision": "int8"}:
-            for encode in own.encode, own.encode_query:
+            for encode in variant.encode, variant.encode_query:
                 with pytest.raises(ValueError, match="would erase the discount"):
                     encode(inputs(kind), **option)
         with pytest.raises(ValueError, match="would erase"):
-            own.similarity_fn_name = "cosine"
-        with own.truncate_embeddings(8), pytest.raises(ValueError, match="would erase"):
-            own.encode(inputs(kind))
+            variant.similarity_fn_name = "cosine"
+        with variant.truncate_embeddings(8), pytest.raises(ValueError, match="would erase"):
+            variant.encode(inputs(kind))
     with pytest.raises(ValueError, match="must be the last"):
         model.append(modules.Normalize()).encode(inputs(kind))
     with pytest.raises(ValueError, match=r"trust_remote_code|load_sentence_transformer"):
@@ -221,8 +228,8 @@ def test_whatever_the_original_accepts(original, models, table):
     the, zephyr = (0.01 / (0.01 + table.frequency(word)) for word in ("the", "zephyr"))
     weights = torch.tensor([0.1, the, 0.1, zephyr, 0.1])
     expected = models["sentence"].fit.transform((weights @ states / weights.sum())[None])
-    found = attach(original, models["sentence"]).encode([("the", "zephyr")])[0]
-    np.testing.assert_allclose(found, expected / expected.norm(), atol=1e-5)
+    encoded = attach(original, models["sentence"]).encode([("the", "zephyr")])[0]
+    np.testing.assert_allclose(encoded, expected / expected.norm(), atol=1e-5)
 
 
 @pytest.mark.parametrize("include_prompt", [True, False])
@@ -230,18 +237,18 @@ def test_whatever_the_original_accepts(original, models, table):
 def test_a_default_prompt_and_length_hold_on_every_route(
     base, table, tmp_path, level, include_prompt
 ):
-    own = built(base, include_prompt=include_prompt)
-    own.prompts, own.default_prompt_name, own.max_seq_length = {"q": "a letter: "}, "q", 24
-    own.save(str(tmp_path / "model"), create_model_card=False)
+    stock = built(base, include_prompt=include_prompt)
+    stock.prompts, stock.default_prompt_name, stock.max_seq_length = {"q": "a letter: "}, "q", 24
+    stock.save(str(tmp_path / "model"), create_model_card=False)
     plain = CosDisc.plain(tmp_path / "model", level="sentence")
-    np.testing.assert_allclose(plain.encode(TEXTS[:12]), own.encode(TEXTS[:12]), atol=1e-5)
+    np.testing.assert_allclose(plain.encode(TEXTS[:12]), stock.encode(TEXTS[:12]), atol=1e-5)
     assert "|length:24|prompt:" in plain.signature
     rows, texts = (
         (tiny.word_pairs(60), MARKED) if level == "word" else (tiny.text_pairs(60), TEXTS[:12])
     )
-    fit = DiscountTrainer(own, rows, level=level, frequencies=table, steps=1).train()
+    fit = DiscountTrainer(stock, rows, level=level, frequencies=table, steps=1).train()
     saved = fit.save_pretrained(tmp_path / "fit", include_weights=True)
-    for other in attach(own, fit), CosDisc.from_pretrained(saved):
+    for other in attach(stock, fit), CosDisc.from_pretrained(saved):
         np.testing.assert_allclose(other.encode(texts), fit.encode(texts), atol=1e-5)
 
 

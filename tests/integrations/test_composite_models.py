@@ -77,8 +77,8 @@ def test_one_line_attaches_saves_and_loads(original, tmp_path):
     alone.save_pretrained(tmp_path / "fit", include_weights=True)
     loaded = load_sentence_transformer(tmp_path / "attached")
     fits = (CosDisc.from_pretrained(tmp_path / name) for name in ("attached", "fit"))
-    for own in alone, loaded, attach(attached), *fits:
-        np.testing.assert_allclose(own.encode(TEXTS), expected, atol=1e-5)
+    for variant in alone, loaded, attach(attached), *fits:
+        np.testing.assert_allclose(variant.encode(TEXTS), expected, atol=1e-5)
     np.testing.assert_allclose(loaded.encode_query(TEXTS), attached.encode_query(TEXTS), atol=1e-5)
     words = attach(original, level="word").encode(USES)
     np.testing.assert_allclose(words, CosDisc.from_pretrained(original).encode(USES), atol=1e-5)
@@ -124,11 +124,11 @@ def test_unusual_encoders(base, tmp_path, kind):
             config
         ).eval()
         encoder = network.encoder
-    for own in network, tokenizer:
-        own.save_pretrained(tmp_path)
+    for part in network, tokenizer:
+        part.save_pretrained(tmp_path)
     states = encoder(input_ids=tokenizer("the river bank", return_tensors="pt")["input_ids"])[0][0]
-    found = CosDisc.plain(tmp_path).encode(["the river <t>bank</t>", *USES])[:1]
-    np.testing.assert_allclose(found, units(states[3:4].detach().numpy()), atol=1e-5)
+    encoded = CosDisc.plain(tmp_path).encode(["the river <t>bank</t>", *USES])[:1]
+    np.testing.assert_allclose(encoded, units(states[3:4].detach().numpy()), atol=1e-5)
     for level, rows in (
         ("word", tiny.word_pairs(60)),
         ("sentence", tiny.text_pairs(60)),

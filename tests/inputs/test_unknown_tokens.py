@@ -1,4 +1,4 @@
-"""Characters that a vocabulary lacks all become one piece, and must not count as alike."""
+"""Characters that a vocabulary lacks all become one token, and must not count as alike."""
 
 import evaluate
 import numpy as np
@@ -9,13 +9,13 @@ from hf_cosdisc import METRIC_PATH, CosDisc, DiscountTrainer, WordIndex, attach
 from tests.support import tiny
 
 
-def test_an_unknown_piece_matches_only_the_same_characters(bert):
+def test_an_unknown_token_matches_only_the_same_characters(bert):
     metric = evaluate.load(METRIC_PATH, model="bert-base-uncased")
     pairs = [("The film was 😍", "The film was 🤮"), ("请关闭窗户", "请删除账户"), ("😍", "🤮")]
     predictions, references = map(list, zip(*pairs, strict=True))
-    found = metric.compute(predictions=predictions * 2, references=references + predictions)
-    assert 0.3 < found["f1"][0] < 0.8 and 0.1 < found["f1"][1] < 0.6 and found["f1"][2] == 0
-    assert found["f1"][3:] == pytest.approx([1, 1, 1])
+    result = metric.compute(predictions=predictions * 2, references=references + predictions)
+    assert 0.3 < result["f1"][0] < 0.8 and 0.1 < result["f1"][1] < 0.6 and result["f1"][2] == 0
+    assert result["f1"][3:] == pytest.approx([1, 1, 1])
 
 
 @pytest.mark.parametrize(
