@@ -4,6 +4,7 @@ import csv
 import random
 from dataclasses import dataclass
 from functools import cache
+from typing import get_args
 
 import numpy as np
 from sklearn.metrics import adjusted_rand_score
@@ -15,11 +16,12 @@ from hf_cosdisc import CosDisc, cluster_uses, rank_change
 from hf_cosdisc.data.uses import UsesFiles
 from hf_cosdisc.fits.card import points
 from hf_cosdisc.formula.statistics import frequency_bins, spearman
-from hf_cosdisc.words.change_measures import MEASURES
+from hf_cosdisc.words.change_measures import Measure
 from hf_cosdisc.words.periods import Sampling, plain_use
-from hf_cosdisc.words.senses import clustered
+from hf_cosdisc.words.senses import sense_labels
 
 USES = 50
+MEASURES = get_args(Measure)
 
 
 @dataclass(frozen=True)
@@ -134,7 +136,7 @@ def senses() -> None:
 
     vectors = {word: models["plain"].encode(own) for word, own in uses.items()}
     cuts = {
-        cut: {word: clustered(models["plain"], own, cut) for word, own in vectors.items()}
+        cut: {word: sense_labels(models["plain"], own, cut) for word, own in vectors.items()}
         for cut in np.arange(0.7, 0.99, 0.005)
     }
     cut = max(cuts, key=lambda own: agreement(cuts[own]).mean())

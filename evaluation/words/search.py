@@ -140,8 +140,8 @@ def speed() -> None:
     graph.hnsw.efSearch = 256
     found, true = graph.search(forms.queries(vectors), 10)[1], index.search(vectors)[1]
     recall = np.mean([np.isin(a, b).mean() for a, b in zip(found, true, strict=True)])
-    script = "import torch; from hf_cosdisc.words.search import top_k\n"
-    script += "top_k(torch.rand(%d, 384), torch.rand(100_000, 384), 10)"
+    script = "import torch; from hf_cosdisc.words.search import exact_search\n"
+    script += "exact_search(torch.rand(%d, 384), torch.rand(100_000, 384), 10)"
     few, many = (seconds_and_megabytes(sys.executable, "-c", script % n)[1] for n in (1000, 20_000))
     note = (
         f"Peak memory is {few:.0f} MB for 1,000 queries and {many:.0f} MB for 20,000. "

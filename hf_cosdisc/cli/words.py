@@ -66,7 +66,7 @@ def senses(
     sources = {name: open_period(name, column_roles(columns, column)) for name in corpora}
     loaded = options.load(level="word")
     sampling = Sampling(loaded.preprocessor, [word], uses, seed, listed_forms)
-    found, periods = sampling.of_word(word, sources)
+    found, periods = sampling.one_word(word, sources)
     order = list(dict.fromkeys(periods or ()))
     result = senses_by_period(loaded, found, periods, order, threshold=threshold)
     result = replace(result, left_out=sampling.left_out)

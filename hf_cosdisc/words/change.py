@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from itertools import chain
+from typing import Any, get_args
 
 import numpy as np
 
@@ -17,24 +18,23 @@ from hf_cosdisc.io.columns import Columns
 from hf_cosdisc.io.parts import parts
 from hf_cosdisc.io.terminal import for_stdout, progress, text_table
 from hf_cosdisc.model import CosDisc
-from hf_cosdisc.words import change_measures as change
-from hf_cosdisc.words.change_measures import MEASURES, MeasureName, UseScores
+from hf_cosdisc.words.change_measures import Measure, TwoSamples
 from hf_cosdisc.words.periods import Period, Sampling
-from hf_cosdisc.words.senses import around_target, check_is_for_words, clustered, threshold_for
+from hf_cosdisc.words.senses import around_target, check_is_for_words, sense_labels, sense_threshold
 
-FEWEST_USES, MAX_USES, MAX_WORDS = 5, 1000, 5000
-_TELLING, _USES_AT_ONCE = 3, 2000
-# Past this share of a period's uses, those that are left no longer stand for it.
-_MOST_UNREADABLE = 0.25
+MIN_USES, MAX_USES, MAX_WORDS = 5, 1000, 5000
+_EXAMPLES = 3
+_USES_AT_ONCE = 2000
+# If the model cannot read more than this share of a period's uses, the rest do not represent it.
+_MAX_UNREADABLE_SHARE = 0.25
+
+# A word's uses in the earlier period, and in the later one.
+Sample = tuple[list[Use], list[Use]]
 
 
 @dataclass(frozen=True)
 class WordChange:
-    """`change` is higher for more change, and `interval` is its 95% interval.
-
-    `p_value` is corrected for the number of words, by Holm's method. `before` and `after` are the
-    uses, marked, that most set their period apart. `frequency` is a share of the corpus.
-    """
+    """One word's result. Its fields are described in `ChangeRanking`."""
 
     word: str
     change: float
@@ -52,14 +52,15 @@ class ChangeRanking:
     """`changes` has the most changed word first. `reasons` says why each other one was skipped.
 
     A change has `word`, `change` with its 95% `interval`, `p_value` (corrected for the number of
-    words), `uncorrected_p_value`, `uses`, `frequency`, and the most telling uses `before` and
-    `after`. `periods` names the two, earlier first, and `left_out` has the forms, uses and rows
-    that were not counted, by reason. Printed, the ranking is a table.
+    words), `uncorrected_p_value`, `uses`, `frequency` (a share of the corpus), and the marked uses
+    `before` and `after` that most set their period apart. `periods` names the two, earlier first,
+    and `left_out` has the forms, uses and rows that were not counted, by reason. Printed, the
+    ranking is a table.
     """
 
     changes: list[WordChange]
     reasons: dict[str, str]
-    measure: MeasureName
+    measure: Measure
     signature: str
     periods: tuple[str, str] = ("before", "after")
     left_out: LeftOut = field(default_factory=LeftOut)
@@ -68,7 +69,7 @@ class ChangeRanking:
     def ranking(self) -> list[tuple[str, float]]:
         """(word, similarity of the periods), lowest first: 1 − change, or −change for contrast."""
         unchanged = 0 if self.measure == "contrast" else 1
-        return [(own.word, unchanged - own.change) for own in self.changes]
+        return [(entry.word, unchanged - entry.change) for entry in self.changes]
 
     @property
     def skipped(self) -> list[str]:
@@ -79,8 +80,8 @@ class ChangeRanking:
     def frequency_correlation(self) -> float:
         """Spearman's, of the similarity in `ranking` with frequency. NaN if either is constant."""
         similarities = np.array([similarity for _, similarity in self.ranking])
-        frequencies = np.array([own.frequency for own in self.changes])
-        if any(np.allclose(own, own[:1], atol=0) for own in (similarities, frequencies)):
+        frequencies = np.array([entry.frequency for entry in self.changes])
+        if any(np.allclose(series, series[:1], atol=0) for series in (similarities, frequencies)):
             return math.nan
         return spearman(similarities, frequencies)
 
@@ -96,12 +97,12 @@ class ChangeRanking:
         """A header, and rows of text."""
         uses = f"uses ({' + '.join(self.periods)})"
         rows = [["word", "change [95% interval]", "p", uses, "the most telling use of each period"]]
-        for own in self.changes:
-            amount = estimate(own.change, own.interval, ".3f")
-            p_value = "<0.001" if own.p_value < 0.001 else f"{own.p_value:.3f}"
-            cells = [own.word, amount, p_value, f"{own.uses[0]} + {own.uses[1]}"]
-            rows.append([*cells, around_target(own.before[0])])
-            rows.append([""] * len(cells) + [around_target(own.after[0])])
+        for entry in self.changes:
+            amount = estimate(entry.change, entry.interval, ".3f")
+            p_value = "<0.001" if entry.p_value < 0.001 else f"{entry.p_value:.3f}"
+            cells = [entry.word, amount, p_value, f"{entry.uses[0]} + {entry.uses[1]}"]
+            rows.append([*cells, around_target(entry.before[0])])
+            rows.append([""] * len(cells) + [around_target(entry.after[0])])
         return rows + [[word, "skipped", "", "", reason] for word, reason in self.reasons.items()]
 
     @for_stdout
@@ -115,7 +116,7 @@ def rank_change(
     after: "Period | None" = None,
     words: Sequence[str] | None = None,
     *,
-    measure: MeasureName = "pairwise",
+    measure: Measure = "pairwise",
     uses: int = 50,
     seed: int = 0,
     forms: Mapping[str, Sequence[str]] | None = None,
@@ -141,112 +142,106 @@ def rank_change(
         >>> print(rank_change(model, Path("1990s.txt"), Path("2020s.txt"), ["mouse"]))
     """
     check_is_for_words(model)
-    check_choice("measure", measure, MEASURES)
+    check_choice("measure", measure, get_args(Measure))
     if not 2 <= uses <= MAX_USES:
         raise InputError(f"uses must be from 2 to {MAX_USES:,}, not {uses}.")
     check_seed(seed)
-    threshold = (
-        threshold_for(model, [], "Or choose another measure.") if measure == "senses" else None
-    )
-    wanted = None if words is None else _checked(as_list(words, "words"))
-    before, after = rereadable(before), rereadable(after)
-    sampling = Sampling(model.preprocessor, wanted, uses, seed, forms, columns)
-    (earlier, first), (later, second) = sampling.two_periods(before, after).items()
-    wanted = _checked([*first, *second] if sampling.words is None else list(sampling.words))
-    sides = ([use for word in wanted for use in side.get(word, ())] for side in (first, second))
+    threshold = None
+    if measure == "senses":
+        threshold = sense_threshold(model, [], "Or choose another measure.")
+    if words is not None:
+        words = _distinct_words(as_list(words, "words"))
+    sampling = Sampling(model.preprocessor, words, uses, seed, forms, columns)
+    periods = sampling.two_periods(rereadable(before), rereadable(after))
+    (earlier_name, earlier), (later_name, later) = periods.items()
+    words = _distinct_words([*earlier, *later] if sampling.words is None else list(sampling.words))
+    samples = {word: (earlier.get(word, []), later.get(word, [])) for word in words}
+    sides = [list(chain(*side)) for side in zip(*samples.values(), strict=True)]
     check_languages(model.backbone, model.fit, *sides)
 
-    samples, reasons, fewest = {}, {}, min(uses, FEWEST_USES)
-    for word in wanted:
-        early, late = first.get(word, []), second.get(word, [])
-        if min(len(early), len(late)) < fewest:
-            counts = f"{len(early)} before and {len(late)} after"
-            reasons[word] = f"it needs {fewest} uses in each period, and has {counts}"
-        elif readable := _readable(model, early, late, fewest, sampling.left_out):
-            samples[word] = readable
-        else:
-            reasons[word] = "the model cannot read its characters"
+    samples, reasons = _usable(model, samples, min(uses, MIN_USES), sampling.left_out)
     if samples and model.fit.lexicon.given is None and (table := sampling.counted_table()):
         model = CosDisc(model.backbone, model.fit.with_frequencies(table))
     changes = _changes(model, samples, measure, threshold, seed)
-    changes.sort(key=lambda ranked: -ranked.change)
-    periods = earlier, later
-    return ChangeRanking(changes, reasons, measure, model.signature, periods, sampling.left_out)
+    changes.sort(key=lambda entry: -entry.change)
+    names = earlier_name, later_name
+    return ChangeRanking(changes, reasons, measure, model.signature, names, sampling.left_out)
 
 
-def _readable(
-    model: CosDisc, early: list[Use], late: list[Use], fewest: int, left_out: LeftOut
-) -> tuple[list[Use], list[Use]] | None:
-    """The uses that the model can read, or None if too many of a period's would be lost."""
-    kept = model.preprocessor.readable(early), model.preprocessor.readable(late)
-    for given, readable in zip((early, late), kept, strict=True):
-        if len(readable) < max(fewest, (1 - _MOST_UNREADABLE) * len(given)):
-            return None
-    readable_uses = {*kept[0], *kept[1]}
-    for use in early + late:
-        if use not in readable_uses:
-            left_out.add("uses that the model cannot read", around_target(use.marked))
-    return kept
-
-
-def _checked(words: list[str]) -> list[str]:
+def _distinct_words(words: list[str]) -> list[str]:
     distinct = list(dict.fromkeys(check_rows(check_text, words, "word {}".format)))
     if len(distinct) > MAX_WORDS:
         raise InputError(f"There are {len(distinct):,} words; the limit is {MAX_WORDS:,}.")
     return distinct
 
 
+def _usable(
+    model: CosDisc, samples: dict[str, Sample], min_uses: int, left_out: LeftOut
+) -> tuple[dict[str, Sample], dict[str, str]]:
+    """The readable uses of the words that have enough, and why each other word is skipped."""
+    usable, reasons = {}, {}
+    for word, (before, after) in samples.items():
+        if min(len(before), len(after)) < min_uses:
+            counts = f"{len(before)} before and {len(after)} after"
+            reasons[word] = f"it needs {min_uses} uses in each period, and has {counts}"
+            continue
+        readable = model.preprocessor.readable(before), model.preprocessor.readable(after)
+        needed = [max(min_uses, (1 - _MAX_UNREADABLE_SHARE) * len(u)) for u in (before, after)]
+        if len(readable[0]) < needed[0] or len(readable[1]) < needed[1]:
+            reasons[word] = "the model cannot read its characters"
+            continue
+        usable[word], kept = readable, set(chain(*readable))
+        for use in before + after:
+            if use not in kept:
+                left_out.add("uses that the model cannot read", around_target(use.marked))
+    return usable, reasons
+
+
 def _changes(
-    model: CosDisc,
-    samples: dict[str, tuple[list[Use], list[Use]]],
-    measure: MeasureName,
-    threshold: float | None,
-    seed: int,
+    model: CosDisc, samples: dict[str, Sample], measure: Measure, threshold: float | None, seed: int
 ) -> list[WordChange]:
-    # Fine enough that a word can reach 0.01 after the correction.
-    shuffles, found = max(2000, 150 * len(samples)), []
-    for word, vectors in _vectors(model, samples):
-        labels = (
-            np.zeros(len(vectors), int)
-            if threshold is None
-            else clustered(model, vectors, threshold)
-        )
-        scores = UseScores(vectors @ vectors.T, np.eye(labels.max() + 1)[labels])
+    """Each word's change, with its p-value corrected for the number of words by Holm's method."""
+    resolution = max(2000, 150 * len(samples))  # So that a corrected p-value can reach 0.01.
+    changes = []
+    for word, vectors in _word_vectors(model, samples):
         before, after = samples[word]
-        is_before, random = np.arange(len(vectors)) < len(before), np.random.default_rng(seed)
-        interval = change.interval(measure, scores, is_before, random)
-        p_value = change.p_value(MEASURES[measure], scores, is_before, random, shuffles)
+        is_before = np.arange(len(vectors)) < len(before)
+        senses = None
+        if threshold is not None:
+            labels = sense_labels(model, vectors, threshold)
+            senses = np.eye(labels.max() + 1)[labels]
+        compared = TwoSamples(measure, vectors @ vectors.T, is_before, senses)
+        random = np.random.default_rng(seed)
+        interval, p_value = compared.interval(random), compared.p_value(random, resolution)
         # How much more each use is like the earlier period than like the later one.
         leaning = vectors @ (vectors[is_before].mean(0) - vectors[~is_before].mean(0))
         frequencies = model.fit.lexicon.look_up([(u.target, u.language) for u in before + after])
-        found.append(
+        changes.append(
             WordChange(
                 word=word,
-                change=change.observed(MEASURES[measure], scores, is_before),
+                change=compared.change(),
                 interval=interval,
                 p_value=p_value,
                 uncorrected_p_value=p_value,
                 uses=(len(before), len(after)),
                 frequency=float(2 ** frequencies.log.mean()),
-                before=_highest(before, leaning[is_before]),
-                after=_highest(after, -leaning[~is_before]),
+                before=_top_examples(before, leaning[is_before]),
+                after=_top_examples(after, -leaning[~is_before]),
             )
         )
-    corrected = holm(np.array([own.p_value for own in found])).tolist()
-    return [replace(own, p_value=p) for own, p in zip(found, corrected, strict=True)]
+    corrected = holm(np.array([entry.p_value for entry in changes])).tolist()
+    return [replace(entry, p_value=p) for entry, p in zip(changes, corrected, strict=True)]
 
 
-def _vectors(
-    model: CosDisc, samples: dict[str, tuple[list[Use], list[Use]]]
-) -> Iterator[tuple[str, np.ndarray]]:
-    """Each word's earlier uses and then its later ones. Several words are embedded at once."""
+def _word_vectors(model: CosDisc, samples: dict[str, Sample]) -> Iterator[tuple[str, np.ndarray]]:
+    """Each word's vectors, those of its earlier uses first. Several words are embedded at once."""
     uses = {word: before + after for word, (before, after) in samples.items()}
-    chunks = list(parts(uses, lambda word: len(uses[word]), _USES_AT_ONCE))
-    for chunk in progress("Comparing", chunks, unit="part"):
-        vectors = model.encode([use for word in chunk for use in uses[word]]).astype(float)
-        ends = np.cumsum([len(uses[word]) for word in chunk])
-        yield from zip(chunk, np.split(vectors, ends[:-1]), strict=True)
+    groups = list(parts(uses, lambda word: len(uses[word]), _USES_AT_ONCE))
+    for words in progress("Comparing", groups, unit="part"):
+        vectors = model.encode([use for word in words for use in uses[word]]).astype(float)
+        ends = np.cumsum([len(uses[word]) for word in words])
+        yield from zip(words, np.split(vectors, ends[:-1]), strict=True)
 
 
-def _highest(uses: list[Use], values: np.ndarray) -> list[str]:
-    return [uses[n].marked for n in np.argsort(-values, kind="stable")[:_TELLING]]
+def _top_examples(uses: list[Use], scores: np.ndarray) -> list[str]:
+    return [uses[row].marked for row in np.argsort(-scores, kind="stable")[:_EXAMPLES]]

@@ -1,7 +1,8 @@
-"""`WordIndex`: nearest words and analogies."""
+"""`WordIndex`: one vector for each word, to find nearest words and solve analogies."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, get_args
@@ -21,13 +22,13 @@ from hf_cosdisc.errors import (
     excerpt,
 )
 from hf_cosdisc.fits.catalog import once_shipped
+from hf_cosdisc.fits.pipeline import Pipeline
 from hf_cosdisc.fits.resolve import base_model_of
 from hf_cosdisc.formula.similarity import Vectors, matrices
 from hf_cosdisc.formula.transform import Transform, whitening
 from hf_cosdisc.frequency.corpus import Corpus, text_column
 from hf_cosdisc.frequency.files import read_word_list
 from hf_cosdisc.frequency.words import clean, spelling
-from hf_cosdisc.inputs.batch import for_alpha
 from hf_cosdisc.inputs.lemmas import WordFinder
 from hf_cosdisc.inputs.targets import Use, UseLike, check_text, has_markers, parse_use
 from hf_cosdisc.io.columns import Columns
@@ -35,79 +36,73 @@ from hf_cosdisc.io.forks import cached_property
 from hf_cosdisc.io.parts import parts
 from hf_cosdisc.io.terminal import progress
 from hf_cosdisc.model import CosDisc
-from hf_cosdisc.words import search as exact
-from hf_cosdisc.words.index_file import About, Contents, read_index, write_index
+from hf_cosdisc.words.index_file import IndexConfig, IndexContents, read_index, write_index
+from hf_cosdisc.words.search import Scorer, dot_products, exact_search, three_cos_mul
 
 SpaceName = Literal["adapted", "fit", "plain"]
-_REFERENCE_WORDS, _REFERENCE_STRIDE, _FEWEST_REFERENCE_WORDS = 2000, 10, 50
+Rule = Literal["3cosadd", "3cosmul"]
+Neighbours = list[tuple[str, float]]
+
+# The corrections for words out of context are measured on a sample of the most frequent words.
+_SAMPLE_POOL, _SAMPLE_SIZE, _MIN_SAMPLE_SIZE = 20_000, 2000, 50
 _USES_AT_ONCE = 20_000
-
-
-def alone(word: str, language: str) -> Use:
-    return Use(word, ((0, len(word)),), language)
-
-
-def _frequent_words(model: CosDisc, count: int) -> list[Use]:
-    """Of the table's `count` commonest words, those that the model can read, each alone."""
-    table = model.frequencies
-    return model.preprocessor.readable(
-        [alone(w, table.language) for w in table.most_frequent(count)]
-    )
 
 
 @dataclass(frozen=True, eq=False)
 class Space:
-    """A model's vectors. `tensors` may hold an `offset` for words alone, and a rescaling."""
+    """How an index embeds words.
 
-    model: CosDisc
+    `corrections` may hold an "offset" to subtract from words out of context, and the "basis" and
+    "gain" of a whitening.
+    """
+
+    pipeline: Pipeline
     prompt: str
-    tensors: Mapping[str, Tensor] = field(default_factory=dict)
+    corrections: dict[str, Tensor] = field(default_factory=dict)
 
-    @classmethod
-    def of(cls, model: CosDisc, kind: str, prompt: str, tensors: Mapping[str, Tensor]) -> "Space":
-        plain = CosDisc(model.backbone, model.fit.uncorrected(model.backbone))
-        return cls(plain if kind == "plain" else model, prompt, tensors)
-
-    def adapted(self, rescale: bool) -> "Space":
-        """Centre words alone on their own mean, and even out their variance if `rescale`.
+    def adapted(self, whiten: bool) -> "Space":
+        """This space, with words out of context centred on their mean, and perhaps whitened.
 
         A fit is made on words in sentences. Out of one, all words share an offset and a few strong
         directions, which drown their meanings. Both are measured on a fixed sample of the table,
         so a score does not depend on what else is in the index.
         """
-        words = _frequent_words(self.model, _REFERENCE_WORDS * _REFERENCE_STRIDE)
-        if len(words) < _FEWEST_REFERENCE_WORDS:
+        table = self.pipeline.fit.lexicon.table()
+        frequent = [_alone(word, table.language) for word in table.most_frequent(_SAMPLE_POOL)]
+        readable = self.pipeline.preprocessor.readable(frequent)
+        if len(readable) < _MIN_SAMPLE_SIZE:
             return self
-        vectors = self._raw(words[:: -(-len(words) // _REFERENCE_WORDS)])
-        rescaling = Transform().rescaled(*whitening(vectors, torch.ones(len(vectors))))
-        return replace(
-            self, tensors={"offset": vectors.mean(0), **(rescaling.tensors if rescale else {})}
-        )
+        vectors = self._transformed(readable[:: math.ceil(len(readable) / _SAMPLE_SIZE)])
+        corrections = {"offset": vectors.mean(0)}
+        if whiten:
+            basis, gain = whitening(vectors, torch.ones(len(vectors)))
+            corrections |= Transform().rescaled(basis, gain).tensors
+        return replace(self, corrections=corrections)
 
     def embed(self, groups: Sequence[Sequence[Use]]) -> Tensor:
         """(groups, width): the mean of each group's uses, normalised, and divided by its α."""
-        rescaling = Transform(basis=self.tensors.get("basis"), gain=self.tensors.get("gain"))
-        head, found = replace(self.model.fit, transform=rescaling).head(), []
+        backbone, fit = self.pipeline.backbone, self.pipeline.fit
+        # The fit's transform is applied before the mean, so only the whitening is left after it.
+        whiten = Transform(basis=self.corrections.get("basis"), gain=self.corrections.get("gain"))
+        after_mean = Pipeline(backbone, replace(fit, transform=whiten))
+        vectors = []
         for part in progress("Indexing", list(parts(groups, len, _USES_AT_ONCE)), unit="part"):
-            raw = self._raw([use for group in part for use in group])
-            means = torch.stack([own.mean(0) for own in raw.split(list(map(len, part)))])
-            frequencies = self.model.fit.lexicon.look_up(
-                [(own[0].target, own[0].language) for own in part]
+            states = self._transformed([use for group in part for use in group])
+            means = torch.stack([group.mean(0) for group in states.split(list(map(len, part)))])
+            frequencies = fit.lexicon.look_up([(use.target, use.language) for use, *_ in part])
+            vectors.append(
+                after_mean.vectors(means[:, None].to(backbone.device), frequencies).cpu()
             )
-            found.append(head(means[:, None], *for_alpha(frequencies)))
-        return torch.cat(found)
+        return torch.cat(vectors)
 
-    def _raw(self, uses: Sequence[Use]) -> Tensor:
-        fit, level = self.model.fit, replace(self.model.preprocessor, prompt=self.prompt)
-        batch = level.batch(uses).checked(lambda number: excerpt(uses[number].target))
-        vectors = fit.transform(self.model.encoder.pooled(batch, fit.parameters.layers)).cpu()
-        if "offset" in self.tensors:
-            vectors[[use.target == use.text for use in uses]] -= self.tensors["offset"]
+    def _transformed(self, uses: Sequence[Use]) -> Tensor:
+        """(uses, width) hidden states after the fit's transform and the offset."""
+        preprocessor = replace(self.pipeline.preprocessor, prompt=self.prompt)
+        batch = preprocessor.batch(uses).checked(lambda row: excerpt(uses[row].target))
+        vectors = self.pipeline.fit.transform(self.pipeline.states(batch)).cpu()
+        if "offset" in self.corrections:
+            vectors[[use.target == use.text for use in uses]] -= self.corrections["offset"]
         return vectors
-
-
-Neighbours = list[tuple[str, float]]
-Rule = Literal["3cosadd", "3cosmul"]
 
 
 class WordIndex:
@@ -121,10 +116,10 @@ class WordIndex:
         >>> index.analogy("man", "king", "woman")
     """
 
-    def __init__(self, contents: Contents, model: CosDisc | None = None) -> None:
-        self._contents, self._about, self._model = contents, contents.about, model
-        self.words, self.signature = contents.words, contents.about.signature
-        self._numbers = {word: number for number, word in enumerate(self.words)}
+    def __init__(self, contents: IndexContents, model: CosDisc | None = None) -> None:
+        self._contents, self._config, self._model = contents, contents.config, model
+        self.words, self.signature = contents.words, contents.config.signature
+        self._row_of = {word: row for row, word in enumerate(self.words)}
         self.left_out = LeftOut()
         if model is not None:
             self._check(model)
@@ -158,42 +153,29 @@ class WordIndex:
         check_choice("space", space, get_args(SpaceName))
         check_positive("size", size)
         check_positive("max_contexts", max_contexts)
-        language = model.frequencies.language
-        left_out = LeftOut()
-        entries = _checked(model.frequencies.most_frequent(size) if words is None else words)
-        listed = _readable(model, entries, left_out)
-        model.fit.lexicon.look_up([(word, language) for word in listed]).check_coverage()
+        language, left_out = model.frequencies.language, LeftOut()
+        entries = _word_list(model.frequencies.most_frequent(size) if words is None else words)
+        entries = _readable(model, entries, left_out)
+        model.fit.lexicon.look_up([(word, language) for word in entries]).check_coverage()
         uses: dict[str, list[Use]] = {}
         if corpus is not None:
-            finder = WordFinder(listed, language, inflected=False)
-            uses, not_searched = search_corpus(
-                corpus, finder, max_contexts, seed, text_column(columns)
-            )
-            left_out.merge(not_searched)
+            finder = WordFinder(entries, language, inflected=False)
+            uses, unread = search_corpus(corpus, finder, max_contexts, seed, text_column(columns))
+            left_out.merge(unread)
             if not uses:
                 raise InputError("The corpus has none of the words. Check it, and the language.")
             # Only "adapted" corrects words alone. Elsewhere they would be each other's neighbours.
-            stand_alone = space == "adapted"
-            reason = "contexts of words indexed alone" if stand_alone else "words"
-            for word in listed:
+            lost = "contexts of words indexed alone" if space == "adapted" else "words"
+            for word in entries:
                 if word not in uses:
-                    left_out.add(f"{reason}, as the corpus lacks them", word)
-            listed = [word for word in listed if stand_alone or word in uses]
-        own = Space.of(model, space, model.preprocessor.prompt, {})
-        own = own.adapted(rescale=corpus is None) if space == "adapted" else own
-        about = About(
-            signature=model.signature,
-            hub_model=model.fit.hub_model,
-            fingerprint=model.backbone.fingerprint,
-            method=model.fit.method,
-            fit=model.fit.digest,
-            language=language,
-            from_corpus=corpus is not None,
-            space=space,
-            prompt=own.prompt,
-        )
-        vectors = own.embed([uses.get(word) or [alone(word, language)] for word in listed])
-        index = cls(Contents(about, listed, vectors, dict(own.tensors), model.fit), model)
+                    left_out.add(f"{lost}, as the corpus lacks them", word)
+            entries = [word for word in entries if space == "adapted" or word in uses]
+        embedder = Space(_pipeline(model, space), model.preprocessor.prompt)
+        if space == "adapted":
+            embedder = embedder.adapted(whiten=corpus is None)
+        vectors = embedder.embed([uses.get(word) or [_alone(word, language)] for word in entries])
+        config = IndexConfig.of(model, space, from_corpus=corpus is not None)
+        index = cls(IndexContents(config, entries, vectors, embedder.corrections, model.fit), model)
         index.left_out = left_out
         return index
 
@@ -215,7 +197,7 @@ class WordIndex:
         return len(self.words)
 
     def __contains__(self, word: str) -> bool:
-        return word in self._numbers
+        return word in self._row_of
 
     def encode(self, queries: Sequence[UseLike]) -> np.ndarray:
         """(n, d) vectors in this index's space, for words or for uses in context."""
@@ -225,17 +207,17 @@ class WordIndex:
         """The (n, k) best scores for vectors from `encode`, and their positions in `words`."""
         check_positive("top_k", top_k)
         queries, documents = matrices(vectors, self._contents.vectors)
-        scores, numbers = exact.top_k(
+        scores, rows = exact_search(
             queries.float().cpu(), documents.float().cpu(), top_k or len(self)
         )
-        return scores.numpy(), numbers.numpy()
+        return scores.numpy(), rows.numpy()
 
     def most_similar(
         self, query: UseLike, top_k: int | None = 10, *, exclude: bool = True
     ) -> Neighbours:
-        """The words nearest to a word or a use. `exclude` leaves out its own, in any case."""
+        """The words nearest to a word or a use. `exclude` omits that word, in any letter case."""
         uses = self._parsed([query])
-        return self._ranked(self._vectors(uses), [uses], top_k, exclude, exact.products)[0]
+        return self._ranked(self._vectors(uses), [uses], top_k, exclude)[0]
 
     def analogy(
         self,
@@ -263,100 +245,120 @@ class WordIndex:
         if any(len(question) != 3 for question in questions):
             raise InputError("Each question needs three words.")
         uses = self._parsed([word for question in questions for word in question])
-        asked = [uses[n : n + 3] for n in range(0, len(uses), 3)]
-        vectors = self._vectors(uses).unflatten(0, (len(asked), 3))
+        triples = [uses[n : n + 3] for n in range(0, len(uses), 3)]
+        vectors = self._vectors(uses).unflatten(0, (len(triples), 3))
         if rule.lower() == "3cosadd":
             targets = vectors[:, 1] - vectors[:, 0] + vectors[:, 2]
-            return self._ranked(targets, asked, top_k, exclude, exact.products)
+            return self._ranked(targets, triples, top_k, exclude)
         # The rule needs similarities within [−1, 1], so they are divided by their bound.
         longest = self._contents.vectors.norm(dim=-1).max()
         bounded = torch.nn.functional.normalize(vectors, dim=-1) / longest
-        return self._ranked(bounded, asked, top_k, exclude, _three_cos_mul)
+        return self._ranked(bounded, triples, top_k, exclude, three_cos_mul)
 
     def _ranked(
         self,
         queries: Tensor,
-        asked: Sequence[Sequence[Use]],
+        query_uses: Sequence[Sequence[Use]],
         top_k: int | None,
         exclude: bool,
-        score: Callable[[Tensor, Tensor], Tensor],
+        score: Scorer = dot_products,
     ) -> list[Neighbours]:
+        """The best words for each query. With `exclude`, not those of its `query_uses`."""
         check_positive("top_k", top_k)
-        banned = [
-            {n for use in uses if exclude for n in self._spelled(use.target)} for uses in asked
+        excluded = [
+            {row for use in uses for row in self._rows_spelled(use.target)} if exclude else set()
+            for uses in query_uses
         ]
-        wanted = (top_k or len(self)) + max(map(len, banned), default=0)
-        scores, numbers = exact.top_k(queries, self._contents.vectors, wanted, score)
-        return [
-            [(self.words[n], s) for n, s in zip(row, own, strict=True) if n not in ban][:top_k]
-            for row, own, ban in zip(numbers.tolist(), scores.tolist(), banned, strict=True)
-        ]
+        k = (top_k or len(self)) + max(map(len, excluded), default=0)
+        best_scores, best_rows = exact_search(queries, self._contents.vectors, k, score)
+        rankings = []
+        for rows, scores, omit in zip(
+            best_rows.tolist(), best_scores.tolist(), excluded, strict=True
+        ):
+            hits = zip(rows, scores, strict=True)
+            rankings.append([(self.words[row], s) for row, s in hits if row not in omit][:top_k])
+        return rankings
 
     def _parsed(self, queries: Sequence[UseLike]) -> list[Use]:
         def parse(query: UseLike) -> Use:
             if isinstance(query, str) and not has_markers(query):
-                return alone(_word(query), self._about.language)
-            return parse_use(query, self._about.language).cleaned()
+                return _alone(_word(query), self._config.language)
+            return parse_use(query, self._config.language).cleaned()
 
         return check_rows(parse, as_list(queries), "query {}".format)
 
     def _vectors(self, uses: Sequence[Use]) -> Tensor:
-        stored = [self._stored(use) for use in uses]
-        vectors = self._contents.vectors[[number or 0 for number in stored]]
-        if new := [n for n, number in enumerate(stored) if number is None]:
-            vectors[new] = self._space.embed([[uses[n]] for n in new])
+        """The stored vector of each use that has one. The model embeds the others."""
+        rows = [self._stored_row(use) for use in uses]
+        vectors = self._contents.vectors[[row or 0 for row in rows]]
+        if missing := [n for n, row in enumerate(rows) if row is None]:
+            vectors[missing] = self._space.embed([[uses[n]] for n in missing])
         return vectors
 
-    def _stored(self, use: Use) -> int | None:
-        """The position of a word alone. A corpus's mean stands for the word in any letter case."""
+    def _stored_row(self, use: Use) -> int | None:
+        """The row of a word out of context. A mean from a corpus serves it in any letter case."""
         if use.target != use.text:
             return None
-        same = self._spelled(use.text) if self._about.from_corpus else []
-        return self._numbers.get(use.text, next(iter(same), None))
+        other_cases = self._rows_spelled(use.text) if self._config.from_corpus else []
+        return self._row_of.get(use.text, min(other_cases, default=None))
 
-    def _spelled(self, word: str) -> list[int]:
-        return self._spellings.get(spelling(word, self._about.language), [])
+    def _rows_spelled(self, word: str) -> list[int]:
+        """The rows of `word` in every letter case."""
+        return self._rows_by_spelling.get(spelling(word, self._config.language), [])
 
     @cached_property
-    def _spellings(self) -> dict[str, list[int]]:
-        found = defaultdict(list)
-        for number, word in enumerate(self.words):
-            found[spelling(word, self._about.language)].append(number)
-        return found
+    def _rows_by_spelling(self) -> dict[str, list[int]]:
+        rows = defaultdict(list)
+        for row, word in enumerate(self.words):
+            rows[spelling(word, self._config.language)].append(row)
+        return rows
 
     @cached_property
     def _space(self) -> Space:
-        about, fit, model = self._about, self._contents.fit, self._model
+        """Made at the first query that needs the model, which it loads if none was given."""
+        config, fit, model = self._config, self._contents.fit, self._model
         if model is None and fit and fit.hub_model:
             model = CosDisc(base_model_of(fit), fit)
-        elif model is None and about.hub_model and about.method == "plain":
-            model = CosDisc.plain(about.hub_model)
+        elif model is None and config.hub_model and config.method == "plain":
+            model = CosDisc.plain(config.hub_model)
         if model is None:
             raise InputError(
                 "This query is not in the index, so it needs the index's model: give it as model= "
                 f"or --model. Its signature is {self.signature}"
             )
         self._check(model)
-        own = model if model.fit.digest == about.fit else CosDisc(model.backbone, fit or model.fit)
-        return Space.of(own, about.space, about.prompt, self._contents.tensors)
+        if fit and model.fit.digest != config.fit:
+            model = CosDisc(model.backbone, fit)
+        return Space(_pipeline(model, config.space), config.prompt, self._contents.corrections)
 
     def _check(self, model: CosDisc) -> None:
-        about, fit = self._about, self._contents.fit
-        # A shipped fit that has been rebuilt since stands for the one that the index carries.
-        is_successor = fit and fit.method == model.method and model.preprocessor.has_targets
-        is_same = model.fit.digest == about.fit or (
-            is_successor and once_shipped(about.hub_model or "", model.fit.digest)
+        config, fit = self._config, self._contents.fit
+        # Another version of a shipped fit is accepted, and the index then uses the fit it saved.
+        is_same_kind = fit and fit.method == model.method and model.preprocessor.has_targets
+        is_accepted = model.fit.digest == config.fit or (
+            is_same_kind and once_shipped(config.hub_model or "", model.fit.digest)
         )
-        if not is_same or not model.backbone.fingerprint.matches(about.fingerprint):
+        if not is_accepted or not model.backbone.fingerprint.matches(config.fingerprint):
             raise InputError(
                 f"This index was built with another model or fit, so it cannot answer this one's "
                 f"queries. Its signature is {self.signature}, and the model's {model.signature}"
             )
 
 
+def _pipeline(model: CosDisc, space: str) -> Pipeline:
+    if space == "plain":
+        return Pipeline(model.backbone, model.fit.uncorrected(model.backbone))
+    return model.pipeline
+
+
+def _alone(word: str, language: str) -> Use:
+    """A word out of context: the whole text is the target."""
+    return Use(word, ((0, len(word)),), language)
+
+
 def _readable(model: CosDisc, words: list[str], left_out: LeftOut) -> list[str]:
     """The entries that the model can read. If most are not, it is the wrong model for them."""
-    entries = [alone(word, model.frequencies.language) for word in words]
+    entries = [_alone(word, model.frequencies.language) for word in words]
     readable = dict.fromkeys(use.text for use in model.preprocessor.readable(entries))
     unreadable = [word for word in words if word not in readable]
     if len(unreadable) > len(readable):
@@ -375,26 +377,19 @@ def _default_space(model: CosDisc, from_corpus: bool) -> SpaceName:
     return "plain" if from_corpus or model.backbone.is_sentence_model else "adapted"
 
 
-def _three_cos_mul(questions: Tensor, documents: Tensor) -> Tensor:
-    """Levy and Goldberg (2014), with similarities shifted to [0, 1]."""
-    a, b, c = (((exact.products(q, documents) + 1) / 2).clamp_(min=0) for q in questions.unbind(1))
-    return b * c / (a + 0.001)
-
-
 def _word(word: str) -> str:
     if not clean(check_text(word)) or has_markers(word):
         raise InputError(f"expected a word, got {excerpt(word)}.")
     return clean(word)
 
 
-def _checked(words: Iterable[str] | Path) -> list[str]:
+def _word_list(words: Iterable[str] | Path) -> list[str]:
+    """The distinct cleaned words of a file, a list, or a mapping's keys."""
     if isinstance(words, Path):
         words = read_word_list(words)
-    listed = list(
-        dict.fromkeys(
-            check_rows(_word, as_list(list(words) if isinstance(words, Mapping) else words))
-        )
-    )
-    if not listed:
+    elif isinstance(words, Mapping):
+        words = list(words)
+    cleaned = check_rows(_word, as_list(words))
+    if not cleaned:
         raise InputError("The word list is empty. Give some words, or none for the most frequent.")
-    return listed
+    return list(dict.fromkeys(cleaned))

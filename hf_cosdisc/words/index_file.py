@@ -1,4 +1,7 @@
-"""A word index as one safetensors file."""
+"""A word index as one safetensors file.
+
+The file holds the vectors, the fit's tensors, and all else as JSON in a tensor of bytes, "about".
+"""
 
 import hashlib
 import json
@@ -18,12 +21,13 @@ from hf_cosdisc.fits.fit import Fit, Method
 from hf_cosdisc.fits.format import check_version, damaged, pack_fit, unpack_fit
 from hf_cosdisc.formula.parameters import Frozen
 from hf_cosdisc.io.files import existing_file, replacing
+from hf_cosdisc.model import CosDisc
 
 FORMAT_VERSION = 3
 
 
-class About(Frozen):
-    """What an index remembers of its model, and how its vectors were made."""
+class IndexConfig(Frozen):
+    """The model that an index was built with, and how. `fit` is the fit's digest."""
 
     format_version: int = FORMAT_VERSION
     signature: str
@@ -36,28 +40,41 @@ class About(Frozen):
     space: str
     prompt: str = ""
 
+    @classmethod
+    def of(cls, model: CosDisc, space: str, from_corpus: bool) -> "IndexConfig":
+        return cls(
+            signature=model.signature,
+            hub_model=model.fit.hub_model,
+            fingerprint=model.backbone.fingerprint,
+            method=model.fit.method,
+            fit=model.fit.digest,
+            language=model.frequencies.language,
+            from_corpus=from_corpus,
+            space=space,
+            prompt=model.preprocessor.prompt,
+        )
+
 
 @dataclass(frozen=True, eq=False)
-class Contents:
-    """`vectors` is (words, width). `tensors` are what is needed to embed more words alike.
+class IndexContents:
+    """All that is saved. `vectors` is (words, width), and `corrections` are those of its `Space`.
 
-    `fit` is the one that made them. One with a counted table is not saved, as that lists a corpus's
-    words, so it may be missing.
+    A fit with a counted table is not saved, since the table lists a corpus's words. After loading,
+    `fit` is then None.
     """
 
-    about: About
+    config: IndexConfig
     words: list[str]
     vectors: Tensor
-    tensors: dict[str, Tensor]
+    corrections: dict[str, Tensor]
     fit: Fit | None
 
 
-def write_index(contents: Contents, path: str | Path) -> None:
-    fields = contents.about.model_dump() | {
-        "format_version": FORMAT_VERSION,
-        "words": contents.words,
-    }
-    tensors, fit = {"vectors": contents.vectors, **contents.tensors}, contents.fit
+def write_index(contents: IndexContents, path: str | Path) -> None:
+    fields = contents.config.model_dump()
+    fields |= {"format_version": FORMAT_VERSION, "words": contents.words}
+    tensors = {"vectors": contents.vectors, **contents.corrections}
+    fit = contents.fit
     if fit and not fit.lexicon.counted:
         fields["carried"], fit_tensors = pack_fit(fit)
         tensors |= fit_tensors
@@ -67,7 +84,7 @@ def write_index(contents: Contents, path: str | Path) -> None:
         draft.write_bytes(safetensors.torch.save(tensors, {"sha256": _checksum(tensors)}))
 
 
-def read_index(path: str | Path) -> Contents:
+def read_index(path: str | Path) -> IndexContents:
     file = existing_file(_file(path))
     try:
         with safe_open(file, "pt") as source:
@@ -78,19 +95,22 @@ def read_index(path: str | Path) -> Contents:
         check_version(file, fields["format_version"], FORMAT_VERSION)
         words, vectors = fields.pop("words"), tensors.pop("vectors")
         if vectors.ndim != 2 or len(words) != len(vectors):
-            raise KeyError("it has not one vector for each word")
-        carried, about = fields.pop("carried", None), About.model_validate(fields)
-        fit = _fit(about, carried, tensors)
-        return Contents(about, words, vectors, tensors, fit)
+            raise KeyError("it does not have one vector for each word")
+        packed_fit = fields.pop("carried", None)
+        config = IndexConfig.model_validate(fields)
+        if packed_fit is None:
+            fit = _shipped_fit(config)
+        else:
+            fit = unpack_fit(packed_fit, tensors, config.method, config.language)
+        return IndexContents(config, words, vectors, tensors, fit)
     except (SafetensorError, KeyError, TypeError, json.JSONDecodeError, ValidationError) as error:
         raise damaged(file, first_line(error).strip("'")) from error
 
 
-def _fit(about: About, carried: dict[str, object] | None, tensors: dict[str, Tensor]) -> Fit | None:
-    if carried is None:  # Format 1 has only the digest, by which a shipped fit is found.
-        fit = once_shipped(about.hub_model, about.fit) if about.hub_model else None
-        return fit and fit.with_frequencies(None, about.language)
-    return unpack_fit(carried, tensors, about.method, about.language)
+def _shipped_fit(config: IndexConfig) -> Fit | None:
+    """Format 1 saved only the fit's digest, which is enough to find a shipped fit."""
+    fit = once_shipped(config.hub_model, config.fit) if config.hub_model else None
+    return fit and fit.with_frequencies(None, config.language)
 
 
 def _file(path: str | Path) -> Path:

@@ -16,55 +16,11 @@ from hf_cosdisc.errors import InputError, check_choice
 if TYPE_CHECKING:
     from hf_cosdisc.model import CosDisc
 
-_QUERIES_AT_ONCE, _SCORES_AT_ONCE = 512, 1 << 22
+_QUERIES_AT_ONCE = 512
+_SCORES_AT_ONCE = 1 << 22
 
-
-def products(queries: Tensor, documents: Tensor) -> Tensor:
-    """(n, m) dot products. The fast kernel reorders the documents, which pays for many queries."""
-    return linear(queries, documents, None) if len(queries) >= 64 else queries @ documents.T
-
-
-def top_k(
-    queries: Tensor,
-    documents: Tensor,
-    k: int,
-    score: Callable[[Tensor, Tensor], Tensor] = products,
-) -> tuple[Tensor, Tensor]:
-    """The (n, k) best scores and their documents' numbers, in memory that is bounded.
-
-    Of documents that tie, the earlier comes first.
-    """
-    k = min(k, len(documents))
-    values, numbers = torch.empty(len(queries), k), torch.empty(len(queries), k, dtype=torch.long)
-    for first in range(0, len(queries) if k else 0, _QUERIES_AT_ONCE):
-        rows = slice(first, first + _QUERIES_AT_ONCE)
-        step = _SCORES_AT_ONCE // len(queries[rows])
-        parts = [_best(score(queries[rows], block), k) for block in documents.split(step)]
-        values[rows], places = _best(torch.cat([own for own, _ in parts], 1), k)
-        found = torch.cat([own + n * step for n, (_, own) in enumerate(parts)], 1)
-        numbers[rows] = found.gather(1, places)
-    return values, numbers
-
-
-def _best(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`topk`, which orders ties as it likes, with a full sort for rows that have any."""
-    values, places = scores.topk(min(k + 1, scores.shape[1]))
-    tied = _ties_with_the_one_before(values).any(1)
-    ordered, order = scores[tied].sort(descending=True)
-    ranks = (~_ties_with_the_one_before(ordered)).cumsum(1)
-    by_rank_and_place = (ranks * scores.shape[1] + order).argsort()
-    places[tied] = order.gather(1, by_rank_and_place[:, : k + 1])
-    return values[:, :k], places[:, :k]
-
-
-def _ties_with_the_one_before(ordered: Tensor) -> Tensor:
-    """Up to rounding, since on some processors equal vectors' products depend on their place."""
-    ties = torch.zeros_like(ordered, dtype=torch.bool)
-    ties[:, 1:] = torch.isclose(ordered[:, 1:], ordered[:, :-1], rtol=3e-7, atol=1e-7)
-    return ties
-
-
-Measure = Literal["cosine", "dot", "cosine_distance", "euclidean", "squared_euclidean"]
+Scorer = Callable[[Tensor, Tensor], Tensor]
+Metric = Literal["cosine", "dot", "cosine_distance", "euclidean", "squared_euclidean"]
 _TO_COSINE = {
     "cosine": lambda values: values,
     "dot": lambda values: values,
@@ -72,6 +28,66 @@ _TO_COSINE = {
     "euclidean": lambda values: 1 - values**2 / 2,
     "squared_euclidean": lambda values: 1 - values / 2,
 }
+
+
+def dot_products(queries: Tensor, documents: Tensor) -> Tensor:
+    """(n, m) dot products. The fast kernel repacks the documents, which pays for many queries."""
+    return linear(queries, documents, None) if len(queries) >= 64 else queries @ documents.T
+
+
+def three_cos_mul(questions: Tensor, documents: Tensor) -> Tensor:
+    """(n, m) scores for (n, 3, d) analogy questions, by Levy and Goldberg's (2014) rule.
+
+    The dot products must lie in [−1, 1]. They are shifted to [0, 1].
+    """
+    a, b, c = (dot_products(words, documents) for words in questions.unbind(1))
+    for similarities in a, b, c:
+        similarities.add_(1).div_(2).clamp_(min=0)
+    return b * c / (a + 0.001)
+
+
+def exact_search(
+    queries: Tensor, documents: Tensor, k: int, score: Scorer = dot_products
+) -> tuple[Tensor, Tensor]:
+    """The (n, k) best scores and their documents' rows, computed in blocks to bound memory.
+
+    Of documents that tie, the earlier comes first.
+    """
+    k = min(k, len(documents))
+    best_scores = torch.empty(len(queries), k)
+    best_rows = torch.empty(len(queries), k, dtype=torch.long)
+    for first in range(0, len(queries) if k else 0, _QUERIES_AT_ONCE):
+        batch = slice(first, first + _QUERIES_AT_ONCE)
+        block_size = _SCORES_AT_ONCE // len(queries[batch])
+        scores, rows = [], []
+        for number, block in enumerate(documents.split(block_size)):
+            block_scores, block_rows = _stable_top_k(score(queries[batch], block), k)
+            scores.append(block_scores)
+            rows.append(block_rows + number * block_size)
+        best_scores[batch], winners = _stable_top_k(torch.cat(scores, 1), k)
+        best_rows[batch] = torch.cat(rows, 1).gather(1, winners)
+    return best_scores, best_rows
+
+
+def _stable_top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """`topk`, with ties in column order. Only the rows that have a tie pay for a full sort."""
+    values, columns = scores.topk(min(k + 1, scores.shape[1]))
+    has_tie = _ties_with_previous(values).any(1)
+    ordered, order = scores[has_tie].sort(descending=True)
+    ranks = (~_ties_with_previous(ordered)).cumsum(1)
+    by_rank_and_column = (ranks * scores.shape[1] + order).argsort()
+    columns[has_tie] = order.gather(1, by_rank_and_column[:, : k + 1])
+    return values[:, :k], columns[:, :k]
+
+
+def _ties_with_previous(ordered: Tensor) -> Tensor:
+    """Whether each score equals the one before it, up to rounding.
+
+    On some processors the products of equal vectors depend on where they are in the matrix.
+    """
+    ties = torch.zeros_like(ordered, dtype=torch.bool)
+    ties[:, 1:] = torch.isclose(ordered[:, 1:], ordered[:, :-1], rtol=3e-7, atol=1e-7)
+    return ties
 
 
 @dataclass(frozen=True)
@@ -121,7 +137,7 @@ class SearchForms:
         return np.hstack([units, np.zeros((len(matrix), 1))], dtype=np.float32)
 
     def scores(
-        self, values: ArrayLike, queries: ArrayLike, metric: Measure = "cosine"
+        self, values: ArrayLike, queries: ArrayLike, metric: Metric = "cosine"
     ) -> np.ndarray:
         """The discounted scores, from an index's (n, k) results for the n original `queries`.
 
@@ -146,5 +162,6 @@ def _matrix(vectors: ArrayLike) -> np.ndarray:
 
 
 def _norms(matrix: np.ndarray) -> np.ndarray:
+    """(n, 1) lengths, summed in float64 without a float64 copy of the matrix."""
     norms: np.ndarray = np.sqrt(np.einsum("ij,ij->i", matrix, matrix, dtype=float))[:, None]
     return norms

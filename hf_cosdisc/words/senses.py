@@ -4,15 +4,16 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import cycle
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from hf_cosdisc.auditing.figures import LITERAL
+from hf_cosdisc.auditing.figures import LITERAL, save_figure
 from hf_cosdisc.errors import InputError, LeftOut, as_list
 from hf_cosdisc.fits.languages import check_languages, how_to_calibrate
 from hf_cosdisc.inputs.targets import CLOSE, OPEN, Use, Uses
@@ -20,21 +21,11 @@ from hf_cosdisc.io.terminal import for_stdout, text_table
 from hf_cosdisc.model import CosDisc
 from hf_cosdisc.words.periods import in_time_order
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-
-def around_target(marked: str, context: int = 45) -> str:
-    """The target in square brackets, with up to `context` characters on each side."""
-    before, _, rest = marked.partition(OPEN)
-    target, _, after = rest.rpartition(CLOSE)
-    before = f"…{before[-context:]}" if len(before) > context else before
-    after = f"{after[:context]}…" if len(after) > context else after
-    return f"{before}[{target.replace(CLOSE, ']').replace(OPEN, '[')}]{after}"
-
-
 MAX_USES = 5000
 _EXAMPLES = 3
+# In the figure, the largest senses have a colour each, and each period has a marker.
+_COLOURED_SENSES, _MAX_PERIODS = 6, 40
+_MARKERS = {"o": "●", "^": "▲", "s": "■", "D": "◆", "v": "▼"}
 
 
 @dataclass(frozen=True)
@@ -79,10 +70,10 @@ class Senses:
     def rows(self) -> list[list[str]]:
         """A header, and rows of text."""
         rows = [["sense", "uses", "share", *self._period_names, "typical uses"]]
-        for number, own in enumerate(self.senses):
-            shares = (f"{share:.0%}" for share in (own.share, *own.shares.values()))
-            cells = [str(number), str(own.uses), *shares]
-            for example in own.examples:
+        for number, sense in enumerate(self.senses):
+            shares = (f"{share:.0%}" for share in (sense.share, *sense.shares.values()))
+            cells = [str(number), str(sense.uses), *shares]
+            for example in sense.examples:
                 rows.append([*cells, around_target(example)])
                 cells = [""] * len(cells)
         return rows
@@ -91,16 +82,12 @@ class Senses:
     def __repr__(self) -> str:
         return "\n".join([text_table(self.rows()), *self.left_out.notes()])
 
-    def figure(self) -> "Figure":
+    def figure(self) -> Figure:
         """A map of the uses, and the senses' shares, by period if there are any."""
-
-        examples = [own.examples[0] for own in self.senses]
-        return sense_figure(self.vectors, self.labels, self.periods, self._period_names, examples)
+        return _figure(self)
 
     def save(self, path: str | Path) -> None:
         """Write the figure as .png, .svg or .pdf."""
-        from hf_cosdisc.auditing.figures import save_figure
-
         save_figure(self.figure(), path)
 
 
@@ -140,8 +127,8 @@ def find_senses(
     Example:
         >>> print(find_senses(model, ["The river <t>bank</t>.", "A <t>bank</t> lent it."]))
     """
-    when = None if periods is None else list(map(str, as_list(periods, "periods")))
-    return senses_by_period(model, uses, when, in_time_order(when or ()), language, threshold)
+    names = None if periods is None else list(map(str, as_list(periods, "periods")))
+    return senses_by_period(model, uses, names, in_time_order(names or ()), language, threshold)
 
 
 def senses_by_period(
@@ -160,18 +147,18 @@ def senses_by_period(
             f"There are {len(listed):,} uses; the limit is {MAX_USES:,}. Give a sample."
         )
     parsed = model.preprocessor.parse(listed, language)
-    when = periods or []
-    if periods is not None and len(when) != len(parsed):
+    if periods is not None and len(periods) != len(parsed):
         raise InputError(
-            f"There are {len(parsed)} uses and {len(when)} periods. Give one for each."
+            f"There are {len(parsed)} uses and {len(periods)} periods. Give one for each."
         )
     check_languages(model.backbone, model.fit, parsed)
     if threshold is None:
-        threshold = threshold_for(model, parsed, "Or give threshold= yourself.")
+        threshold = sense_threshold(model, parsed, "Or give threshold= yourself.")
     vectors = model.encode(parsed)
-    labels = clustered(model, vectors, threshold)
-    senses = [_sense(labels == n, parsed, vectors, when, order) for n in np.unique(labels)]
-    return Senses(labels, senses, when, vectors, model.signature)
+    labels = sense_labels(model, vectors, threshold)
+    in_period = {name: np.array(periods) == name for name in order}
+    senses = [_sense(labels == label, parsed, vectors, in_period) for label in np.unique(labels)]
+    return Senses(labels, senses, periods or [], vectors, model.signature)
 
 
 def check_is_for_words(model: CosDisc) -> None:
@@ -179,88 +166,85 @@ def check_is_for_words(model: CosDisc) -> None:
         raise InputError('Senses and their change need a CosDisc at level "word".')
 
 
-def threshold_for(model: CosDisc, uses: Sequence[Use], way_out: str) -> float:
+def sense_threshold(model: CosDisc, uses: Sequence[Use], alternative: str) -> float:
+    """The fit's threshold for the uses' languages. If it has none, the error adds `alternative`."""
     languages = sorted({use.language for use in uses}) or [model.fit.lexicon.language]
-    verdict = model.fit.calibration_for(languages[0], languages[-1])
-    if verdict is None or len(languages) > 2:
+    calibration = model.fit.calibration_for(languages[0], languages[-1])
+    if calibration is None or len(languages) > 2:
         advice = how_to_calibrate(languages[0], languages[-1])
-        raise InputError(f"Senses are cut at a threshold. {advice} {way_out}")
-    return verdict.threshold
+        raise InputError(f"Senses are cut at a threshold. {advice} {alternative}")
+    return calibration.threshold
 
 
-def clustered(model: CosDisc, vectors: np.ndarray, threshold: float) -> np.ndarray:
-    """Average linkage. Senses are numbered by size, and then by their first use."""
+def sense_labels(model: CosDisc, vectors: np.ndarray, threshold: float) -> np.ndarray:
+    """Each vector's cluster by average linkage, numbered by size and then by first use."""
     from sklearn.cluster import AgglomerativeClustering
 
     if not math.isfinite(threshold):
         raise InputError(f"The threshold must be a number, not {threshold}.")
     if len(vectors) < 2:
         return np.zeros(len(vectors), int)
-    cut = float(model.head.as_distance(threshold))
+    max_distance = float(model.head.as_distance(threshold))
     clustering = AgglomerativeClustering(
-        None, metric="precomputed", linkage="average", distance_threshold=cut
+        None, metric="precomputed", linkage="average", distance_threshold=max_distance
     )
-    labels = clustering.fit_predict(model.distance(vectors))
-    numbers = {label: n for n, (label, _) in enumerate(Counter(labels).most_common())}
-    return np.array([numbers[label] for label in labels])
+    clusters = clustering.fit_predict(model.distance(vectors))
+    rank_of = {cluster: rank for rank, (cluster, _) in enumerate(Counter(clusters).most_common())}
+    return np.array([rank_of[cluster] for cluster in clusters])
+
+
+def around_target(marked: str, context: int = 45) -> str:
+    """The target in square brackets, with up to `context` characters on each side."""
+    before, _, rest = marked.partition(OPEN)
+    target, _, after = rest.rpartition(CLOSE)
+    before = f"…{before[-context:]}" if len(before) > context else before
+    after = f"{after[:context]}…" if len(after) > context else after
+    return f"{before}[{target.replace(CLOSE, ']').replace(OPEN, '[')}]{after}"
 
 
 def _sense(
-    is_own: np.ndarray,
-    uses: list[Use],
-    vectors: np.ndarray,
-    periods: list[str],
-    order: Sequence[str],
+    in_sense: np.ndarray, uses: list[Use], vectors: np.ndarray, in_period: dict[str, np.ndarray]
 ) -> Sense:
-    rows = np.flatnonzero(is_own)
-    typical = rows[np.argsort(-vectors[rows] @ vectors[rows].mean(0), kind="stable")]
-    examples = list(dict.fromkeys(uses[row].marked for row in typical))[:_EXAMPLES]
-    when = np.array(periods)
-    shares = {name: float(is_own[when == name].mean()) for name in order}
-    return Sense(len(rows), float(is_own.mean()), shares, examples)
+    """`in_sense` and the values of `in_period` are masks over `uses`."""
+    rows = np.flatnonzero(in_sense)
+    typical_first = rows[np.argsort(-vectors[rows] @ vectors[rows].mean(0), kind="stable")]
+    examples = list(dict.fromkeys(uses[row].marked for row in typical_first))[:_EXAMPLES]
+    shares = {name: float(in_sense[mask].mean()) for name, mask in in_period.items()}
+    return Sense(len(rows), float(in_sense.mean()), shares, examples)
 
 
-_SHOWN, _MOST_PERIODS, _MARKERS = 6, 40, "o^sDv"
+def _figure(result: Senses) -> Figure:
+    """The uses on their first two principal axes, beside a stacked bar for each period."""
+    periods = np.array(result.periods or ["all uses"] * len(result.labels))
+    names = result._period_names or periods[:1].tolist()
+    if not 0 < len(names) <= _MAX_PERIODS:
+        raise InputError(f"A picture needs some uses, in up to {_MAX_PERIODS} periods.")
+    grey = (0.7, 0.7, 0.7, 1.0)
+    colours = np.array([*map(colormaps["tab10"], range(_COLOURED_SENSES)), grey])
+    colour_of = result.labels.clip(max=_COLOURED_SENSES)
+    centred = result.vectors - result.vectors.mean(0)
+    eigenvectors = np.linalg.eigh(centred.T @ centred)[1]
+    x, y = centred @ eigenvectors[:, -1], centred @ eigenvectors[:, -2]
 
-
-def sense_figure(
-    vectors: np.ndarray,
-    labels: np.ndarray,
-    periods: Sequence[str],
-    order: Sequence[str],
-    examples: Sequence[str],
-) -> Figure:
-    """The largest senses have a colour and an example each. The others are grey."""
-    when = np.array(periods or ["all uses"] * len(labels))
-    names = order or when[:1].tolist()
-    if not 0 < len(names) <= _MOST_PERIODS:
-        raise InputError(f"A picture needs some uses, in up to {_MOST_PERIODS} periods.")
-    groups = labels.clip(max=_SHOWN)
-    colours = np.array([*map(colormaps["tab10"], range(_SHOWN)), (0.7, 0.7, 0.7, 1.0)])
     figure = Figure((9, 6), layout="constrained")
-    places, bars = figure.subplots(1, 2, width_ratios=(2, 1))
-    x, y = _on_a_plane(vectors).T
-    for number, name in enumerate(names):
-        own, marker = when == name, _MARKERS[number % len(_MARKERS)]
-        places.scatter(x[own], y[own], 28, colours[groups[own]], marker=marker, alpha=0.8)
-        shares = np.bincount(groups[own], minlength=len(colours)) / own.sum()
+    scatter, bars = figure.subplots(1, 2, width_ratios=(2, 1))
+    ticks = []
+    for number, (name, marker) in enumerate(zip(names, cycle(_MARKERS))):
+        rows = periods == name
+        scatter.scatter(x[rows], y[rows], 28, colours[colour_of[rows]], marker=marker, alpha=0.8)
+        shares = np.bincount(colour_of[rows], minlength=len(colours)) / rows.sum()
         bars.bar(number, shares, bottom=shares.cumsum() - shares, color=colours)
-    places.set(xticks=[], yticks=[], title="the uses, on their two main axes")
-    symbols = ["●▲■◆▼"[number % len(_MARKERS)] for number in range(len(names))]
-    ticks = [f"{symbol} {name[-20:]}" for symbol, name in zip(symbols, names, strict=True)]
-    bars.set_xticks(range(len(names)), ticks, rotation=90 * (len(names) > 2), **LITERAL)
+        ticks.append(f"{_MARKERS[marker]} {name[-20:]}")
+    scatter.set(xticks=[], yticks=[], title="the uses, on their two main axes")
+    bars.set_xticks(range(len(names)), ticks, rotation=90 if len(names) > 2 else 0, **LITERAL)
     bars.set(title="shares", ylim=(0, 1))
-    texts = [f"{n}: {around_target(own, 40)}" for n, own in enumerate(examples[:_SHOWN])]
-    texts += [f"{len(examples) - _SHOWN} smaller senses"] * (len(examples) > _SHOWN)
-    patches = [Patch(color=colour) for colour in colours[: len(texts)]]
-    legend = figure.legend(patches, texts, loc="outside lower left", frameon=False)
+
+    coloured, others = result.senses[:_COLOURED_SENSES], result.senses[_COLOURED_SENSES:]
+    captions = [f"{n}: {around_target(sense.examples[0], 40)}" for n, sense in enumerate(coloured)]
+    if others:
+        captions.append(f"{len(others)} smaller senses")
+    patches = [Patch(color=colour) for colour in colours[: len(captions)]]
+    legend = figure.legend(patches, captions, loc="outside lower left", frameon=False)
     for text in legend.get_texts():
         text.set(**LITERAL)
     return figure
-
-
-def _on_a_plane(vectors: np.ndarray) -> np.ndarray:
-    centred = vectors - vectors.mean(0)
-    axes = np.linalg.eigh(centred.T @ centred)[1][:, -2:]
-    places: np.ndarray = centred @ axes[:, ::-1]
-    return places

@@ -1,12 +1,14 @@
 import json
 import random
+from typing import get_args
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from hf_cosdisc import CosDisc, InputError, rank_change
 from hf_cosdisc.formula.calibration import Calibration
-from hf_cosdisc.words import change_measures as change
+from hf_cosdisc.words.change_measures import RANGES, Measure, TwoSamples
 from tests.support import tiny
 
 
@@ -23,7 +25,7 @@ BEFORE = {word: uses(word, 0) for word in WORDS}
 AFTER = {word: uses(word, 1, word == "pebble") for word in WORDS}
 
 
-@pytest.mark.parametrize("measure", change.MEASURES)
+@pytest.mark.parametrize("measure", get_args(Measure))
 def test_the_changed_word_ranks_first_and_alone_is_significant(model, measure):
     middling = float(np.median(model.compare(BEFORE["pebble"], AFTER["walnut"]).score))
     model = CosDisc(
@@ -32,7 +34,7 @@ def test_the_changed_word_ranks_first_and_alone_is_significant(model, measure):
     first, *others = rank_change(model, BEFORE, AFTER, measure=measure).changes
     assert first.word == "pebble" and first.p_value < 0.01 and first.uses == (20, 20)
     assert first.interval[0] <= first.change <= first.interval[1]
-    assert measure not in change.RANGES or min(own.interval[0] for own in others) >= 0
+    assert measure not in RANGES or min(own.interval[0] for own in others) >= 0
     assert min(own.p_value for own in others) > 0.05
     assert first.p_value == pytest.approx(3 * first.uncorrected_p_value)
     assert first.before[0] in BEFORE["pebble"] and first.after[0] in AFTER["pebble"]
@@ -50,20 +52,50 @@ def test_the_measures_by_hand(model):
         found = rank_change(model, BEFORE, AFTER, ["pebble"], measure=measure)
         assert found.changes[0].change == pytest.approx(value, abs=1e-5)
     assert found.ranking == [("pebble", pytest.approx(-value, abs=1e-5))]
-    apart = change.UseScores(np.eye(4), np.eye(2)[[0, 0, 1, 1]])
-    assert change.observed(change.MEASURES["senses"], apart, np.arange(4) < 2) == pytest.approx(1)
+    apart = TwoSamples("senses", np.eye(4), np.arange(4) < 2, np.eye(2)[[0, 0, 1, 1]])
+    assert apart.change() == pytest.approx(1)
 
 
 def test_unchanged_words_are_flagged_at_the_stated_rate():
-    random_, flagged = np.random.default_rng(0), []
+    generator, flagged = np.random.default_rng(0), []
     for _ in range(600):
-        vectors = random_.normal(1, 1, (16, 4))
-        scores = change.UseScores(vectors @ vectors.T, np.ones((16, 1)))
-        flagged.append(
-            change.p_value(change.MEASURES["pairwise"], scores, np.arange(16) < 6, random_, 500)
-            < 0.05
-        )
+        vectors = generator.normal(1, 1, (16, 4))
+        samples = TwoSamples("pairwise", vectors @ vectors.T, np.arange(16) < 6)
+        flagged.append(samples.p_value(generator, 500) < 0.05)
     assert 0.025 < np.mean(flagged) < 0.075
+
+
+def test_the_interval_and_the_p_value_agree_with_scipys():
+    generator, is_before = np.random.default_rng(0), np.arange(14) < 7
+    vectors = generator.normal(size=(14, 4)) + 0.5 * np.where(is_before, 1, -1)[:, None]
+    samples = TwoSamples("pairwise", vectors @ vectors.T, is_before)
+    rows = np.arange(7), np.arange(7, 14)
+
+    def change(before, after):
+        return 1 - (vectors[before.astype(int)] @ vectors[after.astype(int)].T).mean()
+
+    exact = stats.permutation_test(rows, change, n_resamples=np.inf, alternative="greater")
+    assert samples.p_value(generator, 5000) == pytest.approx(exact.pvalue, rel=0.4)
+    expected = stats.bootstrap(rows, change, method="percentile", n_resamples=3000, random_state=0)
+    low, high = expected.confidence_interval
+    assert samples.interval(generator) == pytest.approx((low, high), abs=0.1 * (high - low))
+
+
+def test_a_changed_word_takes_as_many_shuffles_among_any_number_of_words(monkeypatch):
+    is_before = np.arange(40) < 20
+    vectors = np.random.default_rng(0).normal(size=(40, 8)) + 3.0 * is_before[:, None]
+    samples = TwoSamples("contrast", vectors @ vectors.T, is_before)
+    shuffles, changes = [], TwoSamples.changes
+
+    def counting(self, before, after):
+        shuffles[-1] += len(before)
+        return changes(self, before, after)
+
+    monkeypatch.setattr(TwoSamples, "changes", counting)
+    for words in 50, 400, 5000:
+        shuffles.append(0)
+        assert samples.p_value(np.random.default_rng(0), 150 * words) * words < 0.01
+    assert shuffles == [5001] * 3
 
 
 def test_corpora_with_inflected_forms_and_the_reason_for_a_skip(model):

@@ -10,7 +10,6 @@ from hf_cosdisc import CosDisc, FrequencyTable, InputError, WordIndex, find_sens
 from hf_cosdisc.data.corpora import search_corpus
 from hf_cosdisc.inputs.lemmas import WordFinder
 from hf_cosdisc.inputs.targets import parse_use
-from hf_cosdisc.words import change_measures as change
 from hf_cosdisc.words import periods
 from hf_cosdisc.words.periods import in_time_order
 from tests.support import tiny
@@ -139,7 +138,7 @@ def test_only_large_corpora_are_counted_and_into_one_table(base, monkeypatch):
     model, before, after = CosDisc.plain(base), corpus("walnut_nn"), corpus("walnut") * 2
     small = rank_change(model, before, after, ["walnut"]).changes[0]
     assert small.frequency == pytest.approx(FrequencyTable.from_wordfreq().frequency("walnut"))
-    monkeypatch.setattr(periods, "FEWEST_WORDS_TO_COUNT", 100)
+    monkeypatch.setattr(periods, "MIN_WORDS_TO_COUNT", 100)
     large = rank_change(model, before, after, ["walnut"]).changes[0]
     assert large.frequency == pytest.approx(12 / (12 + len(" ".join(CONTEXTS).split())))
 
@@ -223,23 +222,6 @@ def test_an_address_in_chinese_text_takes_only_itself(address):
         for gap in (address, " ")
     )
     assert with_address == without and "银行" in without
-
-
-def test_a_changed_word_takes_as_many_shuffles_among_any_number_of_words():
-    vectors = np.random.default_rng(0).normal(size=(40, 8)) + 3.0 * (np.arange(40) < 20)[:, None]
-    scores, shuffles = change.UseScores(vectors @ vectors.T, np.ones((40, 1))), []
-
-    def measure(uses, before, after):
-        shuffles[-1] += len(before)
-        return uses.contrast(before, after)
-
-    for words in 50, 400, 5000:
-        shuffles.append(0)
-        p = change.p_value(
-            measure, scores, np.arange(40) < 20, np.random.default_rng(0), 150 * words
-        )
-        assert p * words < 0.01
-    assert shuffles == [5001] * 3
 
 
 def test_columns_are_named_in_python_and_on_the_command_line(

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_cosdisc import CosDisc, SearchForms, WordIndex
-from hf_cosdisc.words import search as exact
+from hf_cosdisc.words import search
 from tests.support import tiny
 from tests.support.versions import saved_by_transformers_5
 
@@ -142,13 +142,13 @@ def test_the_commands(cosdisc, saved, model, write, tmp_path):
 
 
 def test_blocks_give_the_exact_top_k(monkeypatch):
-    monkeypatch.setattr(exact, "_QUERIES_AT_ONCE", 70)
-    monkeypatch.setattr(exact, "_SCORES_AT_ONCE", 7000)
+    monkeypatch.setattr(search, "_QUERIES_AT_ONCE", 70)
+    monkeypatch.setattr(search, "_SCORES_AT_ONCE", 7000)
     queries, documents = torch.randn(1103, 16, generator=torch.Generator().manual_seed(0)).split(
         [100, 1003]
     )
     torch.testing.assert_close(
-        exact.top_k(queries, documents, 5), tuple((queries @ documents.T).topk(5))
+        search.exact_search(queries, documents, 5), tuple((queries @ documents.T).topk(5))
     )
 
 
@@ -196,5 +196,5 @@ def test_no_limit_gives_every_word_and_ties_keep_their_order(base):
 def test_scores_that_differ_by_rounding_alone_tie():
     scores = torch.tensor([[0.5, 0.8839853, 0.9, 0.8839854, 0.88399]])
     for k in range(1, 6):
-        numbers = exact.top_k(torch.ones(1, 1), scores.T, k)[1]
+        numbers = search.exact_search(torch.ones(1, 1), scores.T, k)[1]
         assert numbers[0].tolist() == [2, 4, 1, 3, 0][:k]
