@@ -2,9 +2,8 @@
 
 import logging
 import shlex
-from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -23,6 +22,9 @@ from hf_cosdisc.cli.options import (
 from hf_cosdisc.cli.output import print_json, print_table, terminal_width
 from hf_cosdisc.errors import InputError, LeftOut
 from hf_cosdisc.io.files import check_writable
+
+if TYPE_CHECKING:
+    from hf_cosdisc.model import CosDisc
 
 logger = logging.getLogger(__name__)
 
@@ -70,43 +72,34 @@ def fit(
     check_writable(output / "cosdisc")
     from hf_cosdisc.data.pairs import WIC, find_pairs
     from hf_cosdisc.data.senses import tagged_uses
-    from hf_cosdisc.encoder.loading import LoadOptions
-    from hf_cosdisc.fits import card as summary
-    from hf_cosdisc.fits.resolve import FitSelector, Overrides, load
     from hf_cosdisc.frequency.words import side_languages
     from hf_cosdisc.io.processes import rank_and_size
-    from hf_cosdisc.model import CosDisc
     from hf_cosdisc.training.lora import Tuning
     from hf_cosdisc.training.trainer import DiscountTrainer, calibrated_on
 
-    level, language = options.level, options.language
-    tuning = Tuning(bfloat16=bfloat16) if bfloat16 or epochs is not None else None
-    if tuning and epochs is not None:
-        tuning = replace(tuning, epochs=epochs)
-    fits_anew = options.model or corpus or weight or tuning or stop_words or token_type
-    if start and (fits_anew or objective != "accuracy" or not train):
+    language = options.language
+    tuning = Tuning(bfloat16=True) if bfloat16 else None
+    if epochs is not None:
+        tuning = Tuning(epochs=epochs, bfloat16=bfloat16)
+    needs_training = options.model or corpus or weight or tuning or stop_words or token_type
+    if start and (needs_training or objective != "accuracy" or not train):
         raise InputError("--from takes the place of --model, and needs --train pairs only.")
     if not train and not corpus:
-        if level not in (None, "word"):
-            raise InputError(f"Level {level} has no default data. Give --train or --corpus.")
+        if options.level not in (None, "word"):
+            raise InputError(
+                f"Level {options.level} has no default data. Give --train or --corpus."
+            )
         train, evaluate = [WIC], evaluate or [WIC]
-    texts, named = _corpus_and_roles(corpus, columns, column)
-    code = side_languages(language)[0] or "en"
-    training: list[Any] = [
-        (not start and tagged_uses(own, code, named))
-        or find_pairs(own, None, language, columns=named)
-        for own in train or ()
-    ]
-    held_out = [find_pairs(own, "validation", language, columns=named) for own in evaluate or ()]
+    texts, roles = _corpus_and_roles(corpus, columns, column)
+    training: list[Any] = []
+    for source in train or ():
+        tagged = None if start else tagged_uses(source, side_languages(language)[0] or "en", roles)
+        training.append(tagged or find_pairs(source, None, language, columns=roles))
+    held_out = [find_pairs(name, "validation", language, columns=roles) for name in evaluate or ()]
     if start:
-        loading = options.keywords("revision", "device", "dtype", "trust_remote_code")
-        usage = options.keywords(
-            "frequencies", "language", "prompt", "prompt_name", "allow_mismatch"
+        fitted = calibrated_on(
+            _load_to_calibrate(start, options), training, held_out, language, seed
         )
-        overrides = Overrides(**usage, keeps_default_language=True)
-        selector = FitSelector(level, options.method)
-        kept = CosDisc(*load(start, selector, LoadOptions(**loading), overrides))
-        fitted = calibrated_on(kept, training, held_out, language, seed)
     else:
         trainer = DiscountTrainer(
             options.model,
@@ -128,19 +121,38 @@ def fit(
     if rank_and_size()[0]:
         return
     folder = fitted.save_pretrained(output, include_weights=include_weights, overwrite=overwrite)
-    record = fitted.fit.record
     if json:
-        found = {"folder": str(folder), "signature": fitted.signature}
-        print_json(found | fitted.fit.parameters.model_dump() | record.model_dump())
+        saved = {"folder": str(folder), "signature": fitted.signature}
+        print_json(saved | fitted.fit.parameters.model_dump() | fitted.fit.record.model_dump())
         return
-    print_table(summary.step_table(record), f"Steps. {summary.step_note(fitted.fit)}")
-    print_table(summary.parameter_rows(fitted.fit), "Parameters", header=False)
-    print_table(summary.language_table(fitted.fit), "Languages")
-    print_table(summary.result_table(record.results), "Results, with 95% intervals")
-    # The fit's own folder, since others beside it may come first.
+    _print_summary(fitted)
+    # `output` may hold other fits that would be chosen first, so this names the fit's own folder.
     arguments = ["--model", folder.as_posix(), *(["--language", language] if language else [])]
-    notes = summary.record_notes(record)
-    print(*notes, f"Saved in {output}. Use it with {shlex.join(arguments)}", sep="\n")
+    print(f"Saved in {output}. Use it with {shlex.join(arguments)}")
+
+
+def _load_to_calibrate(name: str, options: ModelOptions) -> "CosDisc":
+    """As `options.load`, but --language is the pairs', and the fit keeps its default language."""
+    from hf_cosdisc.encoder.loading import LoadOptions
+    from hf_cosdisc.fits.resolve import FitSelector, Overrides, load
+    from hf_cosdisc.model import CosDisc
+
+    loading = LoadOptions(**options.keywords("revision", "device", "dtype", "trust_remote_code"))
+    given = options.keywords("frequencies", "language", "prompt", "prompt_name", "allow_mismatch")
+    overrides = Overrides(**given, keeps_default_language=True)
+    return CosDisc(*load(name, FitSelector(options.level, options.method), loading, overrides))
+
+
+def _print_summary(model: "CosDisc") -> None:
+    from hf_cosdisc.fits import card
+
+    record = model.fit.record
+    print_table(card.step_table(record), f"Steps. {card.step_note(model.fit)}")
+    print_table(card.parameter_rows(model.fit), "Parameters", header=False)
+    print_table(card.language_table(model.fit), "Languages")
+    print_table(card.result_table(record.results), "Results, with 95% intervals")
+    for note in card.record_notes(record):
+        print(note)
 
 
 def count(
@@ -164,13 +176,13 @@ def count(
     if output.suffix.lower() != ".parquet":
         raise InputError(f"A table is saved as Parquet. Name it {output.with_suffix('.parquet')}.")
     check_writable(output, *sources)
-    named = column_roles(columns, column)
-    if named.keys() & {"word", "count"}:
+    roles = column_roles(columns, column)
+    if roles.keys() & {"word", "count"}:
         if len(sources) > 1:
             raise InputError("Give one file of counts.")
-        corpus, table = None, FrequencyTable.from_file(sources[0], language, columns=named)
+        corpus, table = None, FrequencyTable.from_file(sources[0], language, columns=roles)
     else:
-        corpus = open_corpus(sources, named, split)
+        corpus = open_corpus(sources, roles, split)
         table = FrequencyTable.from_corpus(corpus, language or "en", min_count, num_proc=num_proc)
     table.save(output)
     left_out = corpus.left_out if isinstance(corpus, CorpusFiles) else LeftOut()
@@ -195,7 +207,7 @@ def push(
     branch: Annotated[str | None, Option("--revision", help="The branch to push to.")] = None,
     create_pr: Annotated[bool, Option("--create-pr", help="Open a pull request.")] = False,
     include_weights: IncludeWeights = False,
-    hub_model: Annotated[
+    base_model: Annotated[
         str | None, Option("--base-model", help="The Hub id of a fit's local model.")
     ] = None,
     licence: Annotated[str | None, Option("--license", help="For the card, such as mit.")] = None,
@@ -205,9 +217,9 @@ def push(
     try:
         loaded = options.load(model=model, token=token)
     except FileNotFoundError:  # The local model may have moved since the fit was made.
-        if hub_model is None:
+        if base_model is None:
             raise
-        loaded = options.load(model=model, token=token, base_model=hub_model)
+        loaded = options.load(model=model, token=token, base_model=base_model)
     commit = loaded.push_to_hub(
         repository,
         private=private,
@@ -215,7 +227,7 @@ def push(
         revision=branch,
         create_pr=create_pr,
         include_weights=include_weights,
-        base_model=hub_model,
+        base_model=base_model,
         license=licence,
     )
     url = commit.pr_url or commit.commit_url
@@ -252,7 +264,7 @@ def audit(
     json: Json = False,
 ) -> None:
     """Measure a model's frequency bias and its fit, or what a search would gain."""
-    from hf_cosdisc.auditing import audit as auditing
+    import hf_cosdisc
     from hf_cosdisc.auditing.report import Report, check_report_name
     from hf_cosdisc.data.collections import find_collection
     from hf_cosdisc.data.pairs import find_pairs
@@ -261,38 +273,27 @@ def audit(
         check_report_name(path)
         check_writable(path, pairs, options.frequencies, *corpus or ())
     report: Report
-    texts, named = _corpus_and_roles(corpus, columns, column)
-    if pairs and (collection := find_collection(pairs, split, named)):
+    texts, roles = _corpus_and_roles(corpus, columns, column)
+    if pairs and (collection := find_collection(pairs, split, roles)):
         from hf_cosdisc.retrieval.audit import audit_collection
         from hf_cosdisc.retrieval.reranker import Reranker
 
-        if (
-            options.model is None
-            or corpus
-            or options.keywords("level", "method", "prompt", "prompt_name")
-        ):
+        only_for_pairs = corpus or options.keywords("level", "method", "prompt", "prompt_name")
+        if options.model is None or only_for_pairs:
             raise InputError(
                 "An audit of search needs --model, the one that your index is made with, and takes "
                 "no --corpus, --level, --method or --prompt."
             )
-        reranker = Reranker(
-            options.model,
-            query_prompt=query_prompt,
-            document_prompt=document_prompt,
-            **options.keywords(),
-        )
+        prompts = {"query_prompt": query_prompt, "document_prompt": document_prompt}
+        reranker = Reranker(options.model, **options.keywords() | prompts)
         report = audit_collection(reranker, collection, candidates, seed)
     else:
         if query_prompt or document_prompt:
             raise InputError("For pairs or a corpus, give one --prompt.")
-        found = (
-            [find_pairs(pairs, split or "validation", options.language, columns=named)]
-            if pairs
-            else []
-        )
-        report = auditing.audit(
-            options.model_for(*found), *found, corpus=texts, seed=seed, **options.keywords()
-        )
+        split = split or "validation"
+        files = [find_pairs(pairs, split, options.language, columns=roles)] if pairs else []
+        model = options.model_for(*files)
+        report = hf_cosdisc.audit(model, *files, corpus=texts, seed=seed, **options.keywords())
     for path in output or ():
         report.save(path)
         logger.info("Wrote %s.", path)

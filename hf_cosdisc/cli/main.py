@@ -1,4 +1,7 @@
-"""The entry point: the commands, and what becomes of their errors."""
+"""The `cosdisc` program: it lists the commands, and turns their errors into messages.
+
+Each command imports what it needs when it runs, so that `--help` loads no torch.
+"""
 
 import logging
 import os
@@ -53,13 +56,15 @@ def _root(
 @plain_streams()
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake is a message on standard error, and exit status 2."""
-    logger, handler = logging.getLogger("hf_cosdisc"), logging.StreamHandler()
+    logger = logging.getLogger("hf_cosdisc")
+    handler = logging.StreamHandler()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     try:
         status = app(arguments, prog_name="cosdisc", standalone_mode=False)
     except Exception as error:
         if (message := _message(error)) is None:
+            # Python prints the traceback after `main` has ended, so it needs a filter of its own.
             sys.excepthook = plain_streams()(traceback.print_exception)
             raise
         print(f"Error: {message}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Results on standard output, and what may reach a terminal."""
+"""Printing results, with the escape codes in users' text kept away from the terminal."""
 
 import io
 import json
@@ -25,8 +25,10 @@ class _PlainText:
         self.stream = stream
 
     def write(self, text: str) -> int:
-        move = match[0] if (match := _BAR_MOVE.match(text)) else ""
-        self.stream.write(move + "\r\n".join(map(printable, text[len(move) :].split("\r\n"))))
+        match = _BAR_MOVE.match(text)
+        move = match[0] if match else ""
+        lines = text.removeprefix(move).split("\r\n")
+        self.stream.write(move + "\r\n".join(map(printable, lines)))
         return len(text)
 
     def writelines(self, lines: Iterable[str]) -> None:
@@ -38,8 +40,7 @@ class _PlainText:
 
 @contextmanager
 def plain_streams() -> Iterator[None]:
-    """Within this, standard output is UTF-8, and no escape code gets through it or standard error,
-    whichever library writes it."""
+    """Make standard output UTF-8, and drop escape codes from both streams, whoever writes them."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
     with redirect_stdout(_PlainText(sys.stdout)), redirect_stderr(_PlainText(sys.stderr)):
@@ -47,12 +48,13 @@ def plain_streams() -> Iterator[None]:
 
 
 def print_json(value: Any) -> None:
+    """Control characters are escaped, so that `plain_streams` does not drop them."""
     text = json.dumps(value, indent=1, ensure_ascii=False)
     print(re.sub("[\x7f-\x9f]", lambda control: f"\\u{ord(control[0]):04x}", text))
 
 
 def terminal_width() -> int | None:
-    """None lets a terminal decide. A pipe or a file gets whole lines."""
+    """None on a terminal, which has its own width. For a pipe or a file, enough not to wrap."""
     return None if sys.stdout.isatty() else 1000
 
 

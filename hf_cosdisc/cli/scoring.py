@@ -1,4 +1,4 @@
-"""Scoring a pair file in a stream, in memory that does not grow with the file."""
+"""The rows that `cosdisc score` writes, streamed in memory that does not grow with the file."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -32,48 +32,55 @@ class ScoredFile:
 
     def __init__(self, model: CosDisc, file: PairFile, language: Languages = None) -> None:
         self._model, self._file, self._language = model, file, language
-        results = result_columns(model.compare([], []))
-        self._count, own = self._check()
-        reserved, taken = (set(map(column_key, names)) for names in (results, [*own, *results]))
-        self._renamed = {name: _unused(name, taken) for name in own if column_key(name) in reserved}
-        self.columns = [*(self._renamed.get(name, name) for name in own), *results]
-        self.columns += ["left_out"] if file.skipped else []
+        self._result_names = list(result_columns(model.compare([], [])))
+        self._row_count, input_names = self._check()
+        self._renamed = _renames(input_names, self._result_names)
+        self.columns = [self._renamed.get(name, name) for name in input_names] + self._result_names
+        if file.skipped:
+            self.columns.append("left_out")
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        reasons = set()
-        with progress("Scoring", total=self._count, unit="pair") as bar:
+        no_results = dict.fromkeys(self._result_names) | {"left_out": WORD_IS_ABSENT}
+        warned: set[str] = set()
+        with progress("Scoring", total=self._row_count, unit="pair") as bar:
             for part in _parts(self._file.rows(with_skipped=True)):
                 rows = [row for row in part if row.where not in self._file.skipped]
-                found = self._model.pipeline.compare(*_sides(list(map(self._pair, rows))))[0]
-                for n, reason in found.calibrations.withheld.items() if found.calibrations else ():
-                    if reason not in reasons:
-                        logger.warning("%s has no verdict. %s", rows[n].where, reason)
-                    reasons.add(reason)
-                results = result_columns(found)
-                positions = {row.where: n for n, row in enumerate(rows)}
+                results = self._results(rows, warned)
                 for row in part:
                     cells = {self._renamed.get(name, name): row.cells[name] for name in row.cells}
-                    if (position := positions.get(row.where)) is None:
-                        yield cells | dict.fromkeys(results) | {"left_out": WORD_IS_ABSENT}
-                    else:
-                        yield cells | {name: values[position] for name, values in results.items()}
+                    yield cells | results.get(row.where, no_results)
                 bar.update(len(rows))
 
+    def _results(self, rows: list[Row], warned: set[str]) -> dict[str, dict[str, Any]]:
+        """Each row's results, by its place. A reason for a missing verdict is logged only once."""
+        comparison, _ = self._model.pipeline.compare(*_sides(list(map(self._pair, rows))))
+        withheld = comparison.calibrations.withheld if comparison.calibrations else {}
+        for number, reason in withheld.items():
+            if reason not in warned:
+                logger.warning("%s has no verdict. %s", rows[number].where, reason)
+                warned.add(reason)
+        columns = result_columns(comparison)
+        return {
+            row.where: {name: values[number] for name, values in columns.items()}
+            for number, row in enumerate(rows)
+        }
+
     def _pair(self, row: Row) -> Pair:
-        model = self._model
-        targets, default = model.preprocessor.has_targets, model.fit.lexicon.language
-        pair = parse_pair(
-            self._file.cells(row.record()), targets, self._language, default, labelled=False
+        cells = self._file.cells(row.record())
+        has_targets, default = (
+            self._model.preprocessor.has_targets,
+            self._model.fit.lexicon.language,
         )
+        pair = parse_pair(cells, has_targets, self._language, default, labelled=False)
         return Pair(pair.first.cleaned(), pair.second.cleaned())
 
     def _check(self) -> tuple[int, list[str]]:
         """The number of rows and their columns. Raises all bad rows together."""
-        level, count, problems = self._model.preprocessor, 0, []
+        model, count, problems = self._model, 0, []
         columns: dict[str, None] = {}
         languages: set[str] = set()
-        first: list[Pair] = []
-        sample = level.batch([]).frequencies
+        first_part: list[Pair] = []
+        sample = model.preprocessor.batch([]).frequencies
         for rows in progress("Checking", _parts(self._file.rows()), unit="part"):
             pairs, places = [], []
             for row in rows:
@@ -85,18 +92,19 @@ class ScoredFile:
                     places.append(row.where)
                     columns |= dict.fromkeys(row.cells)
             try:
-                batch = level.batch_of_pairs(*_sides(pairs), places.__getitem__)
+                batch = model.preprocessor.batch_of_pairs(*_sides(pairs), places.__getitem__)
+                # To judge the table's coverage: all of the first part, and 1% of each later one.
                 sample = Frequencies.joined([sample, batch.frequencies[:: 100 if count else 1]])
             except RowErrors as error:
                 problems += error.problems
             languages |= {use.language for side in _sides(pairs) for use in side}
-            first = first or pairs
+            first_part = first_part or pairs
             count += len(rows)
         if problems:
             raise RowErrors(problems)
-        check_model_knows(self._model.backbone, self._model.fit, languages)
-        level.lexicon.check_used(languages)
-        if check_languages(self._model.backbone, self._model.fit, *_sides(first), strict=False):
+        check_model_knows(model.backbone, model.fit, languages)
+        model.fit.lexicon.check_used(languages)
+        if check_languages(model.backbone, model.fit, *_sides(first_part), strict=False):
             sample.check_coverage()
         return count, list(columns)
 
@@ -105,10 +113,15 @@ def _sides(pairs: list[Pair]) -> tuple[list[Use], list[Use]]:
     return [pair.first for pair in pairs], [pair.second for pair in pairs]
 
 
-def _unused(name: str, taken: set[str]) -> str:
-    while column_key(name) in taken:
-        name = f"input_{name}"
-    return name
+def _renames(input_names: list[str], result_names: list[str]) -> dict[str, str]:
+    """An unused name for each input column that is called like a result."""
+    reserved = set(map(column_key, result_names))
+    taken = reserved | set(map(column_key, input_names))
+    renames = {name: name for name in input_names if column_key(name) in reserved}
+    for name in renames:
+        while column_key(renames[name]) in taken:
+            renames[name] = f"input_{renames[name]}"
+    return renames
 
 
 def _parts(rows: Iterable[Row]) -> Iterator[list[Row]]:

@@ -21,9 +21,9 @@ from hf_cosdisc.errors import InputError
 from hf_cosdisc.io.files import check_writable
 
 if TYPE_CHECKING:
-    from hf_cosdisc import WordIndex
+    from hf_cosdisc.words.index import WordIndex
 
-Columns = Annotated[
+UseColumns = Annotated[
     list[str] | None,
     Option(help="Which columns to read, as in word=target,text=example,period=year."),
 ]
@@ -34,9 +34,21 @@ Forms = Annotated[
         "By default, those that are not also other words."
     ),
 ]
+WordsFile = Annotated[Path | None, Option(help="A file with a word on each line.")]
+IndexPath = Annotated[Path, Argument(metavar="INDEX", help="What `cosdisc index` wrote.")]
+IndexModel = Annotated[
+    str | None, Option("--model", "-m", help="The index's fit, unless its model is on the Hub.")
+]
+TopK = Annotated[int, Option("--top-k", "-k", min=1, help="How many words to show.")]
+KeepQuery = Annotated[bool, Option("--keep-query", help="Allow the query's own words as answers.")]
+
+word_model_options = model_options(without="level prompt prompt_name")
+query_model_options = model_options(
+    only="method language frequencies revision base_model trust_remote_code"
+)
 
 
-@model_options(without="level prompt prompt_name")
+@word_model_options
 def senses(
     options: ModelOptions,
     word: Annotated[str, Argument(help="The word, which is found in any inflected form.")],
@@ -49,7 +61,7 @@ def senses(
     threshold: Annotated[float | None, Option(help="By default, the fit's own.")] = None,
     forms: Forms = None,
     column: Column = None,
-    columns: Columns = None,
+    columns: UseColumns = None,
     seed: Seed = 0,
     json: Json = False,
 ) -> None:
@@ -62,24 +74,24 @@ def senses(
     if figure:
         figure_format(figure)
         check_writable(figure, *corpora)
-    listed_forms = _forms(forms)
+    listed_forms = _parse_forms(forms)
     sources = {name: open_period(name, column_roles(columns, column)) for name in corpora}
-    loaded = options.load(level="word")
-    sampling = Sampling(loaded.preprocessor, [word], uses, seed, listed_forms)
-    found, periods = sampling.one_word(word, sources)
+    model = options.load(level="word")
+    sampling = Sampling(model.preprocessor, [word], uses, seed, listed_forms)
+    sample, periods = sampling.one_word(word, sources)
     order = list(dict.fromkeys(periods or ()))
-    result = senses_by_period(loaded, found, periods, order, threshold=threshold)
+    result = senses_by_period(model, sample, periods, order, threshold=threshold)
     result = replace(result, left_out=sampling.left_out)
     if figure:
         result.save(figure)
     if json:
-        print_json(result.to_dict() | {"uses": [use.marked for use in found], "periods": periods})
+        print_json(result.to_dict() | {"uses": [use.marked for use in sample], "periods": periods})
     else:
         print_table(result.rows())
         print("", *result.left_out.notes(), f"Signature: {result.signature}", sep="\n")
 
 
-@model_options(without="level prompt prompt_name")
+@word_model_options
 def change(
     options: ModelOptions,
     sources: Annotated[
@@ -92,7 +104,7 @@ def change(
     word: Annotated[
         list[str] | None, Option("--word", "-w", help="A word to rank. May be repeated.")
     ] = None,
-    words: Annotated[Path | None, Option(help="A file with a word on each line.")] = None,
+    words: WordsFile = None,
     measure: Annotated[
         Literal["pairwise", "prototype", "contrast", "senses"],
         Option(help="How change is measured."),
@@ -100,7 +112,7 @@ def change(
     uses: Annotated[int, Option(help="The most uses to sample from each period.")] = 50,
     forms: Forms = None,
     column: Column = None,
-    columns: Columns = None,
+    columns: UseColumns = None,
     seed: Seed = 0,
     json: Json = False,
 ) -> None:
@@ -110,48 +122,27 @@ def change(
     from hf_cosdisc.words.change import rank_change
 
     wanted = [*(word or ()), *(read_word_list(words) if words else ())] or None
-    listed_forms = _forms(forms)
+    listed_forms = _parse_forms(forms)
     before, after = open_periods(sources, column_roles(columns, column))
-    loaded = options.load(level="word")
-    found = rank_change(
-        loaded, before, after, wanted, measure=measure, uses=uses, seed=seed, forms=listed_forms
+    model = options.load(level="word")
+    ranking = rank_change(
+        model, before, after, wanted, measure=measure, uses=uses, seed=seed, forms=listed_forms
     )
     if json:
-        print_json(found.to_dict())
+        print_json(ranking.to_dict())
         return
-    print_table(found.rows())
-    print(f"\nMeasure: {measure}. p is corrected for the number of words, {len(found.changes)}.")
-    if not math.isnan(correlation := found.frequency_correlation):
+    print_table(ranking.rows())
+    print(f"\nMeasure: {measure}. p is corrected for the number of words, {len(ranking.changes)}.")
+    if not math.isnan(correlation := ranking.frequency_correlation):
         print(f"The periods' similarity has Spearman {correlation:.2f} with frequency.")
-    print(*found.left_out.notes(), f"Signature: {found.signature}", sep="\n")
+    print(*ranking.left_out.notes(), f"Signature: {ranking.signature}", sep="\n")
 
 
-def _forms(options: list[str] | None) -> dict[str, list[str]]:
-    """The forms that --forms lists for each word."""
-    forms: dict[str, list[str]] = {}
-    for option in options or ():
-        word, equals, listed = option.partition("=")
-        if not equals:
-            raise InputError(
-                f"--forms takes WORD=FORM,FORM, as in leave=leaves,left, not {option!r}."
-            )
-        forms.setdefault(word.strip(), []).extend(map(str.strip, listed.split(",")))
-    return forms
-
-
-Index = Annotated[Path, Argument(metavar="INDEX", help="What `cosdisc index` wrote.")]
-IndexModel = Annotated[
-    str | None, Option("--model", "-m", help="The index's fit, unless its model is on the Hub.")
-]
-TopK = Annotated[int, Option("--top-k", "-k", min=1, help="How many words to show.")]
-Keep = Annotated[bool, Option("--keep-query", help="Allow the query's own words as answers.")]
-
-
-@model_options(without="level prompt prompt_name")
+@word_model_options
 def index(
     options: ModelOptions,
     output: Annotated[Path, Option("--output", "-o", help="The folder or file to write.")],
-    words: Annotated[Path | None, Option(help="A file with a word on each line.")] = None,
+    words: WordsFile = None,
     size: Annotated[int, Option(min=1, help="Without --words: this many frequent words.")] = 20_000,
     corpus: Corpus = None,
     column: Column = None,
@@ -169,76 +160,78 @@ def index(
     from hf_cosdisc.words.index import WordIndex
 
     check_writable(output, words, options.frequencies, *corpus or ())
-    listed = words and read_word_list(words)
-    texts = corpus and open_corpus(corpus, column_roles(columns, column))
-    loaded = options.load()
+    wanted = read_word_list(words) if words else None
+    texts = open_corpus(corpus, column_roles(columns, column)) if corpus else None
+    model = options.load()
     built = WordIndex.build(
-        loaded,
-        listed,
-        corpus=texts,
-        size=size,
-        max_contexts=max_contexts,
-        space=space,
-        seed=seed,
+        model, wanted, corpus=texts, size=size, max_contexts=max_contexts, space=space, seed=seed
     )
     built.save(output)
     if json:
-        print_json(
-            {
-                "output": str(output),
-                "words": len(built),
-                "left_out": built.left_out.to_dict(),
-                "signature": built.signature,
-            }
-        )
+        summary = {"output": str(output), "words": len(built), "left_out": built.left_out.to_dict()}
+        print_json(summary | {"signature": built.signature})
     else:
         print(f"Indexed {len(built):,} words in {output}.", *built.left_out.notes(), sep="\n")
 
 
-@model_options(only="method language frequencies revision base_model trust_remote_code")
+@query_model_options
 def similar(
     options: ModelOptions,
-    path: Index,
+    path: IndexPath,
     query: Annotated[str, Argument(help='A word, or a use such as "the river <t>bank</t>".')],
     top_k: TopK = 10,
-    keep_query: Keep = False,
+    keep_query: KeepQuery = False,
     model: IndexModel = None,
     json: Json = False,
 ) -> None:
     """Show the words nearest to a word, or to a use of it."""
-    opened = _open(path, model, options)
-    _show(opened.most_similar(query, top_k, exclude=not keep_query), json)
+    opened = _open_index(path, model, options)
+    _print_neighbours(opened.most_similar(query, top_k, exclude=not keep_query), json)
 
 
-@model_options(only="method language frequencies revision base_model trust_remote_code")
+@query_model_options
 def analogy(
     options: ModelOptions,
-    path: Index,
+    path: IndexPath,
     a: str,
     b: str,
     c: str,
     rule: Annotated[Literal["3cosadd", "3cosmul"], Option(case_sensitive=False)] = "3cosadd",
     top_k: TopK = 10,
-    keep_query: Keep = False,
+    keep_query: KeepQuery = False,
     model: IndexModel = None,
     json: Json = False,
 ) -> None:
     """A is to B as C is to what?"""
-    opened = _open(path, model, options)
-    _show(opened.analogy(a, b, c, top_k, rule=rule, exclude=not keep_query), json)
+    opened = _open_index(path, model, options)
+    _print_neighbours(opened.analogy(a, b, c, top_k, rule=rule, exclude=not keep_query), json)
 
 
-def _open(path: Path, model: str | None, options: ModelOptions) -> "WordIndex":
-    """The index, on the named model or else its own."""
-    from hf_cosdisc import WordIndex
+def _parse_forms(options: list[str] | None) -> dict[str, list[str]]:
+    """The forms that --forms lists for each word."""
+    forms: dict[str, list[str]] = {}
+    for option in options or ():
+        word, equals, listed = option.partition("=")
+        if not equals:
+            raise InputError(
+                f"--forms takes WORD=FORM,FORM, as in leave=leaves,left, not {option!r}."
+            )
+        forms.setdefault(word.strip(), []).extend(map(str.strip, listed.split(",")))
+    return forms
 
-    if model is None and options.keywords():
+
+def _open_index(path: Path, model: str | None, options: ModelOptions) -> "WordIndex":
+    """The index with the fit that `model` names, or else with the one that it was built with."""
+    from hf_cosdisc.words.index import WordIndex
+
+    if model is not None:
+        return WordIndex.load(path, options.load(model=model))
+    if options.keywords():
         raise InputError("The options for loading a model need --model. The index has its own.")
-    loaded = None if model is None else options.load(model=model)
-    return WordIndex.load(path, loaded)
+    return WordIndex.load(path)
 
 
-def _show(neighbours: list[tuple[str, float]], json: bool) -> None:
+def _print_neighbours(neighbours: list[tuple[str, float]], json: bool) -> None:
     if json:
         print_json([{"word": word, "score": score} for word, score in neighbours])
     else:

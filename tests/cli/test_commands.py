@@ -1,11 +1,14 @@
 import csv
+import inspect
 import io
 import json
 
 import pytest
+import typer
 
 from hf_cosdisc import CosDisc, FrequencyTable
 from hf_cosdisc.cli import scoring
+from hf_cosdisc.cli.options import ModelOptions, model_options
 from hf_cosdisc.io.files import replacing
 from tests.support import tiny
 
@@ -25,6 +28,25 @@ def test_help_and_import_load_nothing_heavy(python):
     code = "import sys, hf_cosdisc.cli.main as m; m.main(['--help']); print({'torch', 'numpy'} & set(sys.modules))"
     output = python("-c", code).stdout
     assert "analogy" in output and output.endswith("set()\n")
+
+
+def test_model_options_become_a_commands_options():
+    app, received = typer.Typer(add_completion=False), []
+
+    @app.command()
+    @model_options(without="prompt")
+    def command(options: ModelOptions, text: str) -> None:
+        received.append((text, options.model, options.keywords()))
+
+    app(["x", "-m", "bert", "--dtype", "float16", "--allow-mismatch"], standalone_mode=False)
+    assert received == [("x", "bert", {"dtype": "float16", "allow_mismatch": True})]
+    with pytest.raises(Exception, match="No such option"):
+        app(["x", "--prompt", "query: "], standalone_mode=False)
+
+
+def test_every_model_option_is_an_argument_of_from_pretrained():
+    names = set(vars(ModelOptions())) - {"model"}
+    assert names <= set(inspect.signature(CosDisc.from_pretrained).parameters)
 
 
 def test_compare(cosdisc, saved, model):
