@@ -55,20 +55,24 @@ def with_threshold(fit: Fit, threshold: float) -> Fit:
     return fit.with_parameters(calibration=Calibration(threshold, 1, threshold, threshold))
 
 
-def cells(pairs: LabelledPairs, found: list[Comparison]) -> list[str]:
+def cells(pairs: LabelledPairs, comparisons: list[Comparison]) -> list[str]:
+    """A cell for each system, and the last one's gain over the first."""
     labels = pairs.scaled_labels
     if pairs.graded:
-        own = [points(spearman(c.score, labels)) for c in found]
+        correlations = [points(spearman(c.score, labels)) for c in comparisons]
         gain = difference(
-            lambda s, w: spearman(s, labels, w), found[-1].score, found[0].score, pairs.groups
+            lambda s, w: spearman(s, labels, w),
+            comparisons[-1].score,
+            comparisons[0].score,
+            pairs.groups,
         )
-        return [*own, gain]
-    # A decoder's baselines are judged on every pair, also where they would withhold a verdict.
-    said = [c.calibrations.same(c.score) for c in found]
-    right = [same == labels for same in said]
-    gaps = [frequency_gap(same, labels, found[0].log_frequency) for same in said]
-    own = [f"{points(r.mean())} ({points(gap)})" for r, gap in zip(right, gaps, strict=True)]
-    return [*own, difference(weighted_mean, right[-1], right[0], pairs.groups)]
+        return [*correlations, gain]
+    # A decoder's baselines are judged on every pair, also where they would withhold a prediction.
+    predicted = [c.calibrations.same(c.score) for c in comparisons]
+    right = [same == labels for same in predicted]
+    gaps = [frequency_gap(same, labels, comparisons[0].log_frequency) for same in predicted]
+    accuracies = [f"{points(r.mean())} ({points(gap)})" for r, gap in zip(right, gaps, strict=True)]
+    return [*accuracies, difference(weighted_mean, right[-1], right[0], pairs.groups)]
 
 
 def table(names: tuple[str, ...]) -> None:
@@ -78,9 +82,9 @@ def table(names: tuple[str, ...]) -> None:
         fits, sets = systems(model), [data.wic("dev"), data.mcl_dev()]
         if name in (data.BERT, data.XLMR):
             sets += [data.scws(), data.raw_c()]
-        for pairs in (labelled_pairs(own, targets=True) for own in sets):
-            found = [compared(model, fit, pairs.uses) for fit in fits]
-            rows.append([data.short(name), pairs.name, *cells(pairs, found)])
+        for pairs in (labelled_pairs(dataset, targets=True) for dataset in sets):
+            comparisons = [compared(model, fit, pairs.uses) for fit in fits]
+            rows.append([data.short(name), pairs.name, *cells(pairs, comparisons)])
     show("words", rows, keyed_by=2)
 
 
@@ -90,38 +94,44 @@ def steps() -> None:
     show("steps", step_table(model.fit.record))
     sets, dev = data.word_training_sets(), labelled_pairs(data.wic("dev"), targets=True)
     rows = [["trained on", "out of fold, by lemma", "out of fold, by pair", "WiC dev"]]
-    for name, own in ("WiC and MCL-WiC, as shipped", sets), ("WiC alone", sets[:1]):
-        weights = data.WORD_SET_WEIGHTS[: len(own)]
-        fit = DiscountTrainer(model, own, set_weights=weights).train().fit
-        found = compared(model, fit, dev.uses)
-        on_dev = gap_cell(verdicts(found), dev.scaled_labels, found.log_frequency)
-        rows.append([name, *out_of_fold(model, own, weights), on_dev])
+    for name, training in ("WiC and MCL-WiC, as shipped", sets), ("WiC alone", sets[:1]):
+        weights = data.WORD_SET_WEIGHTS[: len(training)]
+        fit = DiscountTrainer(model, training, set_weights=weights).train().fit
+        comparison = compared(model, fit, dev.uses)
+        on_dev = gap_cell(predictions(comparison), dev.scaled_labels, comparison.log_frequency)
+        rows.append([name, *out_of_fold(model, training, weights), on_dev])
     show("out-of-fold", rows)
 
 
 def out_of_fold(model: CosDisc, sets: list, weights: tuple[int, ...]) -> list[str]:
     """The first set's pairs, each judged by a fit that has not seen its lemma."""
-    checked = [labelled_pairs(own, targets=True) for own in sets]
-    folds = assign_folds([group for own in checked for group in own.groups], 5, seed=1)
+    checked = [labelled_pairs(dataset, targets=True) for dataset in sets]
+    folds = assign_folds([group for pairs in checked for group in pairs.groups], 5, seed=1)
     wic, starts = checked[0], np.cumsum(list(map(len, checked)))[:-1]
     same = np.zeros((2, len(wic)), dtype=bool)
     for train, test in held_out(folds):
         masks = np.split(train, starts)
-        parts = [own.select(np.flatnonzero(mask)) for own, mask in zip(sets, masks, strict=True)]
+        parts = [
+            dataset.select(np.flatnonzero(mask)) for dataset, mask in zip(sets, masks, strict=True)
+        ]
         fit = DiscountTrainer(model, parts, set_weights=weights).train().fit
-        found, rows = compared(model, fit, wic.uses), test[: len(wic)]
-        same[:, rows] = verdicts(found)[:, rows]
+        comparison, rows = compared(model, fit, wic.uses), test[: len(wic)]
+        same[:, rows] = predictions(comparison)[:, rows]
     by_lemma = Examples.of([wic], [1], 0).weights
-    return [gap_cell(same, wic.scaled_labels, found.log_frequency, w) for w in (by_lemma, None)]
+    return [
+        gap_cell(same, wic.scaled_labels, comparison.log_frequency, w) for w in (by_lemma, None)
+    ]
 
 
-def verdicts(found: Comparison) -> np.ndarray:
-    """A row without α, and a row with it."""
-    return np.stack([found.cosine > found.calibrations.undiscounted_threshold, found.same])
+def predictions(comparison: Comparison) -> np.ndarray:
+    """Whether each pair is "same": a row without α, and a row with it."""
+    return np.stack(
+        [comparison.cosine > comparison.calibrations.undiscounted_threshold, comparison.same]
+    )
 
 
 def gap_cell(same, labels, log_frequency, weights=None) -> str:
-    without, gap = (points(frequency_gap(own, labels, log_frequency, weights)) for own in same)
+    without, gap = (points(frequency_gap(row, labels, log_frequency, weights)) for row in same)
     return f"{points(weighted_mean(same[1] == labels, weights))} ({without} → {gap})"
 
 

@@ -7,6 +7,7 @@ from functools import cache
 from typing import get_args
 
 import numpy as np
+from scipy.stats import bootstrap
 from sklearn.metrics import adjusted_rand_score
 
 from evaluation import public_data as data
@@ -49,19 +50,26 @@ def systems(benchmark: Benchmark) -> dict[str, CosDisc]:
     def load(method: str) -> CosDisc:
         return CosDisc.from_pretrained(benchmark.model, method=method, language=benchmark.language)
 
-    found = {method: sharing_layers(load(method)) for method in ("plain", "calibrated")}
-    tuned = found["tuned"] = cached(load("tuned"))
+    models = {method: sharing_layers(load(method)) for method in ("plain", "calibrated")}
+    tuned = models["tuned"] = cached(load("tuned"))
     if tuned.fit.parameters.has_discount:
         fit = tuned.fit.with_parameters(
             discount=None, discounts={}, calibration=None, calibrations={}
         )
-        found["tuned, α taken off"] = CosDisc(tuned.backbone, fit)
-    return found
+        models["tuned, α taken off"] = CosDisc(tuned.backbone, fit)
+    return models
 
 
 def correlation(first: np.ndarray, second: np.ndarray) -> str:
-    drawn = np.random.default_rng(0).integers(len(first), size=(2000, len(first)))
-    low, high = np.quantile([spearman(first[own], second[own]) for own in drawn], [0.025, 0.975])
+    """Spearman's correlation, with its 95% bootstrap interval over words."""
+    low, high = bootstrap(
+        (first, second),
+        spearman,
+        paired=True,
+        n_resamples=2000,
+        method="percentile",
+        random_state=np.random.default_rng(0),
+    ).confidence_interval
     return f"{spearman(first, second):.2f} [{low:.2f}, {high:.2f}]"
 
 
@@ -75,12 +83,12 @@ def ranking() -> None:
                 if measure == "senses" and model.threshold is None:
                     row.append("")
                     continue
-                found = rank_change(model, benchmark.uses, measure=measure, uses=USES).changes
-                assert len(found) == len(gold)
-                changes = np.array([own.change for own in found])
-                row.append(correlation(changes, np.array([gold[own.word] for own in found])))
+                entries = rank_change(model, benchmark.uses, measure=measure, uses=USES).changes
+                assert len(entries) == len(gold)
+                changes = np.array([entry.change for entry in entries])
+                row.append(correlation(changes, np.array([gold[entry.word] for entry in entries])))
                 if measure == "pairwise":
-                    bias = correlation(changes, np.array([own.frequency for own in found]))
+                    bias = correlation(changes, np.array([entry.frequency for entry in entries]))
             rows.append([*row, bias])
     show("change", rows)
 
@@ -96,15 +104,15 @@ def sampled(model: CosDisc) -> dict[str, list]:
 def level() -> None:
     """Dealing a word's uses out to two periods at random leaves it unchanged."""
     model, choose, trials = systems(ENGLISH)["tuned"], random.Random(0), 20
-    uses, found = sampled(model), []
+    uses, rankings = sampled(model), []
     for trial in range(trials):
-        dealt = {word: choose.sample(own, len(own)) for word, own in uses.items()}
-        periods = ({word: own[n::2] for word, own in dealt.items()} for n in (0, 1))
-        found.append(rank_change(model, *periods, uses=USES, seed=trial).changes)
-    words = [own for trial in found for own in trial]
-    flagged = np.array([own.uncorrected_p_value < 0.05 for own in words])
-    thirds = frequency_bins(np.log([own.frequency for own in words]), 3)
-    anywhere = sum(any(own.p_value < 0.05 for own in trial) for trial in found)
+        dealt = {word: choose.sample(sample, len(sample)) for word, sample in uses.items()}
+        periods = ({word: sample[n::2] for word, sample in dealt.items()} for n in (0, 1))
+        rankings.append(rank_change(model, *periods, uses=USES, seed=trial).changes)
+    words = [entry for trial in rankings for entry in trial]
+    flagged = np.array([entry.uncorrected_p_value < 0.05 for entry in words])
+    thirds = frequency_bins(np.log([entry.frequency for entry in words]), 3)
+    anywhere = sum(any(entry.p_value < 0.05 for entry in trial) for trial in rankings)
     header = ["shuffled periods", "rare words", "middling", "frequent", "all"]
     shares = [f"{flagged[thirds == n].mean():.1%}" for n in range(3)]
     show(
@@ -119,8 +127,8 @@ def senses() -> None:
     """Plain cosine's threshold is chosen on these same words, which favours it."""
     models, gold = systems(ENGLISH), {}
     by_identifier = {
-        (own.word, own.identifier): plain_use(own.use)
-        for own in UsesFiles.of(ENGLISH.uses).read("en")[0]
+        (given.word, given.identifier): plain_use(given.use)
+        for given in UsesFiles.of(ENGLISH.uses).read("en")[0]
     }
     uses = sampled(models["plain"])
     for word in uses:
@@ -134,24 +142,26 @@ def senses() -> None:
     def agreement(labels: dict[str, np.ndarray]) -> np.ndarray:
         return np.array([adjusted_rand_score(gold[word], labels[word]) for word in uses])
 
-    vectors = {word: models["plain"].encode(own) for word, own in uses.items()}
+    vectors = {word: models["plain"].encode(sample) for word, sample in uses.items()}
     cuts = {
-        cut: {word: sense_labels(models["plain"], own, cut) for word, own in vectors.items()}
+        cut: {word: sense_labels(models["plain"], matrix, cut) for word, matrix in vectors.items()}
         for cut in np.arange(0.7, 0.99, 0.005)
     }
-    cut = max(cuts, key=lambda own: agreement(cuts[own]).mean())
-    found = {f"plain, at its best threshold ({cut:.3f})": cuts[cut]}
+    cut = max(cuts, key=lambda threshold: agreement(cuts[threshold]).mean())
+    clusterings = {f"plain, at its best threshold ({cut:.3f})": cuts[cut]}
     for name in "calibrated", "tuned":
-        found[name] = {word: cluster_uses(models[name], own) for word, own in uses.items()}
+        clusterings[name] = {
+            word: cluster_uses(models[name], sample) for word, sample in uses.items()
+        }
     rows = [["DWUG EN, roberta-base", "adjusted Rand", "− plain", "median senses a word"]]
-    for name, labels in found.items():
-        own, plain = agreement(labels), agreement(cuts[cut])
-        count = np.median([own.max() + 1 for own in labels.values()])
-        gain = "" if labels is cuts[cut] else difference(weighted_mean, own, plain)
-        rows.append([name, points(own.mean()), gain, f"{count:g}"])
-    people = np.median([len(set(own)) for own in gold.values()])
+    for name, labels in clusterings.items():
+        rand, plain = agreement(labels), agreement(cuts[cut])
+        count = np.median([numbers.max() + 1 for numbers in labels.values()])
+        gain = "" if labels is cuts[cut] else difference(weighted_mean, rand, plain)
+        rows.append([name, points(rand.mean()), gain, f"{count:g}"])
+    people = np.median([len(set(clusters)) for clusters in gold.values()])
     show("senses", rows, f"People's clusters of these uses have a median of {people:g} senses.")
 
 
 if __name__ == "__main__":
-    chosen({own.__name__: own for own in (ranking, level, senses)})
+    chosen({"ranking": ranking, "level": level, "senses": senses})

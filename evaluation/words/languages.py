@@ -1,4 +1,4 @@
-"""A verdict for each language, out of fold by lemma.
+"""A threshold for each language, out of fold by lemma.
 
 python -m evaluation.words.languages [PART]...
 """
@@ -22,7 +22,7 @@ from hf_cosdisc.training.thresholds import Multilingual
 
 MODELS = (data.XLMR, data.MBERT)
 # A set counts as its number of lemmas, up to this many. Some have thousands of pairs for a few.
-_MOST_LEMMAS = 300
+_MAX_LEMMAS = 300
 
 
 def readable(model: CosDisc, pairs: LabelledPairs) -> LabelledPairs:
@@ -32,7 +32,7 @@ def readable(model: CosDisc, pairs: LabelledPairs) -> LabelledPairs:
 
 
 def examples_of(sets: list[LabelledPairs]) -> Examples:
-    return Examples.of(sets, [min(len(set(own.groups)), _MOST_LEMMAS) for own in sets], seed=0)
+    return Examples.of(sets, [min(len(set(pairs.groups)), _MAX_LEMMAS) for pairs in sets], seed=0)
 
 
 def english_part(fit: Fit) -> Fit:
@@ -41,35 +41,39 @@ def english_part(fit: Fit) -> Fit:
 
 def multilingual(model: CosDisc) -> tuple[Multilingual, list[LabelledPairs]]:
     """The other languages' pairs, under the English part of the model's fit."""
-    sets = [readable(model, labelled_pairs(own, True)) for own in data.other_languages()]
+    sets = [readable(model, labelled_pairs(dataset, True)) for dataset in data.other_languages()]
     fit, examples = english_part(model.fit), examples_of(sets)
     cosines, plain = (
-        compared(model, own, examples.uses).cosine.astype(float)
-        for own in (fit, fit.uncorrected(model.backbone))
+        compared(model, variant, examples.uses).cosine.astype(float)
+        for variant in (fit, fit.uncorrected(model.backbone))
     )
     frequencies = fit.lexicon.look_up([(use.target, use.language) for use in examples.uses])
     return Multilingual(fit, examples, frequencies, cosines, plain), sets
 
 
-def plain_verdicts(pairs: Multilingual) -> Array:
+def plain_predictions(pairs: Multilingual) -> Array:
     """Plain cosine, with its own threshold for each language from the other folds."""
     examples, same = pairs.examples, np.zeros(len(pairs.examples), bool)
     for key in np.unique(examples.language_keys):
         for train, test in examples.splits():
-            own = examples.language_keys == key
-            if (rows := own & train).any():
+            in_language = examples.language_keys == key
+            if (rows := in_language & train).any():
                 threshold = best_threshold(
                     pairs.plain[rows], examples.labels[rows], examples.weights[rows]
                 )
-                same[own & test] = pairs.plain[own & test] > threshold
+                same[in_language & test] = pairs.plain[in_language & test] > threshold
     return same
 
 
 def left_out(pairs: Multilingual, key: str, alpha: bool) -> Array:
-    """Verdicts by the median threshold of all other languages."""
+    """Predictions by the median threshold of all other languages."""
     fit = pairs.fitted(pairs.examples.language_keys != key, alpha)
     median = np.median(
-        [own.threshold for k, own in fit.parameters.calibrations.items() if "-" not in k]
+        [
+            calibration.threshold
+            for k, calibration in fit.parameters.calibrations.items()
+            if "-" not in k
+        ]
     )
     return pairs.scores(fit) > median
 
@@ -83,22 +87,22 @@ def table(name: str) -> None:
     pairs, _ = multilingual(model)
     examples, alpha = pairs.examples, bool(model.fit.parameters.discounts)
     frequency, labels = pairs.frequencies.log.reshape(2, -1).mean(0), examples.labels
-    plain, without, with_alpha = plain_verdicts(pairs), *map(pairs.out_of_fold, (False, True))
+    plain, without, with_alpha = plain_predictions(pairs), *map(pairs.out_of_fold, (False, True))
     ours = with_alpha if alpha else without
     header = ["language", "pairs (lemmas)", "people's share", "ours − people's", "left out"]
     rows = [[*header, "plain", "no α", "with α", "accuracy − plain"]]
     for key in np.unique(examples.language_keys).tolist():
-        own = examples.language_keys == key
-        excess = [(same[own] - labels[own]).mean() for same in (ours, left_out(pairs, key, False))]
-        cells = [
-            cell(same[own], labels[own], frequency[own]) for same in (plain, without, with_alpha)
+        mask = examples.language_keys == key
+        excess = [
+            (same[mask] - labels[mask]).mean() for same in (ours, left_out(pairs, key, False))
         ]
-        right, groups = (
-            [(same == labels)[own] for same in (ours, plain)],
-            examples.groups[own].tolist(),
-        )
-        size = f"{own.sum():,} ({len(set(groups))})"
-        shares = [points(labels[own].mean()), *(points(value, "+") for value in excess)]
+        cells = [
+            cell(same[mask], labels[mask], frequency[mask]) for same in (plain, without, with_alpha)
+        ]
+        right = [(same == labels)[mask] for same in (ours, plain)]
+        groups = examples.groups[mask].tolist()
+        size = f"{mask.sum():,} ({len(set(groups))})"
+        shares = [points(labels[mask].mean()), *(points(value, "+") for value in excess)]
         rows.append([key, size, *shares, *cells, difference(weighted_mean, *right, groups)])
     show(
         f"languages-{data.short(name)}",

@@ -42,41 +42,45 @@ class Split:
 
 def scored(model: CosDisc, split: str) -> Split:
     pairs = data.wic(split)
-    found = model.compare(data.uses(pairs, 1), data.uses(pairs, 2))
-    scores = {"plain": found.cosine, "discounted": found.score}
-    return Split(np.array(pairs["label"], dtype=float), found.log_frequency, scores)
+    comparison = model.compare(data.uses(pairs, 1), data.uses(pairs, 2))
+    scores = {"plain": comparison.cosine, "discounted": comparison.score}
+    return Split(np.array(pairs["label"], dtype=float), comparison.log_frequency, scores)
 
 
 def measured(train: Split, dev: Split, threshold: float) -> dict[str, float]:
-    found = {}
+    measures = {}
     for system, scores in dev.scores.items():
         for name, value in classification(scores > threshold, dev.labels).items():
-            found[f"dev {name}, {system}"] = value
+            measures[f"dev {name}, {system}"] = value
     for meaning, rows in ("same", train.labels == 1), ("different", train.labels == 0):
         trends = {s: trend(train.log_frequency[rows], v[rows]) for s, v in train.scores.items()}
-        found |= {f"train r, {meaning} meaning, {system}": r for system, (_, r) in trends.items()}
-        found[f"drop in slope, {meaning} meaning"] = (
+        measures |= {
+            f"train r, {meaning} meaning, {system}": r for system, (_, r) in trends.items()
+        }
+        measures[f"drop in slope, {meaning} meaning"] = (
             1 - trends["discounted"][0] / trends["plain"][0]
         )
-    return found
+    return measures
 
 
 def published() -> None:
     model = cached(CosDisc.from_pretrained(data.BERT, method="paper"))
     train, dev, theta = scored(model, "train"), scored(model, "dev"), model.threshold
-    found = measured(train, dev, theta)
-    rows = [[name, f"{value:.3f}", f"{found[name]:.3f}"] for name, value in PUBLISHED.items()]
+    measures = measured(train, dev, theta)
+    rows = [[name, f"{value:.3f}", f"{measures[name]:.3f}"] for name, value in PUBLISHED.items()]
     show("paper", [["θ = 0.545, token type 1", "paper", "here"], *rows])
 
     alpha = np.sqrt(train.scores["plain"] / train.scores["discounted"]).mean()
-    own = best_threshold(train.scores["plain"], train.labels, smoothing=0)
-    verdicts = {
+    plain_theta = best_threshold(train.scores["plain"], train.labels, smoothing=0)
+    predictions = {
         "plain, the paper's θ": dev.scores["plain"] > theta,
-        f"plain, its own θ from train ({own:.3f})": dev.scores["plain"] > own,
+        f"plain, its own θ from train ({plain_theta:.3f})": dev.scores["plain"] > plain_theta,
         "the paper's α": dev.scores["discounted"] > theta,
         f"a constant α of the same mean ({alpha:.3f})": dev.scores["plain"] / alpha**2 > theta,
     }
-    rows = [[n, *map(points, classification(v, dev.labels).values())] for n, v in verdicts.items()]
+    rows = [
+        [n, *map(points, classification(v, dev.labels).values())] for n, v in predictions.items()
+    ]
     show("constant", [["WiC dev", "accuracy", "precision", "recall", "F1"], *rows])
 
 

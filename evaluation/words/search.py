@@ -23,7 +23,7 @@ RULES = [(rule, exclude) for exclude in (True, False) for rule in ("3cosadd", "3
 def questions() -> list[tuple[str, list[str]]]:
     """Each question's section and its four words, in lower case."""
     parts = data.path("analogies/questions-words.txt").read_text().lower().split(": ")[1:]
-    return [(own[0], line.split()) for own in map(str.splitlines, parts) for line in own[1:]]
+    return [(lines[0], line.split()) for lines in map(str.splitlines, parts) for line in lines[1:]]
 
 
 def simlex() -> list[list[str]]:
@@ -36,8 +36,8 @@ def answered(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The section of each question whose words are all in the index, and whether it is right."""
     covered = [(section, words) for section, words in questions() if all(w in index for w in words)]
-    found = index.analogies([words[:3] for _, words in covered], 1, rule=rule, exclude=exclude)
-    right = [best[0][0] == words[3] for best, (_, words) in zip(found, covered, strict=True)]
+    answers = index.analogies([words[:3] for _, words in covered], 1, rule=rule, exclude=exclude)
+    right = [best[0][0] == words[3] for best, (_, words) in zip(answers, covered, strict=True)]
     return np.array([section for section, _ in covered]), np.array(right)
 
 
@@ -97,17 +97,17 @@ def quality() -> None:
 
 
 def sections(plain: WordIndex, default: WordIndex) -> None:
-    found = [[answered(index, *rule) for index in (plain, default)] for rule in RULES]
+    results = [[answered(index, *rule) for index in (plain, default)] for rule in RULES]
     titles = [rule + ("" if exclude else ", question kept") for rule, exclude in RULES]
-    everything, covered = np.array([section for section, _ in questions()]), found[0][0][0]
+    everything, covered = np.array([section for section, _ in questions()]), results[0][0][0]
     rows = [["BERT, plain / default", "coverage", *titles]]
     for section in [*dict.fromkeys(everything), "all"]:
-        own, total = ((names == section) | (section == "all") for names in (covered, everything))
+        asked, total = ((names == section) | (section == "all") for names in (covered, everything))
         cells = [
-            " / ".join(points(right[own].mean()) if own.any() else "" for _, right in pair)
-            for pair in found
+            " / ".join(points(right[asked].mean()) if asked.any() else "" for _, right in pair)
+            for pair in results
         ]
-        rows.append([section, f"{own.sum() / total.sum():.0%}", *cells])
+        rows.append([section, f"{asked.sum() / total.sum():.0%}", *cells])
     show("analogies", rows)
 
 
@@ -119,10 +119,10 @@ def speed() -> None:
     vectors, documents = index.encode(queries), torch.from_numpy(index.vectors)
     rows = [[f"{len(index):,} vectors of width {vectors.shape[1]}", "ours", "bare", "time ratio"]]
     for count in (1, 1000):
-        own = torch.from_numpy(vectors[:count])
+        batch = torch.from_numpy(vectors[:count])
         runs = {
-            "ours": lambda q=own: index.search(q),
-            "bare": lambda q=own: (q @ documents.T).topk(10),
+            "ours": lambda q=batch: index.search(q),
+            "bare": lambda q=batch: (q @ documents.T).topk(10),
         }
         ours, bare = medians(runs, rounds=7).values()
         rows.append(
@@ -138,8 +138,8 @@ def speed() -> None:
     graph = faiss.IndexHNSWFlat(vectors.shape[1] + 1, 32)
     graph.add(forms.documents(index.vectors))
     graph.hnsw.efSearch = 256
-    found, true = graph.search(forms.queries(vectors), 10)[1], index.search(vectors)[1]
-    recall = np.mean([np.isin(a, b).mean() for a, b in zip(found, true, strict=True)])
+    approximate, true = graph.search(forms.queries(vectors), 10)[1], index.search(vectors)[1]
+    recall = np.mean([np.isin(a, b).mean() for a, b in zip(approximate, true, strict=True)])
     script = "import torch; from hf_cosdisc.words.search import exact_search\n"
     script += "exact_search(torch.rand(%d, 384), torch.rand(100_000, 384), 10)"
     few, many = (seconds_and_megabytes(sys.executable, "-c", script % n)[1] for n in (1000, 20_000))

@@ -25,27 +25,32 @@ def tuned() -> CosDisc:
 
 def pairs_of(model: CosDisc) -> tuple[Multilingual, list[LabelledPairs], LabelledPairs]:
     """The pairs to calibrate on, their sets, and the set that is left out."""
-    sets = [languages.readable(model, labelled_pairs(own, True)) for own in data.other_languages()]
-    left_out = next(own for own in sets if own.language_keys[0] == BORROWER)
-    sets = [own for own in sets if own is not left_out]
+    sets = [
+        languages.readable(model, labelled_pairs(dataset, True))
+        for dataset in data.other_languages()
+    ]
+    left_out = next(pairs for pairs in sets if pairs.language_keys[0] == BORROWER)
+    sets = [pairs for pairs in sets if pairs is not left_out]
     fit, examples = languages.english_part(model.fit), languages.examples_of(sets)
     first, second = examples.uses[: len(examples)], examples.uses[len(examples) :]
-    found, frequencies = CosDisc(model.backbone, fit).pipeline.compare(first, second)
-    cosines = found.cosine.astype(float)
+    comparison, frequencies = CosDisc(model.backbone, fit).pipeline.compare(first, second)
+    cosines = comparison.cosine.astype(float)
     return Multilingual(fit, examples, frequencies, cosines, cosines), sets, left_out
 
 
 def completed(fit: Fit, frozen: Fit) -> Fit:
-    """With a verdict for Norwegian. Plain cosine's thresholds are those on record in `frozen`."""
-    verdicts, discounts = dict(fit.parameters.calibrations), dict(fit.parameters.discounts)
-    verdicts[BORROWER] = verdicts[LENDER]
+    """With a threshold for Norwegian. Plain cosine's thresholds are those on record in `frozen`."""
+    calibrations, discounts = dict(fit.parameters.calibrations), dict(fit.parameters.discounts)
+    calibrations[BORROWER] = calibrations[LENDER]
     if discounts:
         discounts[BORROWER] = discounts[LENDER]
-    verdicts = {
-        key: replace(own, plain_threshold=frozen.parameters.calibrations[key].plain_threshold)
-        for key, own in verdicts.items()
+    calibrations = {
+        key: replace(
+            calibration, plain_threshold=frozen.parameters.calibrations[key].plain_threshold
+        )
+        for key, calibration in calibrations.items()
     }
-    return fit.with_parameters(calibrations=verdicts, discounts=discounts)
+    return fit.with_parameters(calibrations=calibrations, discounts=discounts)
 
 
 def main() -> None:
@@ -53,16 +58,16 @@ def main() -> None:
     pairs, sets, norwegian = pairs_of(model)
     examples, alpha = pairs.examples, bool(model.fit.parameters.discounts)
     frequency, labels = pairs.frequencies.log.reshape(2, -1).mean(0), examples.labels
-    verdicts = [pairs.out_of_fold(own) for own in (False, True)]
+    predictions = [pairs.out_of_fold(with_alpha) for with_alpha in (False, True)]
     rows = [["language", "ours − people's", "left out", "no α", "with α"]]
     for key in np.unique(examples.language_keys).tolist():
-        own = examples.language_keys == key
-        said = verdicts[alpha], languages.left_out(pairs, key, False)
-        excess = (points((same[own] - labels[own]).mean(), "+") for same in said)
-        cells = (languages.cell(same[own], labels[own], frequency[own]) for same in verdicts)
+        mask = examples.language_keys == key
+        compared = predictions[alpha], languages.left_out(pairs, key, False)
+        excess = (points((same[mask] - labels[mask]).mean(), "+") for same in compared)
+        cells = (languages.cell(same[mask], labels[mask], frequency[mask]) for same in predictions)
         rows.append([key, *excess, *cells])
-    found = model.pipeline.compare(norwegian.first, norwegian.second)[0]
-    same = found.calibrations.same(found.score)
+    comparison = model.pipeline.compare(norwegian.first, norwegian.second)[0]
+    same = comparison.calibrations.same(comparison.score)
     accuracy, excess = (
         (same == norwegian.scaled_labels).mean(),
         (same - norwegian.scaled_labels).mean(),
@@ -74,9 +79,9 @@ def main() -> None:
     )
     show("languages-tuned", rows, note)
 
-    names = np.repeat([own.name for own in sets], list(map(len, sets)))
-    of_mcl = [own.name for own in sets if own.name.startswith("MCL-WiC")]
-    right = verdicts[alpha] == labels
+    names = np.repeat([dataset.name for dataset in sets], list(map(len, sets)))
+    of_mcl = [dataset.name for dataset in sets if dataset.name.startswith("MCL-WiC")]
+    right = predictions[alpha] == labels
 
     def accuracies(weights: np.ndarray) -> dict[str, float]:
         each = {n.split()[-1]: np.average(right, weights=weights * (names == n)) for n in of_mcl}

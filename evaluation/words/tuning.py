@@ -17,9 +17,9 @@ HEADER = ["WiC dev", "AUC", "gap", "MCL-WiC dev", "AUC", "gap"]
 def cells(fit: Fit, system: str = "discounted") -> list[str]:
     """From the fit's record."""
     return [
-        points(own.measures[name]) + f" {bracket(own.intervals[name])}" * (name == "accuracy")
-        for own in fit.record.results
-        if own.system == system
+        points(result.measures[name]) + f" {bracket(result.intervals[name])}" * (name == "accuracy")
+        for result in fit.record.results
+        if result.system == system
         for name in MEASURES
     ]
 

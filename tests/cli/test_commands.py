@@ -52,8 +52,8 @@ def test_every_model_option_is_an_argument_of_from_pretrained():
 def test_compare(cosdisc, saved, model):
     arguments = ["compare", "-m", saved, "--word", "bank", "A bank.", "The river bank."]
     expected = model.compare("A <t>bank</t>.", "The river <t>bank</t>.")
-    done, found = cosdisc(*arguments), json.loads(cosdisc(*arguments, "--json").stdout)
-    assert (found["score"], found["cosine"]) == pytest.approx(
+    done, printed = cosdisc(*arguments), json.loads(cosdisc(*arguments, "--json").stdout)
+    assert (printed["score"], printed["cosine"]) == pytest.approx(
         (expected.score[0], expected.cosine[0])
     )
     for shown in (
