@@ -9,6 +9,7 @@ import typer
 from hf_cosdisc import CosDisc, FrequencyTable
 from hf_cosdisc.cli import scoring
 from hf_cosdisc.cli.options import ModelOptions, model_options
+from hf_cosdisc.fits.pipeline import Pipeline
 from hf_cosdisc.io.files import replacing
 from tests.support import tiny
 
@@ -93,7 +94,7 @@ def test_score_in_parts_and_an_interrupted_run(cosdisc, saved, model, pairs, tmp
     monkeypatch.setattr(scoring, "_CHARACTERS_AT_ONCE", 1000)
     output = tmp_path / "out" / "scores.jsonl"
     cosdisc("score", pairs, "-m", saved, "-o", output)
-    whole, compare, calls = output.read_text(), scoring.compare_uses, []
+    whole, compare, calls = output.read_text(), Pipeline.compare, []
     expected = model.compare(*tiny.sides(tiny.word_pairs(60))).score
     assert [json.loads(line)["score"] for line in whole.splitlines()] == pytest.approx(
         expected, abs=1e-5
@@ -105,7 +106,7 @@ def test_score_in_parts_and_an_interrupted_run(cosdisc, saved, model, pairs, tmp
             raise KeyboardInterrupt
         return compare(*arguments)
 
-    monkeypatch.setattr(scoring, "compare_uses", interrupted)
+    monkeypatch.setattr(Pipeline, "compare", interrupted)
     for more in (), ("-o", output):
         done = cosdisc("score", pairs, "-m", saved, *more)
         assert (done.returncode, done.stdout) == (130, "")

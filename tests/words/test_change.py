@@ -34,24 +34,24 @@ def test_the_changed_word_ranks_first_and_alone_is_significant(model, measure):
     first, *others = rank_change(model, BEFORE, AFTER, measure=measure).changes
     assert first.word == "pebble" and first.p_value < 0.01 and first.uses == (20, 20)
     assert first.interval[0] <= first.change <= first.interval[1]
-    assert measure not in RANGES or min(own.interval[0] for own in others) >= 0
-    assert min(own.p_value for own in others) > 0.05
+    assert measure not in RANGES or min(other.interval[0] for other in others) >= 0
+    assert min(other.p_value for other in others) > 0.05
     assert first.p_value == pytest.approx(3 * first.uncorrected_p_value)
     assert first.before[0] in BEFORE["pebble"] and first.after[0] in AFTER["pebble"]
 
 
 def test_the_measures_by_hand(model):
-    a, b = (model.encode(own["pebble"]).astype(float) for own in (BEFORE, AFTER))
-    within = np.mean([(own @ own.T)[np.triu_indices(20, 1)].mean() for own in (a, b)])
+    a, b = (model.encode(period["pebble"]).astype(float) for period in (BEFORE, AFTER))
+    within = np.mean([(side @ side.T)[np.triu_indices(20, 1)].mean() for side in (a, b)])
     expected = {
         "pairwise": 1 - (a @ b.T).mean(),
         "prototype": 1 - a.sum(0) @ b.sum(0) / np.linalg.norm(a.sum(0)) / np.linalg.norm(b.sum(0)),
         "contrast": within - (a @ b.T).mean(),
     }
     for measure, value in expected.items():
-        found = rank_change(model, BEFORE, AFTER, ["pebble"], measure=measure)
-        assert found.changes[0].change == pytest.approx(value, abs=1e-5)
-    assert found.ranking == [("pebble", pytest.approx(-value, abs=1e-5))]
+        result = rank_change(model, BEFORE, AFTER, ["pebble"], measure=measure)
+        assert result.changes[0].change == pytest.approx(value, abs=1e-5)
+    assert result.ranking == [("pebble", pytest.approx(-value, abs=1e-5))]
     apart = TwoSamples("senses", np.eye(4), np.arange(4) < 2, np.eye(2)[[0, 0, 1, 1]])
     assert apart.change() == pytest.approx(1)
 
@@ -100,17 +100,17 @@ def test_a_changed_word_takes_as_many_shuffles_among_any_number_of_words(monkeyp
 
 def test_corpora_with_inflected_forms_and_the_reason_for_a_skip(model):
     def corpus(period, form):
-        texts = (text for own in period.values() for text in own)
+        texts = (text for listed in period.values() for text in listed)
         return [text.replace("<t>pebble</t>", form) for text in texts if text.count("pebble") < 2]
 
-    found = rank_change(
+    result = rank_change(
         model,
         corpus(BEFORE, "pebble"),
         iter(corpus(AFTER, "pebbles")),
         ["walnut", "Pebble", "unseen"],
     )
-    assert found.ranking[0][0] == "Pebble" and min(found.changes[0].uses) >= 15
-    assert found.reasons == {
+    assert result.ranking[0][0] == "Pebble" and min(result.changes[0].uses) >= 15
+    assert result.reasons == {
         "unseen": "it needs 5 uses in each period, and has 0 before and 0 after"
     }
 
@@ -120,34 +120,34 @@ def test_a_table_of_the_users_own_is_kept(saved, table):
         CosDisc.from_pretrained(saved, frequencies=table),
         [f"{n} walnut" for n in range(6)],
     )
-    found = rank_change(model, texts, texts, ["walnut"])
-    assert found.changes[0].frequency == pytest.approx(table.frequency("walnut"))
+    result = rank_change(model, texts, texts, ["walnut"])
+    assert result.changes[0].frequency == pytest.approx(table.frequency("walnut"))
 
 
 def test_wordfreq_is_kept_if_asked_for(saved):
     model = CosDisc.from_pretrained(saved, frequencies="wordfreq")
     texts = [f"{n} walnut" for n in range(6)]
-    found = rank_change(model, texts, texts, ["walnut"])
-    assert found.changes[0].frequency == pytest.approx(model.frequencies.frequency("walnut"))
+    result = rank_change(model, texts, texts, ["walnut"])
+    assert result.changes[0].frequency == pytest.approx(model.frequencies.frequency("walnut"))
 
 
 @pytest.mark.parametrize("early, late", [("before", "after"), ("9", "10")])
 def test_the_order_of_periods(model, write, early, late):
     rows = [
         f"walnut,{name},{text}"
-        for name, own in [(early, BEFORE), (late, AFTER)]
-        for text in own["walnut"]
+        for name, period_uses in [(early, BEFORE), (late, AFTER)]
+        for text in period_uses["walnut"]
     ]
-    found = rank_change(model, write("uses.csv", "\n".join(["word,period,text", *rows])))
-    assert found.changes[0].before[0] in BEFORE["walnut"]
+    result = rank_change(model, write("uses.csv", "\n".join(["word,period,text", *rows])))
+    assert result.changes[0].before[0] in BEFORE["walnut"]
 
 
 @pytest.fixture
 def dwug(tmp_path):
     for word in WORDS:
         rows = ["lemma\tgrouping\tidentifier\tcontext\tindexes_target_token"]
-        for period, own in (1, BEFORE), (2, AFTER):
-            for n, marked in enumerate(own[word]):
+        for period, period_uses in (1, BEFORE), (2, AFTER):
+            for n, marked in enumerate(period_uses[word]):
                 start, text = marked.index("<t>"), marked.replace("<t>", "").replace("</t>", "")
                 rows.append(
                     f"{word}_nn\t{period}\t{period}-{n}\t{text}\t{start}:{start + len(word)}"
@@ -159,15 +159,15 @@ def dwug(tmp_path):
 
 
 def test_files_of_uses_in_python_and_on_the_command_line(model, dwug, cosdisc, saved):
-    expected = [own.change for own in rank_change(model, BEFORE, AFTER).changes]
-    assert [own.change for own in rank_change(model, dwug).changes] == pytest.approx(
+    expected = [entry.change for entry in rank_change(model, BEFORE, AFTER).changes]
+    assert [entry.change for entry in rank_change(model, dwug).changes] == pytest.approx(
         expected, abs=1e-5
     )
-    found = json.loads(cosdisc("change", dwug, "-m", saved, "--json").stdout)["changes"]
-    assert [own["change"] for own in found] == pytest.approx(expected, abs=1e-5)
+    printed = json.loads(cosdisc("change", dwug, "-m", saved, "--json").stdout)["changes"]
+    assert [entry["change"] for entry in printed] == pytest.approx(expected, abs=1e-5)
     assert "money ! [pebble]" in cosdisc("change", dwug, "-w", "pebble", "-m", saved).stdout
-    found = json.loads(cosdisc("senses", "pebble", dwug, "-m", saved, "--json").stdout)
-    assert found["periods"] == ["1"] * 20 + ["2"] * 20
+    printed = json.loads(cosdisc("senses", "pebble", dwug, "-m", saved, "--json").stdout)
+    assert printed["periods"] == ["1"] * 20 + ["2"] * 20
 
 
 def test_refusals(models, model):
@@ -182,6 +182,6 @@ def test_refusals(models, model):
 
 
 def test_one_word_has_no_correlation_with_frequency(model):
-    found = rank_change(model, BEFORE, AFTER, ["walnut"])
-    assert np.isnan(found.frequency_correlation)
-    assert found.to_dict()["frequency_correlation"] is None
+    result = rank_change(model, BEFORE, AFTER, ["walnut"])
+    assert np.isnan(result.frequency_correlation)
+    assert result.to_dict()["frequency_correlation"] is None

@@ -47,19 +47,19 @@ def test_the_distance_suits_clustering_libraries_where_scores_pass_one(model):
 
 def test_shares_examples_and_a_picture_that_keeps_text_as_text(model, tmp_path):
     uses = ["$a_$ <b> <t>bank</t>"] * 3 + ["9 9 9 9 9 9 9 <t>bank</t>"]
-    found = find_senses(
+    result = find_senses(
         model,
         uses,
         ["$x^$", "$x^$", 2000, 2000],
         threshold=0.99 * model.compare(uses[0], uses[0]).score[0],
     )
-    assert [(own.share, own.shares) for own in found.senses] == [
+    assert [(sense.share, sense.shares) for sense in result.senses] == [
         (0.75, {"$x^$": 1, "2000": 0.5}),
         (0.25, {"$x^$": 0, "2000": 0.5}),
     ]
-    found.save(tmp_path / "senses.svg")
+    result.save(tmp_path / "senses.svg")
     assert "0: $a_$ <b> [bank]" in [
-        own.text for own in ElementTree.parse(tmp_path / "senses.svg").iter()
+        element.text for element in ElementTree.parse(tmp_path / "senses.svg").iter()
     ]
 
 
@@ -71,8 +71,8 @@ def test_the_command_finds_forms_in_each_corpus(cosdisc, saved, write, tmp_path)
     done = cosdisc(
         "senses", "bank", *corpora, "-m", saved, "--json", "--figure", tmp_path / "a.png"
     )
-    found = json.loads(done.stdout)
-    assert found["uses"][0] == "two <t>banks</t> failed" and len(found["labels"]) == 3
+    printed = json.loads(done.stdout)
+    assert printed["uses"][0] == "two <t>banks</t> failed" and len(printed["labels"]) == 3
     assert (tmp_path / "a.png").exists()
     assert "not in the corpus" in cosdisc("senses", "cat", *corpora, "-m", saved).stderr
 
