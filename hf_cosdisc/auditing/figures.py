@@ -33,6 +33,8 @@ LITERAL: dict[str, Any] = {
     "usetex": False,
     "family": ["sans-serif", *(font for font in _EAST_ASIAN_FONTS if font in get_font_names())],
 }
+# An SVG keeps text as text, and a PDF embeds TrueType: publishers refuse the default, Type 3.
+_REAL_FONTS: dict[Any, Any] = {"svg.fonttype": "none", "pdf.fonttype": 42}
 
 
 @dataclass(frozen=True)
@@ -48,12 +50,12 @@ def figure_format(path: str | Path) -> str:
     return format_
 
 
-def rendered(figure: Figure, format_: str = "png") -> bytes:
-    """The figure as a file's bytes. In an SVG, text stays text, for the viewer's fonts."""
+def rendered(figure: Figure, format_: str = "png", dpi: int = 130) -> bytes:
+    """The figure as a file's bytes."""
     data = io.BytesIO()
-    with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings(record=True) as caught:
+    with rc_context(_REAL_FONTS), warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", "Glyph .* missing")
-        figure.savefig(data, format=format_, dpi=130)
+        figure.savefig(data, format=format_, dpi=dpi)
     if format_ != "svg" and any("Glyph" in str(warning.message) for warning in caught):
         logger.warning("No font here has all of the figure's characters. Save it as .svg instead.")
     # XML cannot hold the control characters that a user's text may have.
@@ -61,7 +63,8 @@ def rendered(figure: Figure, format_: str = "png") -> bytes:
 
 
 def save_figure(figure: Figure, path: str | Path) -> None:
-    data = rendered(figure, figure_format(path))
+    """Write a PDF or SVG with real fonts, or a PNG fit for print, by the file's ending."""
+    data = rendered(figure, figure_format(path), dpi=300)
     with replacing(path) as draft:
         draft.write_bytes(data)
 
