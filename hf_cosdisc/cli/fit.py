@@ -284,7 +284,7 @@ def audit(
                 "An audit of search needs --model, the one that your index is made with, and takes "
                 "no --corpus, --level, --method or --prompt."
             )
-        prompts = {"query_prompt": query_prompt, "document_prompt": document_prompt}
+        prompts: dict[str, Any] = {"query_prompt": query_prompt, "document_prompt": document_prompt}
         reranker = Reranker(options.model, **options.keywords() | prompts)
         report = audit_collection(reranker, collection, candidates, seed)
     else:

@@ -42,7 +42,6 @@ class TwoSamples:
 
     def changes(self, before: Array, after: Array) -> Array:
         """(draws,) values of the measure, from (draws, n) counts of each use in each period."""
-        changes: Array
         if self.measure == "pairwise":  # 1 − the mean score between the periods.
             changes = 1 - self._mean_score(before, after)
         elif self.measure == "prototype":  # 1 − the cosine of the periods' mean vectors.
@@ -54,7 +53,7 @@ class TwoSamples:
         else:  # The Jensen-Shannon distance, in bits, between the periods' shares of the senses.
             distances = jensenshannon(before @ self.senses, after @ self.senses, 2, axis=1)
             changes = np.nan_to_num(distances)  # For equal shares, rounding can give NaN.
-        return changes
+        return np.asarray(changes)
 
     def interval(self, random: np.random.Generator) -> tuple[float, float]:
         """A 95% bootstrap interval, centred on the estimate, as resampling inflates a distance."""
