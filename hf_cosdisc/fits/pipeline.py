@@ -15,11 +15,12 @@ from hf_cosdisc.fits.fit import Fit
 from hf_cosdisc.fits.languages import calibrations_for, check_languages
 from hf_cosdisc.formula.calibration import Calibration, PairCalibrations
 from hf_cosdisc.formula.discount import Head
-from hf_cosdisc.formula.matching import MatchedTexts, greedy_match
+from hf_cosdisc.formula.matching import MatchedTexts, best_matches
 from hf_cosdisc.frequency.lexicon import Frequencies
 from hf_cosdisc.inputs.batch import Batch, RowNames, for_alpha
 from hf_cosdisc.inputs.levels import Level
 from hf_cosdisc.inputs.targets import Use
+from hf_cosdisc.inputs.token_pairs import TokenPairs
 from hf_cosdisc.io.forks import cached_property
 from hf_cosdisc.io.parts import parts_of_pairs
 from hf_cosdisc.io.terminal import progress
@@ -116,24 +117,21 @@ class Pipeline:
     def _match_tokens(
         self, first: Sequence[Use], second: Sequence[Use], batch_size: int | None
     ) -> tuple["Comparison", Frequencies]:
-        pairs = zip(first, second, strict=True)
-        parts = list(parts_of_pairs(pairs, lambda use: len(use.text), _CHARACTERS_AT_ONCE))
-        matches, first_frequencies, second_frequencies = [], [], []
+        parameters, uses = self.fit.parameters, zip(first, second, strict=True)
+        parts = list(parts_of_pairs(uses, lambda use: len(use.text), _CHARACTERS_AT_ONCE))
+        scores, first_frequencies, second_frequencies = [], [], []
         for part in progress("Matching", parts or [[]], unit="part"):
-            distinct = list(dict.fromkeys(use for pair in part for use in pair))
-            row_of = {use: row for row, use in enumerate(distinct)}
-            rows_a = np.array([row_of[a] for a, _ in part], int)
-            rows_b = np.array([row_of[b] for _, b in part], int)
-            batch = self.preprocessor.batch(distinct)
-            texts = self.embed_tokens(batch, batch_size)
-            matches.append(greedy_match(texts, torch.from_numpy(rows_a), torch.from_numpy(rows_b)))
-            del texts  # Otherwise two parts' vectors are in memory at once.
-            first_frequencies.append(batch.frequencies[rows_a])
-            second_frequencies.append(batch.frequencies[rows_b])
+            pairs = TokenPairs.of(self.preprocessor, part)
+            batch, weights = pairs.texts.batch, pairs.weights(parameters.weighting)
+            matches = best_matches(self.embed_tokens(batch, batch_size), torch.tensor(pairs.rows))
+            scores.append([pairs.scores(best, weights, parameters.penalties) for best in matches])
+            first_frequencies.append(batch.frequencies[pairs.rows[:, 0]])
+            second_frequencies.append(batch.frequencies[pairs.rows[:, 1]])
         frequencies = Frequencies.joined(first_frequencies + second_frequencies)
-        (precision, recall, f1), (_, _, undiscounted_f1) = torch.cat(matches, -1).cpu()
-        comparison = _comparison(f1, undiscounted_f1, frequencies)
-        return replace(comparison, precision=precision.numpy(), recall=recall.numpy()), frequencies
+        with_alpha, without_alpha = torch.from_numpy(np.concatenate(scores, -1)).float()
+        precision, recall, _ = with_alpha.numpy()
+        comparison = _comparison(with_alpha[2], without_alpha[2], frequencies)
+        return replace(comparison, precision=precision, recall=recall), frequencies
 
     def calibrate(self, pairs: "LabelledPairs", min_pairs: int | None = None) -> Fit:
         """The fit, with a threshold and a probability for each language of `pairs`."""

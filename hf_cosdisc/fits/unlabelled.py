@@ -20,6 +20,7 @@ from hf_cosdisc.fits.fit import NOT_CALIBRATED, Fit, Step
 from hf_cosdisc.fits.pipeline import Pipeline
 from hf_cosdisc.formula.discount import ExponentialDiscount, token_discount
 from hf_cosdisc.formula.matching import Weighting
+from hf_cosdisc.formula.penalties import DEFAULT_PENALTIES
 from hf_cosdisc.formula.statistics import trend
 from hf_cosdisc.formula.transform import (
     Directions,
@@ -140,8 +141,10 @@ def _fit_tokens(backbone: Backbone, fit: Fit, passages: Sequence[Use], layer: in
     fit = fit.with_parameters(layers=layers)
     texts = TokenStates.read(backbone, fit, passages[: PASSAGES // 2])
     fit = replace(fit, transform=standardiser(texts.states[texts.ordinary]))
-    fit = fit.with_parameters(weighting=_TOKEN_WEIGHTS, discount=_TOKEN_DISCOUNT)
-    names = "standardise", "weight by frequency", "discount"
+    fit = fit.with_parameters(
+        weighting=_TOKEN_WEIGHTS, discount=_TOKEN_DISCOUNT, penalties=DEFAULT_PENALTIES
+    )
+    names = "standardise", "weight by frequency", "discount", "penalties"
     return fit.with_record(steps=tuple(Step(name=name, kept=True) for name in names))
 
 

@@ -1,4 +1,4 @@
-"""Level `tokens`: each token's weight, and greedy matching of two texts' tokens."""
+"""Level `tokens`: how much each token counts, and its best match in another text."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,13 +10,16 @@ from torch import Tensor
 from hf_cosdisc.io.forks import cached_property
 from hf_cosdisc.io.processes import within_memory
 
+# Matching holds about so many floats at a time on a CPU, and more on an accelerator.
+_NUMBERS_AT_ONCE = 1 << 21
+
 
 @dataclass(frozen=True)
 class Weighting:
-    """A word's pieces weigh (a / (a + frequency)) ** power, where a is `smoothing`.
+    """A word's tokens weigh (a / (a + frequency)) ** power, where a is `smoothing`.
 
     With `per_word` they share that weight, so that a rare word does not count once more for each
-    piece that it is split into. Other pieces weigh a constant. With `surprisal`, a word weighs
+    token that it is split into. Other tokens weigh a constant. With `surprisal`, a word weighs
     −ln(a + frequency) instead, which is what idf comes to on a large corpus.
     """
 
@@ -32,141 +35,136 @@ class Weighting:
             raise ValueError("weights must not be negative")
 
     def __call__(
-        self, log_frequency: np.ndarray, special: np.ndarray, pieces: np.ndarray
+        self, log_frequency: np.ndarray, is_special: np.ndarray, word_sizes: np.ndarray
     ) -> np.ndarray:
-        """`log_frequency` is NaN for a piece of no word. `pieces` is how many its word has."""
+        """Each token's weight, from its word's log2 frequency (NaN outside words) and length."""
         smoothed = self.smoothing + np.exp2(log_frequency)
         if self.surprisal:
             weights = -np.log(smoothed.clip(max=1))
         else:
             weights = (self.smoothing / smoothed) ** self.power
-        weights = weights / pieces if self.per_word else weights
-        return np.where(
-            special, self.special, np.where(np.isnan(log_frequency), self.punctuation, weights)
-        )
+        if self.per_word:
+            weights = weights / word_sizes
+        weights = np.where(np.isnan(log_frequency), self.punctuation, weights)
+        return np.where(is_special, self.special, weights)
 
 
 # Punctuation counts as a word that makes up a twentieth of all text.
 SURPRISAL = Weighting(1e-7, punctuation=3.0, special=0.0, per_word=True, surprisal=True)
 
 
-_NUMBERS_AT_ONCE = 1 << 21
-
-
 @dataclass(frozen=True, eq=False)
 class MatchedTexts:
-    """Texts' pieces, end to end: (pieces, width) discounted vectors, and each one's weight.
+    """The tokens of several texts, end to end. All but the vectors are on the CPU."""
 
-    `unknown` is 0 for a piece in the vocabulary, and else stands for its characters. `sizes`
-    is how many pieces each text has. All but the vectors are on the CPU.
-    """
-
-    vectors: Tensor
-    weights: Tensor
-    unknown: Tensor
-    sizes: Tensor
+    vectors: Tensor  # (tokens, width), divided by α.
+    weights: Tensor  # (tokens,)
+    unknown: Tensor  # (tokens,) 0 in the vocabulary, and else a number for the token's characters.
+    sizes: Tensor  # (texts,) How many tokens each text has.
 
     @cached_property
     def has_unknown(self) -> bool:
         return bool(self.unknown.any())
 
     def split(self) -> list["MatchedTexts"]:
-        """Each text apart, in memory of its own."""
-        columns = (
-            own.split(self.sizes.tolist()) for own in (self.vectors, self.weights, self.unknown)
-        )
-        each = zip(*columns, self.sizes[:, None], strict=True)
-        return [MatchedTexts(*(own.clone() for own in text)) for text in each]
+        """Each text apart, as a copy, so that keeping one does not keep the others in memory."""
+        sizes = self.sizes.tolist()
+        columns = self.vectors.split(sizes), self.weights.split(sizes), self.unknown.split(sizes)
+        return [
+            MatchedTexts(vectors.clone(), weights.clone(), unknown.clone(), torch.tensor([size]))
+            for vectors, weights, unknown, size in zip(*columns, sizes, strict=True)
+        ]
 
-    def padded(self, texts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Some texts' vectors, weights and `unknown`, padded to one length and on the device.
+    def padded(self, texts: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
+        """Some texts, padded to one length by repeating their first token, which changes no match.
 
-        The padding repeats a text's first piece with no weight, so it changes no best match.
+        Returns their (texts, length, width) vectors, their `unknown` if any text has such a token,
+        and on the CPU each token's position in its text.
         """
-        sizes, firsts = self.sizes[texts], (self.sizes.cumsum(0) - self.sizes)[texts]
-        places = torch.arange(int(sizes.max()))
-        is_own = places < sizes[:, None]
-        pieces, device = firsts[:, None] + places * is_own, self.vectors.device
-        vectors = torch.nn.functional.embedding(pieces.to(device), self.vectors)
-        return vectors, (self.weights[pieces] * is_own).to(device), self.unknown[pieces].to(device)
+        starts, sizes = (self.sizes.cumsum(0) - self.sizes)[texts], self.sizes[texts]
+        positions = torch.arange(int(sizes.max()))
+        positions = positions * (positions < sizes[:, None])
+        tokens, device = starts[:, None] + positions, self.vectors.device
+        vectors = torch.nn.functional.embedding(tokens.to(device), self.vectors)
+        return vectors, self.unknown[tokens].to(device) if self.has_unknown else None, positions
 
 
-def greedy_match(texts: MatchedTexts, predictions: Tensor, references: Tensor) -> Tensor:
-    """Precision, recall and F1 for pairs of texts' numbers, with α and without: (2, 3, pairs).
+def token_scores(
+    a: Tensor, b: Tensor, unknown_a: Tensor | None, unknown_b: Tensor | None
+) -> Tensor:
+    """Each token of `a` against each of `b`: (pairs, tokens of a, tokens of b)."""
+    products = a @ b.mT
+    if unknown_a is None or unknown_b is None:
+        return products
+    # The model sees all unknown tokens as one, so their characters must agree.
+    return products * (unknown_a[:, :, None] == unknown_b[:, None])
 
-    A match is held within [0, 1]. As α is at most 1, a copy scores 1 and nothing scores more.
-    An empty text scores 0.
+
+def best_matches(texts: MatchedTexts, pairs: Tensor) -> np.ndarray:
+    """Each token's best match in the other text of its pair, with α and without: (2, tokens).
+
+    `pairs` is (pairs, 2) numbers of texts. The result has the tokens of the first pair's first
+    text, then of its second, and so on. A match is held within [0, 1], and is 0 in an empty text.
     """
+    sizes = texts.sizes[pairs]
+    starts = sizes.flatten().cumsum(0).view_as(sizes) - sizes
+    best = texts.vectors.new_zeros(2, int(sizes.sum()))
 
-    def matched(pairs: Tensor) -> Tensor:
-        a, weights_a, unknown_a = texts.padded(predictions[pairs])
-        b, weights_b, unknown_b = texts.padded(references[pairs])
-        forward, backward = _best_matches(
-            a, b, (unknown_a, unknown_b) if texts.has_unknown else None
-        )
-        precision, recall = _mean(forward, weights_a), _mean(backward, weights_b)
-        f1 = 2 * precision * recall / (precision + recall).clamp(min=1e-30)
-        return torch.stack([precision, recall, f1], 1)
+    def match(group: Tensor) -> None:
+        a, unknown_a, positions_a = texts.padded(pairs[group, 0])
+        b, unknown_b, positions_b = texts.padded(pairs[group, 1])
+        forward, backward = _both_ways(a, b, unknown_a, unknown_b)
+        best[:, (starts[group, :1] + positions_a).to(best.device)] = forward
+        best[:, (starts[group, 1:] + positions_b).to(best.device)] = backward
 
-    scores = texts.vectors.new_zeros(2, 3, len(predictions))
-    longest = torch.maximum(texts.sizes[predictions], texts.sizes[references])
-    groups = _groups(texts.sizes[predictions], texts.sizes[references], texts.vectors)
-    for pairs, matches in within_memory(matched, groups, lambda pairs: int(longest[pairs].sum())):
-        scores[..., pairs.to(scores.device)] = matches
-    return scores.clamp(max=1)
+    groups = _groups(sizes, texts.vectors)
+    list(within_memory(match, groups, lambda group: int(sizes[group].amax(1).sum())))
+    return best.clamp(0, 1).cpu().numpy()
 
 
 def match_query(query: MatchedTexts, documents: Sequence[MatchedTexts]) -> Tensor:
-    """The precision of one text against each of many. One direction needs no padding."""
-    vectors, unknown = query.vectors[None], query.unknown[None].to(query.vectors.device)
-    best = vectors.new_zeros(len(documents), len(query.vectors))
-    for number, own in enumerate(documents):
-        if len(own.vectors):
-            both = (
-                (unknown, own.unknown[None].to(unknown))
-                if own.has_unknown or query.has_unknown
-                else None
-            )
-            best[number] = piece_scores(vectors, own.vectors[None], both)[0].amax(1)
-    return _mean(best, query.weights.to(best))
+    """The weighted mean of the query's best matches in each document. It needs no padding."""
+    best = query.vectors.new_zeros(len(documents), len(query.vectors))
+    for number, document in enumerate(documents):
+        if len(document.vectors):
+            unknown_a = unknown_b = None
+            if query.has_unknown or document.has_unknown:
+                unknown_a = query.unknown[None].to(best.device)
+                unknown_b = document.unknown[None].to(best.device)
+            scores = token_scores(query.vectors[None], document.vectors[None], unknown_a, unknown_b)
+            best[number] = scores[0].amax(1)
+    weights = query.weights.to(best)
+    return (best.clamp(0, 1) * weights).sum(-1) / weights.sum().clamp(min=1e-30)
 
 
-def piece_scores(a: Tensor, b: Tensor, unknown: tuple[Tensor, Tensor] | None) -> Tensor:
-    """Each piece of `a` against each of `b`: (pairs, pieces of a, pieces of b)."""
-    products = a @ b.mT
-    if unknown is None:
-        return products
-    # The model sees all unknown pieces as one, so their characters must agree.
-    return products * (unknown[0][:, :, None] == unknown[1][:, None])
-
-
-def _groups(sizes_a: Tensor, sizes_b: Tensor, vectors: Tensor) -> Iterator[Tensor]:
+def _groups(sizes: Tensor, vectors: Tensor) -> Iterator[Tensor]:
     """The numbers of pairs of about one length, as many at a time as the memory allows."""
     budget = _NUMBERS_AT_ONCE * (1 if vectors.is_cpu else 32)
-    longest = torch.maximum(sizes_a, sizes_b) * (torch.minimum(sizes_a, sizes_b) > 0)
-    order = longest.argsort(descending=True, stable=True)[: int(longest.count_nonzero())]
+    lengths = sizes.amax(1) * (sizes.amin(1) > 0)  # A pair with an empty text is left out.
+    order = lengths.argsort(descending=True, stable=True)[: int(lengths.count_nonzero())]
     while len(order):
-        length = int(longest[order[0]])
+        length = int(lengths[order[0]])
         most = max(1, budget // (length * max(length, vectors.shape[1])))
-        count = int((longest[order[:most]] >= 0.75 * length).sum())
+        count = int((lengths[order[:most]] >= 0.75 * length).sum())
         yield order[:count]
         order = order[count:]
 
 
-def _best_matches(
-    a: Tensor, b: Tensor, unknown: tuple[Tensor, Tensor] | None
+def _both_ways(
+    a: Tensor, b: Tensor, unknown_a: Tensor | None, unknown_b: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """Each piece's best match in the other text, with α and without: (2, pairs, pieces) a side."""
-    lengths_a, lengths_b = (side.norm(dim=-1).clamp(min=1e-15) for side in (a, b))
+    """The best matches of `a`'s tokens and of `b`'s, with α and without: (2, pairs, tokens) each.
+
+    Long texts' scores would not fit in memory, so `a` goes through in slices.
+    """
+    norms_a, norms_b = a.norm(dim=-1).clamp(min=1e-15), b.norm(dim=-1).clamp(min=1e-15)
     forward, backward = [], b.new_zeros(2, *b.shape[:2])
     step = max(1, 4 * _NUMBERS_AT_ONCE // b.shape[:2].numel())
-    for rows in (slice(first, first + step) for first in range(0, a.shape[1], step)):
-        products = piece_scores(a[:, rows], b, unknown and (unknown[0][:, rows], unknown[1]))
-        cosines = products / (lengths_a[:, rows, None] * lengths_b[:, None])
+    for first in range(0, a.shape[1], step):
+        rows = slice(first, first + step)
+        unknown = None if unknown_a is None else unknown_a[:, rows]
+        products = token_scores(a[:, rows], b, unknown, unknown_b)
+        cosines = products / (norms_a[:, rows, None] * norms_b[:, None])
         forward.append(torch.stack([products.amax(2), cosines.amax(2)]))
         backward = torch.maximum(backward, torch.stack([products.amax(1), cosines.amax(1)]))
     return torch.cat(forward, -1), backward
-
-
-def _mean(matches: Tensor, weights: Tensor) -> Tensor:
-    return (matches.clamp(0, 1) * weights).sum(-1) / weights.sum(-1).clamp(min=1e-30)

@@ -16,6 +16,7 @@ from pydantic import (
 from hf_cosdisc.formula.calibration import Calibration
 from hf_cosdisc.formula.discount import DiscountCurve, ExponentialDiscount
 from hf_cosdisc.formula.matching import Weighting
+from hf_cosdisc.formula.penalties import Penalties
 
 PoolingMode = Literal["mean", "weightedmean", "cls", "lasttoken"]
 
@@ -54,6 +55,8 @@ class Parameters(Frozen):
         discount, calibration: α and the threshold, for the languages that the fit was made on.
         discounts, calibrations: The same by language, which come first. See `language_key`.
         prompt: What replaces the model's default prompt.
+        penalties: At level "tokens", the metric's terms. With none, it has bert-score's formula.
+        answer_penalties: What replaces them for task "answers".
     """
 
     layers: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1, max_length=256)]
@@ -67,6 +70,8 @@ class Parameters(Frozen):
     calibrations: dict[str, Calibration] = Field(default={}, validation_alias="verdicts")
     prompt: str | None = None
     reranking: Reranking | None = None
+    penalties: Penalties | None = None
+    answer_penalties: Penalties | None = None
 
     @model_serializer(mode="wrap")
     def _under_saved_keys(self, serialize: SerializerFunctionWrapHandler) -> dict[str, object]:

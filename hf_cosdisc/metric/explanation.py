@@ -8,11 +8,12 @@ import numpy as np
 import torch
 
 from hf_cosdisc.errors import InputError
-from hf_cosdisc.formula.matching import piece_scores
+from hf_cosdisc.formula.matching import token_scores
 from hf_cosdisc.frequency.words import word_spans
 from hf_cosdisc.inputs.batch import text_starts
 from hf_cosdisc.inputs.levels import TokenLevel
 from hf_cosdisc.inputs.targets import Use
+from hf_cosdisc.inputs.token_pairs import TokenPairs
 from hf_cosdisc.io.terminal import for_stdout, text_table
 from hf_cosdisc.model import CosDisc
 
@@ -115,14 +116,16 @@ def explain(model: CosDisc, prediction: str, reference: str) -> Explanation:
     uses = predictions + references
     if not all(0 < len(use.text) <= MAX_CHARACTERS for use in uses):
         raise InputError(f"Each text needs from 1 to {MAX_CHARACTERS:,} characters to be shown.")
-    read = level.unweighted(uses)
+    pairs = TokenPairs.of(level, [(uses[0], uses[1])])
+    read, uses = pairs.texts, pairs.uses
     texts = model.pipeline.embed_tokens(read.weighted(level.parameters.weighting))
-    (a, _, unknown_a), (b, _, unknown_b) = (texts.padded(torch.tensor([n])) for n in (0, 1))
-    scores = piece_scores(a, b, (unknown_a, unknown_b))[0].clamp(0, 1).cpu().numpy()
+    (a, unknown_a, _), (b, unknown_b, _) = map(texts.padded, torch.tensor(pairs.rows).T)
+    scores = token_scores(a, b, unknown_a, unknown_b)[0].clamp(0, 1).cpu().numpy()
     offsets = text_starts([level.prompt + use.text for use in uses]) + len(level.prompt)
     spans = np.stack([read.tokens.starts, read.tokens.ends], 1)
     sides = []
-    for number, use in enumerate(uses):
+    for number in pairs.rows[0]:
+        use = uses[number]
         in_text = read.token_uses == number
         weights = texts.weights.numpy()[in_text]
         sides.append(_Words.of(use, spans[in_text] - offsets[number], weights))

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from difflib import get_close_matches
-from typing import Any, TypedDict, cast
+from typing import Any, Literal, TypedDict, cast
 
 from hf_cosdisc.encoder.loading import Device, Dtype, Token
-from hf_cosdisc.errors import InputError, check_positive
+from hf_cosdisc.errors import InputError, check_choice, check_positive
 from hf_cosdisc.fits.fit import Method
 from hf_cosdisc.frequency.lexicon import Tables
 from hf_cosdisc.frequency.words import Languages
@@ -14,7 +14,7 @@ from hf_cosdisc.model import ModelLike
 
 
 class CallOptions(TypedDict, total=False):
-    """bertscore's arguments of `compute`. The metric's card says what each does here."""
+    """bertscore's arguments of `compute`, and `task`. The metric's card describes them."""
 
     lang: str | None
     model_type: "ModelLike | None"
@@ -28,6 +28,7 @@ class CallOptions(TypedDict, total=False):
     use_fast_tokenizer: bool
     all_layers: bool
     baseline_path: None
+    task: Literal["similarity", "answers"] | None
 
 
 class MetricOptions(CallOptions, total=False):
@@ -94,5 +95,6 @@ def parse_options(given: Mapping[str, Any], defaults: MetricOptions | None = Non
         if "model" not in options:
             raise InputError(f'For lang="en-sci", give lang="en", model_type="{_SCIBERT}".')
         options["language"] = "en"
+    check_choice("task", options.get("task", "similarity"), ("similarity", "answers"))
     check_positive("batch_size", options.get("batch_size"))
     return cast(MetricOptions, options)

@@ -17,6 +17,7 @@ from hf_cosdisc.fits.languages import check_languages
 from hf_cosdisc.fits.pipeline import Comparison, result_columns
 from hf_cosdisc.fits.resolve import FitSelector, Overrides, backbone_of, load
 from hf_cosdisc.formula.matching import SURPRISAL
+from hf_cosdisc.formula.penalties import ANSWER_PENALTIES
 from hf_cosdisc.formula.statistics import classification, frequency_gap
 from hf_cosdisc.inputs.batch import RowNames
 from hf_cosdisc.inputs.facts import conflicts
@@ -69,7 +70,11 @@ class Scorer:
             result["flags"] = _flags(rows, best)
         result |= _classified(pairs, rows, best, has_text)
 
-        signature = self.model.signature + (f"|rescaled:{BASELINE}" if baseline else "")
+        signature = self.model.signature
+        if options.get("task") == "answers":  # An answer may say more than its reference does.
+            del result["precision"], result["f1"]
+            signature += "|task:answers"
+        signature += f"|rescaled:{BASELINE}" if baseline else ""
         if options.get("verbose"):
             seconds = time.perf_counter() - started
             logger.warning("Scored %d rows in %.1f s with %s", len(rows), seconds, signature)
@@ -144,12 +149,13 @@ class ScorerCache:
     def get(self, options: MetricOptions) -> Scorer:
         """The scorer for `options`, or an InputError if its model cannot honour them."""
         # Of the options that can differ between calls, these change the model or its fit.
-        settings = [options.get(name) for name in ("language", "layer", "device", "idf")]
+        settings = [options.get(name) for name in ("language", "layer", "device", "idf", "task")]
         key = options.get("model"), repr(settings)
         if key not in self._scorers:
             model = _load_model(options, self._backbones)
             fit = _at_layer(model.backbone, model.fit, options.get("layer"))
             fit = _with_idf(fit) if options.get("idf") else fit
+            fit = _for_answers(fit) if options.get("task") == "answers" else fit
             self._scorers[key] = Scorer(CosDisc(model.backbone, fit))
         scorer = self._scorers[key]
         if options.get("rescale_with_baseline") and scorer.model.level == "word":
@@ -194,6 +200,14 @@ def _at_layer(backbone: Backbone, fit: Fit, layer: int | None) -> Fit:
         automatic = reference_fit(backbone, "tokens", fit.lexicon.side_languages, layer)
         fit = replace(fit, transform=automatic.transform, reference=automatic.reference)
     return fit.with_parameters(layers=(layer,), calibration=None, calibrations={})
+
+
+def _for_answers(fit: Fit) -> Fit:
+    """The fit that scores whether a prediction contains its reference."""
+    if fit.level != "tokens" or fit.method == "plain":
+        raise InputError('task="answers" needs level "tokens", and another method than "plain".')
+    penalties = fit.parameters.answer_penalties or ANSWER_PENALTIES
+    return fit.with_parameters(penalties=penalties, calibration=None, calibrations={})
 
 
 def _with_idf(fit: Fit) -> Fit:

@@ -42,6 +42,7 @@ class Task:
     frequencies: Frequencies
     search: BayesianSearch
     objective: str = "accuracy"
+    layers: tuple[int, ...] = ()  # At level "tokens", the only ones to try.
 
     def states(self, fit: Fit) -> Tensor:
         """The uses' pooled (uses, layers, width) states on every layer, as `fit` reads them."""

@@ -65,6 +65,7 @@ class DiscountTrainer:
         level, method: The kind of fit. The method is "calibrated" or "unlabelled" by default.
         stop_words: "nltk", "sklearn", "none", a file, a list, or one of these for each language.
         objective, runs: What method "paper" maximises, and how many searches it averages.
+        layer: The layer of a calibrated fit at level "tokens", in place of the best of eight.
         token_type: The token type of every token. The paper's notebooks use 1.
         steps: The length of each Bayesian search.
         tuning: The settings of method "tuned".
@@ -90,6 +91,7 @@ class DiscountTrainer:
         stop_words: StopChoice = None,
         set_weights: Sequence[float] | None = None,
         objective: Literal["accuracy", "f1", "recall-weighted"] = "accuracy",
+        layer: int | None = None,
         token_type: int = 0,
         runs: int = 5,
         steps: int = 15,
@@ -114,6 +116,9 @@ class DiscountTrainer:
             raise InputError("The seed and the token type must not be negative.")
         if tuning and method != "tuned":
             raise InputError('The settings for tuning go with method="tuned".')
+        if layer is not None and (level, method) != ("tokens", "calibrated"):
+            raise InputError('The layer can be chosen for level "tokens" and method "calibrated".')
+        self._layer = layer
         self._level, self._method, self._objective = level, method, objective
         self._seed, self._token_type, self._cache = seed, token_type, cache
         self._search, self._tuning = BayesianSearch(seed, runs, steps), tuning or Tuning()
@@ -204,7 +209,11 @@ class DiscountTrainer:
         if not isinstance(model, CosDisc) or model.method == "plain" or model.level != self._level:
             return None
         changes_vectors = self._method != "calibrated" or self._token_type or self._sets_stop_words
-        if changes_vectors or sum(map(len, self._train)) >= PAIRS_FOR_STEPS:
+        if (
+            changes_vectors
+            or self._layer is not None
+            or sum(map(len, self._train)) >= PAIRS_FOR_STEPS
+        ):
             logger.warning(
                 "This is a new fit, from nothing. To keep the loaded one, use calibrate."
             )
@@ -219,7 +228,7 @@ class DiscountTrainer:
     def _starting_fit(self, backbone: Backbone) -> Fit:
         """A fit with every correction off. Raises InputError for data that it cannot read."""
         overrides = self._overrides
-        fit = Fit.plain(backbone, self._level)
+        fit = Fit.plain(backbone, self._level, self._layer)
         fit = fit.with_prompt(backbone, overrides.prompt, overrides.prompt_name)
         fit = replace(fit, lexicon=self._lexicon, allow_mismatch=overrides.allow_mismatch)
         sides = [side for pairs in self._train + self._eval for side in (pairs.first, pairs.second)]
@@ -245,6 +254,7 @@ class DiscountTrainer:
         frequencies = start.level_on(backbone).batch(self._examples.uses).frequencies
         frequencies.check_coverage()
         task = Task(backbone, start, self._examples, frequencies, self._search, self._objective)
+        task = task if self._layer is None else replace(task, layers=(self._layer,))
         fit = RECIPES[self._level, self._method](task)
         if len(set(self._examples.groups)) < FOLDS:
             note = "There were too few different words to group the folds by word."

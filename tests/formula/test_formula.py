@@ -1,7 +1,5 @@
 import json
 import math
-from itertools import pairwise
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_cosdisc import discounted_cos_sim
-from hf_cosdisc.formula import matching
 from hf_cosdisc.formula.calibration import Calibration, PairCalibrations
 from hf_cosdisc.formula.discount import (
     PAPER_CORPUS_WORDS,
@@ -19,7 +16,7 @@ from hf_cosdisc.formula.discount import (
     Line,
     PaperDiscount,
 )
-from hf_cosdisc.formula.matching import MatchedTexts, Weighting, greedy_match
+from hf_cosdisc.formula.matching import Weighting
 from hf_cosdisc.formula.parameters import Parameters
 from hf_cosdisc.formula.similarity import matrices
 from hf_cosdisc.formula.transform import Transform, pool, standardiser
@@ -116,40 +113,9 @@ def test_probability_is_logistic():
     assert probability == pytest.approx([0.5, 1 / (1 + math.exp(-1)), 0])
 
 
-@pytest.mark.parametrize("cells", [1, 1 << 24])
-def test_greedy_matching_by_hand(monkeypatch, cells):
-    monkeypatch.setattr(matching, "_NUMBERS_AT_ONCE", cells)
-    # Two tokens, the second with α = 0.5, against one; and then an empty text.
-    vectors, weights = T([[1.0, 0], [0, 2], [0.6, 0.8]]), T([3.0, 1, 1])
-    texts = MatchedTexts(vectors, weights, T([0, 0, 0]), T([2, 1, 0]))
-    matches = greedy_match(texts, T([0, 2]), T([1, 1]))
-    # Discounted, the matches are 0.6 and 1.6, which is held at 1.
-    expected = [[0.7, 1, 1.4 / 1.7], [0.65, 0.8, 1.04 / 1.45]]
-    np.testing.assert_allclose(matches[..., 0], expected, rtol=1e-6)
-    assert not matches[..., 1].any()
-
-
 def test_float64_is_never_moved_to_another_device():
     left, right = matrices(np.ones((1, 2)), torch.ones(1, 2, device="meta"))
     assert (left.device.type, left.dtype, right.dtype) == ("meta", torch.float32, torch.float32)
-
-
-@given(st.lists(st.integers(1, 12), min_size=2, max_size=12), st.sampled_from([8, 1 << 21]))
-def test_matching_many_pairs_equals_matching_each(sizes, budget):
-    random, count = torch.Generator().manual_seed(0), sum(sizes)
-    vectors = torch.nn.functional.normalize(torch.rand(count, 4, generator=random), dim=-1)
-    weights = torch.rand(count, generator=random)
-    texts = MatchedTexts(vectors, weights, torch.zeros(count, dtype=torch.long), T(sizes))
-    numbers = torch.arange(len(sizes))
-    with mock.patch.object(matching, "_NUMBERS_AT_ONCE", budget):
-        precision, recall, _ = greedy_match(texts, numbers[:-1], numbers[1:])[0]
-    tokens = torch.arange(count).split(sizes)
-    for pair, (a, b) in enumerate(pairwise(tokens)):
-        cosines = vectors[a] @ vectors[b].T
-        assert precision[pair] == pytest.approx(
-            np.average(cosines.amax(1), weights=weights[a]), 1e-5
-        )
-        assert recall[pair] == pytest.approx(np.average(cosines.amax(0), weights=weights[b]), 1e-5)
 
 
 def test_the_head_is_a_module_that_gradients_pass_through():
