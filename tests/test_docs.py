@@ -87,6 +87,13 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", own).replace(" ", "-") for own in titles], link
 
 
+@pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
+def test_the_files_that_a_page_names_exist(page):
+    paths = re.findall(r"(?<![\w/.:-])([a-z_]+/[\w/]*\.py)\b", (ROOT / page).read_text("utf-8"))
+    absent = [p for p in paths if not ((ROOT / p).exists() or (ROOT / "hf_cosdisc" / p).exists())]
+    assert paths and not absent
+
+
 def test_the_readmes_example_has_todays_scores(bert):
     rows = re.findall(
         r"\| (.*\*\*.*) / (.*) \| \w+ \| (\S+) \| (\S+) \|", (ROOT / "README.md").read_text("utf-8")

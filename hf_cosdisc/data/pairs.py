@@ -24,7 +24,7 @@ from hf_cosdisc.io.columns import Columns, column_listing, how_to_name
 from hf_cosdisc.io.files import ending
 from hf_cosdisc.io.forks import cached_property
 from hf_cosdisc.io.hub import hub_errors, is_hub_id, split_configuration
-from hf_cosdisc.io.tables import Row, Table, parse_rows
+from hf_cosdisc.io.tables import TABLE_ENDINGS, Row, Table, parse_rows
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 WIC = "aps/super_glue"
 _SPLITS = (("train", "training"), ("validation", "valid", "val", "dev"))
-_PAIR_FILES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".data", ".parquet")
+_PAIR_FILES = (*TABLE_ENDINGS, ".txt", ".data")
 # What `load_pairs` takes or gives, or rows with its columns, as in a list or a DataFrame.
 Pairs: TypeAlias = "str | Path | Dataset | Iterable[Mapping[str, object]] | PairFile"
 
