@@ -27,7 +27,9 @@ def compare(
     show_matches: Annotated[
         bool, Option("--explain", help="Show which words matched, at level tokens.")
     ] = False,
-    figure: Annotated[Path | None, Option(help="Draw those matches: .png, .svg or .pdf.")] = None,
+    figure: Annotated[
+        Path | None, Option(help="Save those matches: .html, .png, .svg or .pdf.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Compare a word in two contexts, or two texts."""
@@ -57,7 +59,7 @@ def compare(
             explanation.save(figure)
     if json:
         matches = explanation.to_dict() if show_matches else {}
-        print_json(result | matches | {"signature": model.signature})
+        print_json(matches | result | {"signature": model.signature})
         return
     if show_matches:
         print(explanation, end="\n\n")

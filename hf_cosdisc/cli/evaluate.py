@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option
 
@@ -34,6 +34,10 @@ def evaluate(
     columns: Annotated[
         list[str] | None, Option(help="Both at once, as in system=old,system=new,reference=gold.")
     ] = None,
+    task: Annotated[
+        Literal["similarity", "answers"],
+        Option(help="With answers, score whether an output contains a short gold answer."),
+    ] = "similarity",
     rescale: Annotated[
         bool, Option("--rescale-with-baseline", help="Make unrelated texts score about 0.")
     ] = False,
@@ -74,7 +78,7 @@ def evaluate(
 
     given = options.keywords() | {"model": options.model}
     given["model_revision"] = given.pop("revision", None)
-    given |= {"rescale_with_baseline": rescale, "idf": idf, "layer": layer}
+    given |= {"task": task, "rescale_with_baseline": rescale, "idf": idf, "layer": layer}
     row_name = outputs.places.__getitem__
     comparison = compare_outputs(
         outputs.systems, outputs.references, parse_options(given), seed, worst, row_name

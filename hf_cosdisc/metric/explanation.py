@@ -1,27 +1,29 @@
-"""Why one pair scores as it does: which words matched, how well, and at what weight."""
+"""Why one pair scores as it does: which words matched, how well, and what the two disagree on."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
-from hf_cosdisc.errors import InputError
+from hf_cosdisc.errors import InputError, check_choice, excerpt
 from hf_cosdisc.formula.matching import token_scores
+from hf_cosdisc.formula.penalties import Penalties
 from hf_cosdisc.frequency.words import word_spans
 from hf_cosdisc.inputs.batch import text_starts
-from hf_cosdisc.inputs.levels import TokenLevel
+from hf_cosdisc.inputs.facts import Span, conflicts
 from hf_cosdisc.inputs.targets import Use
 from hf_cosdisc.inputs.token_pairs import TokenPairs
-from hf_cosdisc.io.terminal import for_stdout, text_table
+from hf_cosdisc.io.files import replacing
+from hf_cosdisc.io.terminal import for_stdout
+from hf_cosdisc.metric import display
 from hf_cosdisc.model import CosDisc
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-MAX_CHARACTERS = 2000
-_NO_WORD = "(none)"
+MAX_CHARACTERS = 10_000
 
 
 @dataclass(frozen=True)
@@ -30,72 +32,62 @@ class WordMatch:
 
     word: str
     match: str
-    score: float
+    score: float  # The similarity, after the fit's penalties for single words.
     weight: float
+    similarity: float
+    note: str  # Which of those penalties applies: "shared", "missing", "name", "number" or none.
+    flag: str | None  # The conflict that the word is part of.
+    span: Span
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
-    """The weights of each side add up to 1, and its weighted scores to precision or recall.
+    """One pair's score, word by word. Printed, it is two tables, or highlighted text if long.
 
-    `scores` has a row for each word of the prediction, and a column for each of the reference.
-    Printed, it is two tables.
+    `prediction` and `reference` list their words, whose weights add up to 1. `conflicts` has the
+    error that each flag adds. Over a side's words, `precision` or `recall` is
+    1 − (Σ weight · (1 − score)^power + Σ conflict^power)^(1/power), and at least 0.
+    `scores` has the similarity of each word of the prediction to each of the reference.
     """
 
     prediction: list[WordMatch]
     reference: list[WordMatch]
     scores: np.ndarray
+    texts: tuple[str, str]  # As the model read them. The words' spans are in these.
+    precision: float
+    recall: float
+    score: float
+    power: float
+    conflicts: dict[str, float]
+    recall_only: bool
 
-    @property
-    def precision(self) -> float:
-        return sum(match.score * match.weight for match in self.prediction)
-
-    @property
-    def recall(self) -> float:
-        return sum(match.score * match.weight for match in self.reference)
-
-    def to_dict(self) -> dict[str, list[dict[str, str | float]]]:
-        """Each side's matches, in JSON's types."""
-        sides = {"prediction": self.prediction, "reference": self.reference}
-        return {name: list(map(asdict, side)) for name, side in sides.items()}
+    def to_dict(self) -> dict[str, Any]:
+        """Everything but `scores`, in JSON's types."""
+        return {name: value for name, value in asdict(self).items() if name != "scores"}
 
     @for_stdout
     def __repr__(self) -> str:
-        return "\n\n".join(
-            [
-                _table("prediction", self.prediction, f"precision {self.precision:.3f}"),
-                _table("reference", self.reference, f"recall {self.recall:.3f}"),
-            ]
-        )
+        return display.as_text(self)
+
+    def to_html(self) -> str:
+        """A page with both texts, in which a word is darker the more it costs."""
+        return display.as_html(self)
+
+    _repr_html_ = to_html  # For notebooks.
 
     def figure(self) -> "Figure":
-        """A heat map of the words' scores, with a dot on each row's best."""
-        from matplotlib.figure import Figure
-
-        from hf_cosdisc.auditing.figures import LITERAL
-
-        row_labels, column_labels = (
-            [f"{match.word[:24]}  {match.weight:.2f}" for match in side]
-            for side in (self.prediction, self.reference)
-        )
-        cell = min(0.35, 30 / max(len(row_labels), len(column_labels)))  # In inches.
-        figure = Figure(
-            (4 + cell * len(column_labels), 2.5 + cell * len(row_labels)), layout="constrained"
-        )
-        axes, size = figure.subplots(), min(10, 50 * cell)
-        figure.colorbar(axes.imshow(self.scores, "Blues", vmin=0, vmax=1), label="score")
-        axes.plot(self.scores.argmax(1), range(len(row_labels)), ".", color="darkorange")
-        axes.set_xticks(range(len(column_labels)), column_labels, rotation=90, size=size, **LITERAL)
-        axes.set_yticks(range(len(row_labels)), row_labels, size=size, **LITERAL)
-        axes.set(xlabel="reference, and weight", ylabel="prediction, and weight")
-        axes.set_title(f"precision {self.precision:.3f}, recall {self.recall:.3f}")
-        return figure
+        """A heat map of the words' similarities, or for long texts highlighted text."""
+        return display.as_figure(self)
 
     def save(self, path: str | Path) -> None:
-        """Write the figure as .png, .svg or .pdf."""
-        from hf_cosdisc.auditing.figures import save_figure
+        """Write the page as .html, or the figure as .png, .svg or .pdf."""
+        from hf_cosdisc.auditing.figures import rendered
 
-        save_figure(self.figure(), path)
+        format_ = Path(path).suffix.lower()[1:]
+        check_choice("format", format_, ("html", "png", "svg", "pdf"))
+        data = self.to_html().encode() if format_ == "html" else rendered(self.figure(), format_)
+        with replacing(path) as draft:
+            draft.write_bytes(data)
 
 
 def explain(model: CosDisc, prediction: str, reference: str) -> Explanation:
@@ -103,85 +95,124 @@ def explain(model: CosDisc, prediction: str, reference: str) -> Explanation:
 
     Args:
         model: A model at level "tokens", such as a loaded metric's `model`.
-        prediction, reference: Texts of up to 2,000 characters.
+        prediction, reference: Texts of up to 10,000 characters.
 
     Example:
         >>> tokens = CosDisc.from_pretrained("google-bert/bert-base-uncased", level="tokens")
         >>> print(explain(tokens, "A man is cooking.", "Someone makes dinner."))
     """
-    level = model.preprocessor
-    if not isinstance(level, TokenLevel):
-        raise InputError(f'Words are matched at level "tokens". This model\'s is {model.level!r}.')
-    predictions, references = level.parse_pairs([prediction], [reference], None)
-    uses = predictions + references
-    if not all(0 < len(use.text) <= MAX_CHARACTERS for use in uses):
-        raise InputError(f"Each text needs from 1 to {MAX_CHARACTERS:,} characters to be shown.")
-    pairs = TokenPairs.of(level, [(uses[0], uses[1])])
-    read, uses = pairs.texts, pairs.uses
-    texts = model.pipeline.embed_tokens(read.weighted(level.parameters.weighting))
-    (a, unknown_a, _), (b, unknown_b, _) = map(texts.padded, torch.tensor(pairs.rows).T)
-    scores = token_scores(a, b, unknown_a, unknown_b)[0].clamp(0, 1).cpu().numpy()
-    offsets = text_starts([level.prompt + use.text for use in uses]) + len(level.prompt)
-    spans = np.stack([read.tokens.starts, read.tokens.ends], 1)
-    sides = []
-    for number in pairs.rows[0]:
-        use = uses[number]
-        in_text = read.token_uses == number
-        weights = texts.weights.numpy()[in_text]
-        sides.append(_Words.of(use, spans[in_text] - offsets[number], weights))
-    predicted, expected = sides
-    return Explanation(
-        predicted.matches(expected, scores),
-        expected.matches(predicted, scores.T),
-        predicted.word_scores(expected, scores),
+    if not isinstance(model, CosDisc) or model.level != "tokens":
+        raise InputError('explain needs a CosDisc at level "tokens", such as a metric\'s .model.')
+    for text in prediction, reference:
+        if not isinstance(text, str) or len(text) > MAX_CHARACTERS:
+            raise InputError(
+                f"explain takes texts of up to {MAX_CHARACTERS:,} characters, not {excerpt(text)}."
+            )
+    level, parameters = model.preprocessor, model.fit.parameters
+    [first], [second] = level.parse_pairs([prediction], [reference], None)
+    pair = TokenPairs.of(level, [(first, second)])
+    weights, evidence = pair.weights(parameters.weighting), pair.evidence
+    if not np.bincount(evidence.sides, weights, 2).all():
+        raise InputError("A text has no words to match, so the pair scores 0.")
+
+    vectors = model.pipeline.embed_tokens(pair.texts.batch)
+    (a, unknown_a, _), (b, unknown_b, _) = map(vectors.padded, torch.tensor(pair.rows).T)
+    similarities = token_scores(a, b, unknown_a, unknown_b)[0].clamp(0, 1).cpu().numpy()
+    best = np.concatenate([similarities.max(1), similarities.max(0)])
+    penalties = parameters.penalties or Penalties()
+    precision, recall, score = pair.scores(best, weights, penalties)[:, 0].tolist()
+
+    errors = penalties.errors(best, evidence)
+    notes = np.select(
+        [evidence.is_shared, evidence.is_number, evidence.is_name, evidence.is_missing],
+        ["shared", "number", "name", "missing"],
+        "",
     )
+    offsets = text_starts([level.prompt + use.text for use in pair.uses]) + len(level.prompt)
+    spans = np.stack([pair.texts.tokens.starts, pair.texts.tokens.ends], 1)[pair.tokens]
+    sides = []
+    for side, row in enumerate(pair.rows[0]):
+        in_side, use = evidence.sides == side, pair.uses[row]
+        groups = _group_by_word(use, spans[in_side] - offsets[row], weights[in_side])
+        sides.append(_Words(use, groups, weights[in_side], errors[in_side], notes[in_side]))
+    predicted, expected = sides
+    listed = conflicts(predicted.use, expected.use)  # Shown even where the fit ignores them.
+    in_prediction = {span: conflict.flag for conflict in listed for span in conflict.prediction}
+    in_reference = {span: conflict.flag for conflict in listed for span in conflict.reference}
+    return Explanation(
+        prediction=predicted.matches(expected, similarities, penalties.power, in_prediction),
+        reference=expected.matches(predicted, similarities.T, penalties.power, in_reference),
+        scores=predicted.word_similarities(expected, similarities),
+        texts=(predicted.use.text, expected.use.text),
+        precision=precision,
+        recall=recall,
+        score=score,
+        power=penalties.power,
+        conflicts={conflict.flag: getattr(penalties, conflict.flag) for conflict in listed},
+        recall_only=penalties.recall_only,
+    )
+
+
+def _group_by_word(use: Use, token_spans: np.ndarray, weights: np.ndarray) -> dict[Span, list[int]]:
+    """The tokens of each word and punctuation mark. Those with no weight are in none."""
+    word_at = {n: span for span in word_spans(use.text, use.language) for n in range(*span)}
+    groups: dict[Span, list[int]] = {}
+    for token in np.flatnonzero(weights).tolist():
+        start, end = token_spans[token].clip(0).tolist()
+        start += use.text[start : start + 1].isspace()  # A space goes with the word after it.
+        end = max(end, start + 1)
+        start, end = word_at.get(start, (start, end))[0], word_at.get(end - 1, (start, end))[1]
+        tokens = [token]
+        if groups and start < next(reversed(groups))[1]:  # It goes on with the word before.
+            (start, _), earlier = groups.popitem()
+            tokens = [*earlier, token]
+        groups[start, end] = tokens
+    return groups
 
 
 @dataclass(frozen=True, eq=False)
 class _Words:
-    """A text's words and punctuation marks, the numbers of each one's tokens, and their weights."""
+    """One text's tokens, grouped by word. The arrays have a value for each token."""
 
-    words: list[str]
-    tokens: list[list[int]]
+    use: Use
+    tokens: dict[Span, list[int]]
     weights: np.ndarray
+    errors: np.ndarray
+    notes: np.ndarray
 
-    @classmethod
-    def of(cls, use: Use, token_spans: np.ndarray, weights: np.ndarray) -> "_Words":
-        """Group the tokens by word. Those with no weight, such as special tokens, are in none."""
-        spans = list(word_spans(use.text, use.language))
-        groups: dict[tuple[int, int], list[int]] = {}
-        for token in np.flatnonzero(weights).tolist():
-            start, end = token_spans[token].tolist()
-            end = max(end, start + 1)  # A token that is only a space joins the word after it.
-            overlapping = (span for span in spans if span[0] < end and start < span[1])
-            groups.setdefault(next(overlapping, (start, end)), []).append(token)
-        words = [use.text[start:end].strip() for start, end in groups]
-        return cls(words, list(groups.values()), weights)
+    @property
+    def words(self) -> list[str]:
+        return [self.use.text[start:end].strip() for start, end in self.tokens]
 
     def by_word(self, values: np.ndarray) -> np.ndarray:
         """The weighted mean of `values` over each word's tokens, along the first axis."""
-        return np.array([np.average(values[word], 0, self.weights[word]) for word in self.tokens])
+        groups = self.tokens.values()
+        return np.array([np.average(values[word], 0, self.weights[word]) for word in groups])
 
-    def word_scores(self, other: "_Words", scores: np.ndarray) -> np.ndarray:
-        """(words, other's words) scores from (tokens, other's tokens) scores."""
-        return self.by_word(np.stack([scores[:, word].max(1) for word in other.tokens], 1))
+    def word_similarities(self, other: "_Words", similarities: np.ndarray) -> np.ndarray:
+        """(words, other's words) from (tokens, other's tokens)."""
+        groups = other.tokens.values()
+        return self.by_word(np.stack([similarities[:, word].max(1) for word in groups], 1))
 
-    def matches(self, other: "_Words", scores: np.ndarray) -> list[WordMatch]:
-        closest, best = self.word_scores(other, scores).argmax(1), self.by_word(scores.max(1))
+    def matches(
+        self, other: "_Words", similarities: np.ndarray, power: float, flags: dict[Span, str]
+    ) -> list[WordMatch]:
+        closest = self.word_similarities(other, similarities).argmax(1)
+        best = self.by_word(similarities.max(1))
         # A word may be more like the other text's special tokens than like any of its words.
-        has_match = self.by_word(scores[:, np.concatenate(other.tokens)].max(1)) > best / 2
+        has_match = self.by_word(similarities[:, other.weights > 0].max(1)) > best / 2
+        errors = self.by_word(self.errors**power) ** (1 / power)
+        words, other_words = self.words, other.words
         return [
             WordMatch(
-                word,
-                other.words[closest[n]] if has_match[n] else _NO_WORD,
-                float(best[n]),
-                float(self.weights[self.tokens[n]].sum()),
+                word=words[n],
+                match=other_words[closest[n]] if has_match[n] else "(none)",
+                score=float(1 - errors[n]),
+                weight=float(self.weights[tokens].sum()),
+                similarity=float(best[n]),
+                note=str(self.notes[tokens[-1]]),
+                flag=next((flags[a, b] for a, b in flags if a < end and start < b), None),
+                span=(start, end),
             )
-            for n, word in enumerate(self.words)
+            for n, ((start, end), tokens) in enumerate(self.tokens.items())
         ]
-
-
-def _table(side: str, matches: list[WordMatch], total: str) -> str:
-    rows = [[side, "best match", "score", "weight"]]
-    rows += [[row.word, row.match, f"{row.score:.2f}", f"{row.weight:.3f}"] for row in matches]
-    return f"{text_table(rows)}\n{total}"

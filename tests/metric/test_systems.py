@@ -185,3 +185,10 @@ def test_a_failure_still_prints_whole_json(gate):
 def test_a_gate_that_could_never_fail_is_refused(gate):
     for done in gate(BASE), gate(BETTER[:5], BASE[:5], references=REFERENCES[:5]):
         assert done.returncode == 2 and "could never fail" in done.stderr
+
+
+def test_the_command_takes_the_task(gate, saved):
+    printed = json.loads(gate(BETTER, options=("--task", "answers", "--json")).stdout)
+    expected = compare_systems({"a": BETTER}, REFERENCES, model=saved, task="answers")
+    [system] = printed["systems"].values()
+    assert system["scores"] == expected["a"].scores and "task:answers" in printed["signature"]
