@@ -124,11 +124,11 @@ def search_corpus(
         places = finder.find(text)
         key = copies.key(text) if places else ""
         for word, spans in places.items():
-            for number, span in enumerate(spans):
-                if finder.may_doubt and (doubt := finder.doubt(text, span, word)):
+            for number, (start, end) in enumerate(spans):
+                if finder.may_doubt and (doubt := finder.doubt(text, (start, end), word)):
                     doubtful[word, *doubt] += 1
                 else:
-                    kept[word].offer(f"{key}\n{number}" if number else key, (text, *span))
+                    kept[word].offer(f"{key}\n{number}" if number else key, (text, start, end))
     left_out = LeftOut()
     left_out.merge(files.left_out if files else {})
     for (word, reason, written), count in doubtful.most_common():
