@@ -16,6 +16,7 @@ GROUPS = {
     "Search": "Reranker audit_retrieval attach load_sentence_transformer carry_threshold",
     "Word meaning": "cluster_uses find_senses Senses rank_change ChangeRanking WordIndex "
     "SearchForms",
+    "Association tests": "association_test AssociationTest",
     "Fitting and auditing": "DiscountTrainer Tuning load_pairs FrequencyTable audit Report "
     "InputError",
 }

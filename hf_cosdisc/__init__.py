@@ -28,6 +28,8 @@ if TYPE_CHECKING:  # `_MODULES` again, for type checkers. A test keeps the two a
     from hf_cosdisc.retrieval.thresholds import carry_threshold as carry_threshold
     from hf_cosdisc.training.lora import Tuning as Tuning
     from hf_cosdisc.training.trainer import DiscountTrainer as DiscountTrainer
+    from hf_cosdisc.words.association import association_test as association_test
+    from hf_cosdisc.words.association_report import AssociationTest as AssociationTest
     from hf_cosdisc.words.change import ChangeRanking as ChangeRanking
     from hf_cosdisc.words.change import rank_change as rank_change
     from hf_cosdisc.words.index import WordIndex as WordIndex
@@ -42,6 +44,7 @@ METRIC_PATH = str(Path(__file__).parent / "integrations" / "cosdisc")
 
 # The public names. Each is imported when first used, so importing the package loads no torch.
 _MODULES = {
+    "AssociationTest": "words.association_report",
     "ChangeRanking": "words.change",
     "Comparison": "fits.pipeline",
     "CosDisc": "model",
@@ -56,6 +59,7 @@ _MODULES = {
     "SystemComparison": "metric.systems",
     "Tuning": "training.lora",
     "WordIndex": "words.index",
+    "association_test": "words.association",
     "attach": "integrations.attach",
     "audit": "auditing.audit",
     "audit_retrieval": "retrieval.audit",

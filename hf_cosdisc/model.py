@@ -135,6 +135,7 @@ class CosDisc(Shareable):
         language: str | Sequence[str] | None = None,
         prompt: str | None = None,
         prompt_name: str | None = None,
+        discount: bool = True,
         convert_to_tensor: Literal[False] = False,
     ) -> np.ndarray: ...
     @overload
@@ -146,6 +147,7 @@ class CosDisc(Shareable):
         language: str | Sequence[str] | None = None,
         prompt: str | None = None,
         prompt_name: str | None = None,
+        discount: bool = True,
         convert_to_tensor: Literal[True],
     ) -> Tensor: ...
     def encode(
@@ -156,6 +158,7 @@ class CosDisc(Shareable):
         language: str | Sequence[str] | None = None,
         prompt: str | None = None,
         prompt_name: str | None = None,
+        discount: bool = True,
         convert_to_tensor: bool = False,
     ) -> Scores:
         """Vectors whose dot products are the scores.
@@ -166,6 +169,7 @@ class CosDisc(Shareable):
             batch_size: The most texts in a forward pass. By default, as their lengths suit.
             language: The texts' language, or one for each, if not the model's default.
             prompt, prompt_name: What goes before each text, if not the model's default.
+            discount: False turns α alone off. The vectors are the fit's, with a length of 1.
             convert_to_tensor: Give a tensor on the model's device, and no NumPy array.
 
         Returns:
@@ -185,6 +189,8 @@ class CosDisc(Shareable):
         if check_languages(self.backbone, self.fit, parsed, strict=False):
             batch.frequencies.check_coverage()
         vectors = pipeline.embed(batch, batch_size)
+        if not discount:  # α only sets a vector's length.
+            vectors = nn.functional.normalize(vectors, dim=-1)
         return vectors if convert_to_tensor else vectors.cpu().numpy()
 
     def compare(

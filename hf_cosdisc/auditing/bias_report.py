@@ -87,6 +87,30 @@ class BiasReport(Report):
 
         return audit_figures(self.scored, self.profile)
 
+    def records(self) -> dict[str, list[dict[str, Any]]]:
+        tables: dict[str, dict[str, Any]] = {}
+        if scored := self.scored:
+            tables["pairs"] = {
+                "place": scored.pairs.places,
+                "sentence1": [use.marked for use in scored.pairs.first],
+                "sentence2": [use.marked for use in scored.pairs.second],
+                "label": scored.pairs.labels,
+                "log2_frequency": scored.log_frequency,
+            }
+            for name, system in scored.systems.items():
+                tables["pairs"] |= {name: system.scores, f"{name}_same": system.same}
+        if profile := self.profile:
+            measures = "mean_of_norms", "norm_of_mean", "self_similarity"
+            tables["words"] = {
+                "word": profile.words,
+                "log2_frequency": profile.frequencies.log,
+                "stop_word": profile.frequencies.is_stop,
+            } | {name: getattr(profile, name) for name in measures}
+        return {
+            name: [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
+            for name, table in tables.items()
+        }
+
 
 def _pair_findings(scored: ScoredPairs, seed: int) -> dict[str, Any]:
     pairs, systems = scored.pairs, {}

@@ -21,6 +21,7 @@ from hf_cosdisc.io.terminal import printable
 
 logger = logging.getLogger(__name__)
 
+FORMATS = ("png", "svg", "pdf")
 BLUE, ORANGE, GREEN, BLACK = "#0072B2", "#D55E00", "#009E73", "#222222"
 # For Chinese, Japanese and Korean, which matplotlib's own font lacks.
 _EAST_ASIAN_FONTS = (
@@ -46,7 +47,7 @@ class CaptionedFigure:
 
 def figure_format(path: str | Path) -> str:
     format_ = Path(path).suffix.lower()[1:]
-    check_choice("figure format", format_, ("png", "svg", "pdf"))
+    check_choice("figure format", format_, FORMATS)
     return format_
 
 

@@ -190,6 +190,7 @@ class CorpusProfile:
     """For each repeated word of a corpus: its frequency, two kinds of norm, and self-similarity."""
 
     texts: int
+    words: list[str]
     frequencies: Frequencies
     mean_of_norms: Array
     norm_of_mean: Array
@@ -207,7 +208,8 @@ class CorpusProfile:
         words.frequencies.check_coverage()
         vectors = words.states[:, 0]
         norms = words.mean_of_norms(vectors), words.norm_of_mean(vectors)
-        return cls(len(texts), words.frequencies, *norms, words.self_similarity(vectors))
+        similarity = words.self_similarity(vectors)
+        return cls(len(texts), list(uses), words.frequencies, *norms, similarity)
 
     def to_dict(self, seed: int) -> dict[str, Any]:
         """Each quantity's trend with log frequency, with a bootstrap interval for its slope."""

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,12 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
-from hf_cosdisc.errors import InputError
+from hf_cosdisc.errors import InputError, check_choice
 from hf_cosdisc.fits.card import Rows
 from hf_cosdisc.inputs.targets import CLOSE, OPEN
 from hf_cosdisc.io.files import replacing
 from hf_cosdisc.io.forks import cached_property
 from hf_cosdisc.io.terminal import for_stdout, text_table
+from hf_cosdisc.io.writing import save_csv
 
 if TYPE_CHECKING:
     from hf_cosdisc.auditing.figures import CaptionedFigure
@@ -48,6 +50,17 @@ class Report(ABC):
         with replacing(path) as draft:
             draft.write_text(text, "utf-8")
 
+    def save_figures(self, folder: str | Path, format: str = "pdf") -> None:
+        """Write each figure into `folder` as "pdf", "svg" or "png", and their points as CSV."""
+        from hf_cosdisc.auditing.figures import FORMATS, save_figure
+
+        check_choice("figure format", format, FORMATS)
+        for captioned in self.figures():
+            name = "-".join(re.findall(r"\w+", captioned.title.lower()))
+            save_figure(captioned.figure, Path(folder, f"{name}.{format}"))
+        for name, rows in self.records().items():
+            save_csv(Path(folder, f"{name}.csv"), rows)
+
     @for_stdout
     def __repr__(self) -> str:
         return f"Report({self.verdict!r})"
@@ -75,6 +88,10 @@ class Report(ABC):
     @abstractmethod
     def figures(self) -> Iterator["CaptionedFigure"]:
         """The page's figures. Import `figures.py` only in here, since it loads matplotlib."""
+
+    def records(self) -> dict[str, list[dict[str, Any]]]:
+        """The figures' points: a name for each table, and its rows."""
+        return {}
 
     @cached_property
     def _json(self) -> str:

@@ -253,6 +253,10 @@ def audit(
     output: Annotated[
         list[Path] | None, Option("--output", "-o", help="A .html or .json file; may be repeated.")
     ] = None,
+    figures: Annotated[
+        Path | None, Option(help="A folder for the figures, and for their points as CSV.")
+    ] = None,
+    figure_format: Literal["pdf", "svg", "png"] = "pdf",
     split: Annotated[
         str | None,
         Option(help="Of a folder or Hub id; by default validation, or in BEIR dev or else test."),
@@ -272,6 +276,8 @@ def audit(
     for path in output or ():
         check_report_name(path)
         check_writable(path, pairs, options.frequencies, *corpus or ())
+    for name in ("pairs.csv", "words.csv") if figures else ():
+        check_writable(Path(figures or "", name), pairs, options.frequencies, *corpus or ())
     report: Report
     texts, roles = _corpus_and_roles(corpus, columns, column)
     if pairs and (collection := find_collection(pairs, split, roles)):
@@ -297,6 +303,8 @@ def audit(
     for path in output or ():
         report.save(path)
         logger.info("Wrote %s.", path)
+    if figures:
+        report.save_figures(figures, figure_format)
     if json:
         print_json(report.to_dict())
     else:

@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from hf_cosdisc import __version__
+from hf_cosdisc.cli.bias import bias
 from hf_cosdisc.cli.compare import compare, score
 from hf_cosdisc.cli.evaluate import evaluate
 from hf_cosdisc.cli.fit import audit, count, fit, push
@@ -29,6 +30,7 @@ COMMANDS = (
     push,
     senses,
     change,
+    bias,
     index,
     similar,
     analogy,

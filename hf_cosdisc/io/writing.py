@@ -5,7 +5,10 @@ import json
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TextIO
+
+from hf_cosdisc.io.files import replacing
 
 FORMATS = ("csv", "tsv", "json", "jsonl")
 DECIMAL_MARKS = ("point", "comma")
@@ -34,6 +37,12 @@ def write_rows(
         file.write("[")
         file.writelines(("," if n else "") + "\n" + _json(row) for n, row in enumerate(rows))
         file.write("\n]\n")
+
+
+def save_csv(path: str | Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Write rows that have the same keys, whole or not at all."""
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        write_rows(file, list(rows[0]) if rows else [], rows, "csv")
 
 
 def unprotected(cell: str) -> str:

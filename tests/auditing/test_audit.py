@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas
 import pytest
 import torch
 from scipy import stats
@@ -185,3 +186,19 @@ def test_what_was_left_out_is_counted_in_an_audit_and_in_a_fit(base, saved, cosd
         ]
         assert all("Left out 1 of wic.jsonl" in text for text in (done.stdout, card))
         assert str(tmp_path.parent) not in config + card
+
+
+def test_the_command_writes_the_figures_and_their_points(cosdisc, saved, model, write, tmp_path):
+    pairs = write("pairs.jsonl", "\n".join(map(json.dumps, PAIRS)))
+    folder = tmp_path / "figures"
+    assert cosdisc("audit", pairs, "--model", saved, "--figures", folder).returncode == 0
+    figures = sorted(folder.glob("[0-9]-*.pdf"))
+    assert [path.name[0] for path in figures] == list("12345")
+    assert all(b"/FontFile2" in path.read_bytes() for path in figures)
+    rows, words = (pandas.read_csv(folder / name) for name in ("pairs.csv", "words.csv"))
+    expected = model.compare(*tiny.sides(PAIRS))
+    assert rows.discounted.to_numpy() == pytest.approx(expected.score, abs=1e-5)
+    assert rows.discounted_same.tolist() == expected.same.tolist()
+    assert rows.place[2].endswith("pairs.jsonl, line 3")
+    frequencies = [model.frequencies.look_up(word)[0] for word in words.word]
+    assert words.log2_frequency.tolist() == pytest.approx(frequencies)
