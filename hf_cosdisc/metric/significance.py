@@ -19,17 +19,18 @@ def paired_test(differences: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndar
     not reject, so it leaves out 0 exactly when p < 0.05. With too few rows it is infinite.
     """
     random, rows = np.random.default_rng(seed), differences.shape[1]
-    step = max(1, _NUMBERS_AT_ONCE // rows)
+    step, totals = max(1, _NUMBERS_AT_ONCE // rows), differences.sum(1)
     means = []
     for done in range(0, _DRAWS, step):
         kept = random.integers(2, size=(min(step, _DRAWS - done), rows), dtype=bool)
-        with np.errstate(invalid="ignore"):  # An empty half has no mean.
-            means.append([half @ differences.T / half.sum(1)[:, None] for half in (kept, ~kept)])
+        sums, sizes = kept.astype(float) @ differences.T, kept.sum(1, keepdims=True)
+        with np.errstate(divide="ignore", invalid="ignore"):  # An empty half has no mean.
+            means.append([sums / sizes, (totals - sums) / (rows - sizes)])
     # A draw flips the signs of one half of the rows. Measured from a true difference d, that gives
     # a sum at least as large as the one observed exactly when d lies between the halves' means.
     # Rounding keeps a mean of 0 from missing it by an error in the last digit.
     halves = np.concatenate(means, 1).round(12)
-    one_is_empty = np.isnan(halves).any(0)
+    one_is_empty = ~np.isfinite(halves).all(0)
     lows = np.where(one_is_empty, -np.inf, halves.min(0))
     highs = np.where(one_is_empty, np.inf, halves.max(0))
     p_values = (((lows <= 0) & (highs >= 0)).sum(0) + 1) / (_DRAWS + 1)

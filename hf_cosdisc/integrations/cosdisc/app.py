@@ -24,7 +24,7 @@ def score(prediction: str, reference: str, language: str) -> dict[str, object]:
     except InputError as error:
         return {"error": str(error)}
     scores = {name: round(result[name][0], 3) for name in ("precision", "recall", "f1")}
-    return scores | {"signature": result["signature"]}
+    return scores | {"flags": result["flags"][0], "signature": result["signature"]}
 
 
 page = gradio.Interface(
