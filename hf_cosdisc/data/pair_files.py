@@ -1,7 +1,8 @@
 """Files of pairs: tables, and data sets in the forms that their makers publish.
 
 To add a published format, write a function that yields its rows with the column names of
-`pair_columns`, and list it in `FORMATS` with a pattern for the start of its files.
+`pair_columns`, and list it in `PAIR_FORMATS`. Data sets that are folders, and splits, are found
+by `pairs.find_pairs`.
 """
 
 import logging
@@ -26,7 +27,15 @@ from hf_cosdisc.frequency.words import language_code
 from hf_cosdisc.inputs.targets import WORD_IS_ABSENT, is_misplaced, move_to_word
 from hf_cosdisc.io.columns import Columns, column_listing, how_to_name
 from hf_cosdisc.io.files import existing_file, is_compressed, lines, start_of, uncompressed
-from hf_cosdisc.io.tables import Delimited, Row, Table, json_rows, named_row, open_table
+from hf_cosdisc.io.tables import (
+    Delimited,
+    Row,
+    Table,
+    is_binary_table,
+    json_rows,
+    named_row,
+    open_table,
+)
 from hf_cosdisc.io.writing import unprotected
 
 logger = logging.getLogger(__name__)
@@ -119,17 +128,21 @@ def mcl_wic(path: Path) -> Iterator[Row]:
 
 @dataclass(frozen=True)
 class Format:
-    """A published format, known by the start of its files. `licence` is its data set's."""
+    """A published text format with no header that names our columns.
+
+    The first format whose `start_pattern` matches the start of a file reads it. Offsets that miss
+    their word are then mended, as `PairFile` says. `licence` is that of the data set.
+    """
 
     name: str
-    start: str
+    start_pattern: str
     read: Callable[[Path], Iterator[Row]]
     licence: str = ""
 
 
 _CELL = r"[^\t\n]*\t"
 _CSV_CELL = r'(?:"(?:[^"]|"")*+"|[^,"\n][^,\n]*),'
-FORMATS = (
+PAIR_FORMATS = (
     Format("WiC", rf"{_CELL}{_CELL}\d+-\d+\t", wic, "CC BY-NC 4.0"),
     Format("XL-WiC", rf"{_CELL}{_CELL}(\d+\t){{4}}", xl_wic, "CC BY-NC 4.0"),
     Format("SCWS", rf"\d+\t({_CELL}){{4}}[^\t]*<b>", scws),
@@ -261,14 +274,14 @@ class PairFile:
 def open_pairs(source: str | Path, columns: Columns | None = None) -> PairFile:
     """A table with a header, or a file in one of the published formats."""
     path, roles = existing_file(source), pair_roles(columns)
-    if path.suffix.lower() == ".parquet":
+    if is_binary_table(path):
         return PairFile(open_table(path, roles), path.name, named=columns)
     start = start_of(path)
     is_json = not start or re.match(r"\{|\[\s*[\[\]{]", start)
     table = Table.of_rows(partial(json_rows, path)) if is_json else open_table(path, roles)
     has_header = not is_json and not roles.missing(table.columns)
-    for known in () if has_header else FORMATS:
-        if re.match(known.start, start):
+    for known in () if has_header else PAIR_FORMATS:
+        if re.match(known.start_pattern, start):
             licence = f"{known.licence}, if this is {known.name}, whose format it has"
             table = Table.of_rows(partial(known.read, path))
             return PairFile(table, path.name, known.licence and licence, columns, is_published=True)

@@ -20,7 +20,7 @@ from hf_cosdisc.inputs.lemmas import without_tag
 from hf_cosdisc.inputs.targets import Span, Use
 from hf_cosdisc.io.columns import Columns, Role, Roles
 from hf_cosdisc.io.files import MAX_LINE, lines, start_of
-from hf_cosdisc.io.tables import Table, is_blank, open_table, parse_rows
+from hf_cosdisc.io.tables import Table, is_binary_table, is_blank, open_table, parse_rows
 
 LICENCE = "SemCor's own, which allows any use with its notice"
 _TOKEN = re.compile(r"<(?:wf ([^>]*)|punc)>([^<]*)</(?:wf|punc)>|(</s>)")
@@ -38,7 +38,7 @@ def tag_files(path: Path) -> Iterator[str] | None:
         return ("".join(lines(file)) for file in files) if files else None
     if path.name.lower().endswith((".tar", ".tar.gz", ".tgz")) and path.is_file():
         return _in_archive(path)
-    is_text = path.is_file() and path.suffix.lower() != ".parquet"
+    is_text = path.is_file() and not is_binary_table(path)
     return iter(["".join(lines(path))]) if is_text and "<contextfile" in start_of(path) else None
 
 

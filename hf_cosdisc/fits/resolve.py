@@ -1,12 +1,13 @@
 """How a name, or a model in memory, becomes a fit and the model that the fit runs on.
 
-The first of these that has a fit of the level and method asked for is taken:
-
-1. For a name: the folder of that name, else the fits shipped for that name, else the Hub
-   repository of that name (`_find_by_name`).
-2. For a model: the fit that it carries, else the fits shipped for its weights, else those saved
-   where it was loaded from (`_find_for_model`).
-3. If `resolve` finds none, `load` makes an automatic fit.
+1. With no name, `default_model` gives one for the level and the language.
+2. A name is a folder, else a model with shipped fits, else a Hub repository. Only the first of
+   these that exists is searched (`_find_by_name`). A name with no owner may also be a model of
+   sentence-transformers. Among several fits, `FitSelector` chooses, in the order of `METHODS`.
+3. If that gives no fit, or there is only a model in memory, the model is loaded. Its fit is the
+   one that it carries, else one shipped for its weights, else one saved where it was loaded from
+   (`_find_for_model`).
+4. If `resolve` still has none, `load` makes an automatic fit.
 """
 
 from collections.abc import Callable, Mapping
@@ -34,11 +35,11 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class FitSelector:
-    """Which of several fits to take. None accepts any, and then the `usual` level is preferred."""
+    """Which of several fits to take. None accepts any, and then `default_level` is preferred."""
 
     level: LevelName | None = None
     method: Method | None = None
-    usual: LevelName = "word"
+    default_level: LevelName = "word"
 
     def __post_init__(self) -> None:
         check_choice("level", self.preferred_level, LEVELS)
@@ -46,7 +47,7 @@ class FitSelector:
 
     @property
     def preferred_level(self) -> LevelName:
-        return self.level or self.usual
+        return self.level or self.default_level
 
     @property
     def can_be_made(self) -> bool:
@@ -57,19 +58,19 @@ class FitSelector:
         return self.level in (None, level) and self.method in (None, method)
 
     def for_shipped_fits(self) -> "FitSelector":
-        """A user's only fit is the one meant, at any level. A model's only shipped fit is not."""
+        """Shipped fits must match the level, whereas a user's only fit is taken at any level."""
         return replace(self, level=self.preferred_level)
 
     def choose(self, fits: Mapping[str, Path], source: str) -> Path | None:
         """The folder of the best acceptable one of the `fits` that `source` has, if any."""
         accepted = [
             (level, fits[f"{level}-{method}"])
-            for level in sorted(LEVELS, key=lambda level: level != self.usual)
+            for level in sorted(LEVELS, key=lambda level: level != self.default_level)
             for method in METHODS
             if f"{level}-{method}" in fits and self.accepts(level, method)
         ]
         levels = {level for level, _ in accepted}
-        if len(levels) > 1 and self.usual not in levels:
+        if len(levels) > 1 and self.default_level not in levels:
             raise InputError(f"{source} has several fits: {', '.join(fits)}. Choose the level.")
         return accepted[0][1] if accepted else None
 
@@ -161,7 +162,7 @@ def resolve(
         fit = saved.fit if saved.fit.hub_model else saved.fit.named_after(backbone)
     else:
         backbone = backbone_of(source if base_model is None else base_model, options)
-        # Beside a base model, a name stands for a fit, so a new fit is no answer to it.
+        # With `base_model=`, the name must hold a fit, so no automatic fit is made in its place.
         names_a_fit = base_model is not None and isinstance(source, str | Path)
         must_exist = not selector.can_be_made or (names_a_fit and not shipped_by_name(str(source)))
         if (model_fit := _find_for_model(source, backbone, selector, must_exist)) is None:

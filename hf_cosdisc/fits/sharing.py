@@ -1,14 +1,18 @@
 """Saving a fit with its card, and pushing it to the Hub.
 
-A push is one commit. It uploads what `save_pretrained` writes into `cosdisc/<level>-<method>/`:
+A push is one commit, which uploads these files into `cosdisc/<level>-<method>/`:
 
-- `config.json`, with the parameters and the record, and `README.md`, the card;
+- `config.json`, with the parameters, the names of the training files and the validation scores;
+- `README.md`, the card;
 - `transform-….safetensors` and `adapter-….safetensors`, if the fit has them;
 - `frequencies-<language>-….parquet` for each table, which lists words and their counts;
 - `model-…/`, the base model, only with `include_weights=True`.
 
-The card also becomes the repository's own, unless that has another. Files of the fit that it
-replaces are deleted. No training text is uploaded, and nothing else in the repository changes.
+The card also becomes the repository's README, unless that has a different one. Files of the fit
+that it replaces are deleted. No training text is uploaded, and nothing else there changes.
+
+An attached model is different: its `push_to_hub`, in `integrations/sentence_model.py`, is
+sentence-transformers' own, and uploads the whole model with the fit inside.
 """
 
 import logging

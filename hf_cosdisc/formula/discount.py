@@ -3,7 +3,8 @@
     cos_α(x, y) = x·y / (‖x‖ α(x) ‖y‖ α(y))
 
 The right side is the dot product of x / (‖x‖ α(x)) with y / (‖y‖ α(y)). So α is applied to each
-vector alone, in `discounted`, and a pair's score is a plain dot product.
+vector alone, in `discounted`, and a pair's score is a plain dot product. Only while α is being
+fitted does `training/` divide the pairs' stored cosines by it instead, which comes to the same.
 
 α falls as a word gets more frequent, which raises the scores of frequent words. `log_frequency` is
 log2 of a word's share of its corpus: −20 for a word of one in a million.
@@ -131,7 +132,7 @@ class Head(nn.Module):
         languages: np.ndarray | None = None,
     ) -> Tensor:
         """The formula's α(x). A frequency of NaN, which punctuation has, counts as the highest."""
-        log_frequency = log_frequency.nan_to_num()
+        log_frequency = log_frequency.nan_to_num(nan=0.0)  # log2(1)
         if is_stop is None:
             is_stop = torch.zeros_like(log_frequency, dtype=torch.bool)
         alpha = torch.ones_like(log_frequency)

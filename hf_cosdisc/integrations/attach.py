@@ -56,7 +56,7 @@ def attach(
     """
     if not is_sentence_transformer(model):
         raise InputError(f"attach takes a SentenceTransformer, not {type(model).__name__}.")
-    selector = FitSelector(level, method, usual="sentence")
+    selector = FitSelector(level, method, default_level="sentence")
     if isinstance(fit, CosDisc) and not selector.accepts(fit.level, fit.method):
         raise InputError(f"The fit given is {fit.fit.name}, not the level or method asked for.")
     earlier = getattr(model, "discount", None)

@@ -27,7 +27,8 @@ _CITATION = """@inproceedings{wannasuphoprasit2023solving,
 _INPUTS = """
 predictions: texts. references: for each, a text or a list of texts, of which the best counts.
 labels: yes/no for each, if loaded with labelled=True.
-lang, model_type, num_layers, idf, rescale_with_baseline and so on: as for bertscore.
+lang, model_type, num_layers, rescale_with_baseline and so on: as for bertscore.
+idf: weigh each word by its surprisal in the frequency table, not among the references.
 Returns precision, recall, f1 and hashcode; scores, mean, undiscounted_scores, undiscounted_mean
 and signature; each row's flags, out of number, negation, language and empty; and more by level.
 """

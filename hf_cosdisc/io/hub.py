@@ -9,16 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from hf_cosdisc.errors import InputError, first_line
+from hf_cosdisc.io.tables import TABLE_ENDINGS
 
 HUB_ID = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?")
-_FILE_ENDING = r"\.(csv|tsv|txt|jsonl?|data|gold|parquet|xlsx?|gz|zip)$"
+_FILE_ENDINGS = (*TABLE_ENDINGS, ".txt", ".data", ".gold", ".xls", ".xlsx", ".gz", ".zip")
 
 
 def is_hub_id(name: str | Path) -> bool:
     """Whether `name` is meant for the Hub. Anything that looks like a path is not."""
     if not isinstance(name, str) or not HUB_ID.fullmatch(name):
         return False
-    return not Path(name).exists() and not re.search(_FILE_ENDING, name, re.IGNORECASE)
+    return not Path(name).exists() and not name.lower().endswith(_FILE_ENDINGS)
 
 
 def split_configuration(name: str) -> tuple[str, str]:

@@ -78,8 +78,8 @@ class Table:
 
 def open_table(path: Path, roles: Roles, max_characters: float = math.inf) -> Table:
     """A file as a table. `roles` help to find its header, which may still lack some of them."""
-    if existing_file(path).suffix.lower() == ".parquet":
-        return Table.of_rows(partial(_parquet_rows, path, max_characters))
+    if is_binary_table(existing_file(path)):
+        return Table.of_rows(partial(_BINARY_READERS[path.suffix.lower()], path, max_characters))
     check_length(path, max_characters)
     if is_json(path):
         return Table.of_rows(partial(json_rows, path))
@@ -175,6 +175,13 @@ def _parquet_rows(path: Path, max_bytes: float) -> Iterator[Row]:
                     yield Row(f"{path}, row {number}", cells)
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"{path} is not a whole Parquet file: {first_line(error)}") from error
+
+
+_BINARY_READERS = {".parquet": _parquet_rows}
+
+
+def is_binary_table(path: Path) -> bool:
+    return path.suffix.lower() in _BINARY_READERS
 
 
 class _BrokenQuotingError(InputError):

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 from hf_cosdisc.io.files import replacing
 
-FORMATS = ("csv", "tsv", "json", "jsonl")
+OUTPUT_FORMATS = ("csv", "tsv", "json", "jsonl")
 DECIMAL_MARKS = ("point", "comma")
 # A cell that looks protected already is protected again, so that reading can undo exactly one.
 _FORMULA = re.compile(r"'*(\s*[-=+@]|[\t\r])")
