@@ -36,6 +36,7 @@ LITERAL: dict[str, Any] = {
 }
 # An SVG keeps text as text, and a PDF embeds TrueType: publishers refuse the default, Type 3.
 _REAL_FONTS: dict[Any, Any] = {"svg.fonttype": "none", "pdf.fonttype": 42}
+_KEY_BELOW = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.17), "frameon": False}
 
 
 @dataclass(frozen=True)
@@ -130,8 +131,8 @@ def same_rate_figure(scored: ScoredPairs) -> Figure:
     for label, same, colour, style in lines:
         x, y = bin_means(scored.log_frequency, bins), bin_means(same, bins)
         axes.plot(x, y, style, color=colour, label=label)
-    axes.set_ylim(0, 1)
-    axes.legend(frameon=False)
+    axes.set_ylim(-0.03, 1.03)
+    axes.legend(ncols=3, **_KEY_BELOW)
     return figure
 
 
@@ -174,9 +175,10 @@ def scatter_with_trend(axes: Any, x: Array, y: Array, label: str, colour: str) -
     if not len(x):
         return
     slope, r = trend(x, y)
-    size, opacity = (20, 0.6) if len(x) < 200 else (7, 0.25)
-    axes.scatter(x, y, size, colour, alpha=opacity, linewidths=0)
+    size, opacity = (16, 0.5) if len(x) < 1000 else (7, 0.25)
+    marker, dashes = ("^", "--") if colour == ORANGE else ("o", "-")  # For print without colour.
+    axes.scatter(x, y, size, colour, marker=marker, alpha=opacity, linewidths=0)
     ends = np.array([x.min(), x.max()])
     line = y.mean() + slope * (ends - x.mean())
-    axes.plot(ends, line, color=colour, linewidth=2.5, label=f"{label}, r = {r:.2f}")
-    axes.legend(loc="lower left", framealpha=0.8, edgecolor="none")
+    axes.plot(ends, line, dashes, color=colour, lw=2, label=f"{label} ({len(x):,}), r = {r:.2f}")
+    axes.legend(**_KEY_BELOW)

@@ -9,6 +9,7 @@ Arrays have an entry for each word of X and Y, and `in_x` is True for those of X
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial import Polynomial
 from scipy import stats
 
 from hf_cosdisc.formula.statistics import Array
@@ -25,7 +26,7 @@ class Adjusted(NamedTuple):
     interval: tuple[float, float]
     p_value: float
     frequencies_overlap: bool
-    fitted: Array  # Each word's association as the regression has it.
+    curves: tuple[Polynomial, Polynomial]  # For X and for Y: s, as a function of log frequency.
 
 
 def associations(vectors: Array, a: Array, b: Array) -> Array:
@@ -57,18 +58,21 @@ def adjusted(s: Array, in_x: Array, log_frequency: Array) -> Adjusted:
 
     Rare words vary more or less than frequent ones, so the standard error is a robust one (HC3).
     """
-    curve = np.vander(log_frequency - np.median(log_frequency), 3)
-    design = np.column_stack([in_x, curve])
+    centred = Polynomial([-np.median(log_frequency), 1])
+    powers = np.vander(centred(log_frequency), 3, increasing=True)
+    design = np.column_stack([in_x, powers])
     inverse, rank = np.linalg.pinv(design, 1e-10), np.linalg.matrix_rank(design, rtol=1e-10)
-    fitted, degrees = design @ (inverse @ s), len(s) - rank
-    unexplained = (in_x - curve @ np.linalg.lstsq(curve, in_x.astype(float))[0]).var() / in_x.var()
+    coefficients, degrees = inverse @ s, len(s) - rank
+    curve = Polynomial(coefficients[1:])(centred)
+    curves = curve + coefficients[0], curve
+    unexplained = (in_x - powers @ np.linalg.lstsq(powers, 1.0 * in_x)[0]).var() / in_x.var()
     if degrees < 1 or unexplained < 1e-9:
-        return Adjusted(np.nan, (np.nan, np.nan), np.nan, False, fitted)
-    leverage = (design * inverse.T).sum(1)
-    error = float(np.linalg.norm(inverse[0] * (s - fitted) / (1 - leverage).clip(1e-6)) / s.std())
-    effect = float(inverse[0] @ s / s.std())
+        return Adjusted(np.nan, (np.nan, np.nan), np.nan, False, curves)
+    residuals, leverage = s - design @ coefficients, (design * inverse.T).sum(1)
+    error = float(np.linalg.norm(inverse[0] * residuals / (1 - leverage).clip(1e-6)) / s.std())
+    effect = float(coefficients[0] / s.std())
     margin = float(stats.t.ppf(0.975, degrees)) * error
     p_value = float(stats.t.sf(effect / max(error, 1e-12), degrees))
     ordered = (1 + abs(np.sign(log_frequency[in_x, None] - log_frequency[~in_x]).mean())) / 2
     overlap = bool(ordered < _MAX_PAIRS_ORDERED and 1 - unexplained < _MAX_EXPLAINED)
-    return Adjusted(effect, (effect - margin, effect + margin), p_value, overlap, fitted)
+    return Adjusted(effect, (effect - margin, effect + margin), p_value, overlap, curves)

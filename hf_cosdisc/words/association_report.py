@@ -104,11 +104,12 @@ class AssociationTest(Report):
             finding = f"At equal frequency, anything from {low:.2f} to {high:.2f} fits these words."
         else:
             near, far = (a, b) if low > 0 else (b, a)
-            finding = f"At equal frequency, {x} is closer than {y} to {near}, as against {far}."
+            finding = f"At equal frequency, {x} lean more than {y} to {near} over {far}."
         return f"The effect size is {self.effect_size:.2f} (p = {self.p_value:.2g}). {finding}"
 
     def tables(self) -> Iterator[tuple[str, Rows]]:
         interval = "[{:.2f}, {:.2f}]".format(*self.adjusted_interval)
+        interval += "" if self.frequencies_overlap else ", too little overlap"
         tests = [
             ("standard", self.effect_size, "", self.p_value),
             ("without α", self.undiscounted_effect_size, "", self.undiscounted_p_value),
@@ -151,16 +152,16 @@ class AssociationTest(Report):
         """Each target word's association against its frequency, with the regression's curves."""
         x, y, a, b = (listed.name for listed in self.lists)
         s, in_x, log_frequency = _targets(self.lists)
-        fitted = weat.adjusted(s, in_x, log_frequency).fitted
+        curves = weat.adjusted(s, in_x, log_frequency).curves
         figure, (axes,) = drawing.frequency_axes("")
-        axes.set_ylabel(f"similarity to {a} − similarity to {b}", wrap=True, **drawing.LITERAL)
+        axes.set_ylabel(f"similarity to {a}\n− similarity to {b}", **drawing.LITERAL)
         styles = (x, in_x, drawing.BLUE, "o"), (y, ~in_x, drawing.ORANGE, "^")
         dots, labels = [], []
-        for name, rows, colour, marker in styles:
-            across, order = log_frequency[rows], log_frequency[rows].argsort()
+        for (name, rows, colour, marker), curve in zip(styles, curves, strict=True):
+            across = log_frequency[rows]
             dots.append(axes.scatter(across, s[rows], 28, colour, marker=marker, alpha=0.8, lw=0))
             labels.append(f"{name} ({rows.sum()} words)")
-            axes.plot(across[order], fitted[rows][order], color=colour)
+            axes.plot(*curve.linspace(50, [across.min(), across.max()]), color=colour)
         legend = figure.legend(dots, labels, loc="outside lower center", ncols=2, frameon=False)
         for text in legend.get_texts():
             text.set(**drawing.LITERAL)

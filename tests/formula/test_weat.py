@@ -40,6 +40,8 @@ def test_the_adjusted_effect_is_a_regression_with_the_error_of_leaving_one_out()
     assert result.effect_size == pytest.approx(effect)
     assert result.interval == pytest.approx(stats.t.interval(0.95, 36, effect, error))
     assert result.p_value == pytest.approx(stats.t.sf(effect / error, 36))
+    drawn = np.where(IN_X, *(curve(log_frequency) for curve in result.curves))
+    assert drawn == pytest.approx(design @ np.linalg.lstsq(design, s)[0])
 
 
 def test_frequency_alone_raises_few_alarms_and_a_planted_effect_is_found():

@@ -79,8 +79,8 @@ def test_a_corpus_gives_words_as_they_are_spelled(model):
 @pytest.mark.parametrize(
     "changes, expected",
     [
-        ({"adjusted_interval": (0.1, 1)}, "$x^$ is closer than _<y> to =a, as against b"),
-        ({"adjusted_interval": (-1, -0.1)}, "to b, as against =a"),
+        ({"adjusted_interval": (0.1, 1)}, "$x^$ lean more than _<y> to =a over b"),
+        ({"adjusted_interval": (-1, -0.1)}, "to b over =a"),
         ({"adjusted_interval": (-0.1, 0.2)}, "anything from -0.10 to 0.20"),
         ({"adjusted_interval": (1, 2), "frequencies_overlap": False}, "cannot be told apart"),
     ],
