@@ -15,7 +15,7 @@ import regex
 
 from hf_cosdisc.data.uses import UsesFiles
 from hf_cosdisc.errors import InputError, LeftOut
-from hf_cosdisc.frequency.corpus import CorpusFiles, is_dataset, text_column, texts
+from hf_cosdisc.frequency.corpus import CorpusFiles, is_dataset, located_texts, text_column, texts
 from hf_cosdisc.frequency.words import clean, spelling, word_spans
 from hf_cosdisc.inputs.lemmas import WordFinder, plain_text
 from hf_cosdisc.inputs.targets import CLOSE, OPEN, Use, check_text
@@ -71,9 +71,12 @@ def open_period(source: str, columns: Columns | None) -> Any:
 
 def passages(corpus: Any, column: str | None = None) -> Iterator[str]:
     """The corpus's texts, with long ones cut into a few sentences at a time."""
-    for text in texts(corpus, column):
-        text = clean(text.replace(OPEN, "").replace(CLOSE, ""))
-        yield from _PASSAGE.findall(text) if len(text) > _PASSAGE_CHARACTERS else [text]
+    return (passage for text in texts(corpus, column) for passage in _cut(text))
+
+
+def _cut(text: str) -> list[str]:
+    text = clean(text.replace(OPEN, "").replace(CLOSE, ""))
+    return _PASSAGE.findall(text) if len(text) > _PASSAGE_CHARACTERS else [text]
 
 
 def sample_passages(corpus: Any, size: int, seed: int) -> list[str]:
@@ -116,28 +119,50 @@ def search_corpus(
     name: str = "the corpus",
 ) -> tuple[dict[str, list[Use]], LeftOut]:
     """A uniform sample of up to `cap` uses of each word, and the files and forms left out."""
-    kept: dict[str, Reservoir] = defaultdict(lambda: Reservoir(cap, seed))
-    doubtful: Counter[tuple[str, str, str]] = Counter()
-    copies = CopyKeys()
-    files = CorpusFiles.of(corpus, column)
-    for text in plain_passages(files or corpus, column):
-        places = finder.find(text)
-        key = copies.key(text) if places else ""
-        for word, spans in places.items():
-            for number, (start, end) in enumerate(spans):
-                if finder.may_doubt and (doubt := finder.doubt(text, (start, end), word)):
-                    doubtful[word, *doubt] += 1
-                else:
-                    kept[word].offer(f"{key}\n{number}" if number else key, (text, start, end))
+    search, files = WordSearch(finder, cap, seed), CorpusFiles.of(corpus, column)
+    for text, where in located_texts(files or corpus, column):
+        search.read(text, where)
     left_out = LeftOut()
     left_out.merge(files.left_out if files else {})
-    for (word, reason, written), count in doubtful.most_common():
-        left_out.add(reason, f"{written} for {word} ({count:,} in {name})")
-    uses = {
-        word: [Use(text, ((start, end),), finder.language) for text, start, end in sample.items()]
-        for word, sample in kept.items()
-    }
-    return uses, left_out
+    left_out.merge(search.left_out(name))
+    return search.uses(), left_out
+
+
+class WordSearch:
+    """Keeps a uniform sample of up to `cap` uses of each word, from the texts that it reads."""
+
+    def __init__(self, finder: WordFinder, cap: int, seed: int) -> None:
+        self._finder, self._copies = finder, CopyKeys()
+        self._kept: dict[str, Reservoir] = defaultdict(lambda: Reservoir(cap, seed))
+        self._doubtful: Counter[tuple[str, str, str]] = Counter()
+
+    def read(self, text: str, where: str) -> None:
+        for passage in _cut(text):
+            self._search(plain_text(passage)[0], where)
+
+    def _search(self, text: str, where: str) -> None:
+        places = self._finder.find(text)
+        key = self._copies.key(text) if places else ""
+        for word, spans in places.items():
+            for n, span in enumerate(spans):
+                if self._finder.may_doubt and (doubt := self._finder.doubt(text, span, word)):
+                    self._doubtful[word, *doubt] += 1
+                else:
+                    self._kept[word].offer(f"{key}\n{n}" if n else key, (text, span, where))
+
+    def uses(self) -> dict[str, list[Use]]:
+        language = self._finder.language
+        return {
+            word: [Use(text, (span,), language, where) for text, span, where in sample.items()]
+            for word, sample in self._kept.items()
+        }
+
+    def left_out(self, name: str) -> LeftOut:
+        """The forms that may be other words. `name` says what was read."""
+        left_out = LeftOut()
+        for (word, reason, written), count in self._doubtful.most_common():
+            left_out.add(reason, f"{written} for {word} ({count:,} in {name})")
+        return left_out
 
 
 class CopyKeys:

@@ -76,16 +76,23 @@ class CorpusFiles:
         return not any(_is_table(path) or is_compressed(path) for path in self.paths)
 
     def __iter__(self) -> Iterator[str]:
+        return (text for text, _ in self.located())
+
+    def located(self) -> Iterator[tuple[str, str]]:
+        """Each text, and its file and line."""
         roles = _roles(self.column)
         for path in self.paths:
             if not _is_table(path):
-                yield from map(str.strip, lines(path))
+                prefix = f"{path}, line "
+                yield from ((line.strip(), f"{prefix}{n}") for n, line in enumerate(lines(path), 1))
                 continue
             table = open_table(path, roles)
             # The first line of a CSV file with one column could as well be a text.
             if len(table.columns) > 1 or self.column or ending(path) in (".csv", ".tsv"):
                 roles.assign(table.columns, path)
-            yield from stream_rows(partial(_text_of, roles), table.rows())
+            for row in table.rows():
+                (text,) = stream_rows(partial(_text_of, roles), [row])
+                yield text, row.where
 
 
 def rereadable(corpus: Any) -> Any:
@@ -100,13 +107,19 @@ def is_dataset(corpus: Any) -> bool:
 
 def texts(corpus: Any, column: str | None = None) -> Iterator[str]:
     """Each text of a corpus, streamed. Blank ones are left out."""
+    return (text for text, _ in located_texts(corpus, column))
+
+
+def located_texts(corpus: Any, column: str | None = None) -> Iterator[tuple[str, str]]:
+    """As `texts`, each with its file and line, or else its row."""
     items: Iterable[Any] = [corpus] if isinstance(corpus, str) else corpus
     roles = _roles(column)
     if files := CorpusFiles.of(corpus, column):
-        items = files
-    elif is_dataset(corpus):
+        yield from ((text, where) for text, where in files.located() if text.strip())
+        return
+    if is_dataset(corpus):
         batches = corpus.with_format(None).iter(batch_size=1000)
-        items = (text for batch in batches for text in _text_cell(roles, batch) if text)
+        items = (text or "" for batch in batches for text in _text_cell(roles, batch))
     elif isinstance(corpus, Mapping) or hasattr(corpus, "columns"):
         raise InputError("The corpus has several splits or columns. Pick the one with the texts.")
     for number, item in enumerate(items):
@@ -120,7 +133,7 @@ def texts(corpus: Any, column: str | None = None) -> Iterator[str]:
                 "name of a file. To read files, give Paths: [Path(name) for name in names]."
             )
         if text.strip():
-            yield text
+            yield text, f"row {number}"
 
 
 def _text_of(roles: Roles, item: Any) -> str:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from itertools import accumulate, permutations
 from numbers import Integral
@@ -29,11 +29,15 @@ Span = tuple[int, int]
 
 @dataclass(frozen=True, slots=True)
 class Use:
-    """A checked text and its target, as character spans. A whole text has no spans."""
+    """A checked text and its target, as character spans. A whole text has no spans.
+
+    `where` is its place in a corpus or table, such as "a.txt, line 3", if it was read from one.
+    """
 
     text: str
     spans: tuple[Span, ...] = ()
     language: str = "en"
+    where: str = field(default="", compare=False, repr=False)
 
     @property
     def target(self) -> str:
@@ -51,7 +55,13 @@ class Use:
         text = clean(self.text)
         if text == self.text:
             return self
-        return Use(text, tuple(clean_span(self.text, *span) for span in self.spans), self.language)
+        spans = tuple(clean_span(self.text, *span) for span in self.spans)
+        return Use(text, spans, self.language, self.where)
+
+    def record(self) -> dict[str, Any]:
+        """Its `file`, `line` and marked `use`. A list has no file, and counts its rows from 0."""
+        file, _, place = self.where.rpartition(", ")
+        return {"file": file, "line": int(place.split()[1]) if place else None, "use": self.marked}
 
 
 # Marked text or a whole text, (text, word), (text, span) or (text, spans).

@@ -194,7 +194,7 @@ class Sampling:
 
 def plain_use(use: Use) -> Use:
     """A given use, without the typography and tags that are also taken out of a corpus."""
-    return Use(*plain_text(use.text, use.spans), use.language).cleaned()
+    return Use(*plain_text(use.text, use.spans), use.language, use.where).cleaned()
 
 
 def in_time_order(periods: Iterable[str]) -> list[str]:

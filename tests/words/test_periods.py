@@ -73,6 +73,18 @@ def test_a_form_that_is_another_word_is_left_out_and_named(text, word, language,
     assert search([text] * 2, word, language) == ([], [f"{written} for {word} (2 in the corpus)"])
 
 
+def test_a_use_knows_its_file_and_line(write):
+    plain = write("a, b.txt", "a dog\n\nthe bank\n" + "Some words. " * 50 + "A bank.")
+    table = write("c.csv", 'id,text\n1,"two\nlines"\n2,a bank')
+    for source, places in [
+        (plain, [(str(plain), 3), (str(plain), 4)]),
+        (table, [(str(table), 4)]),
+        (["a dog", "", "a bank"], [("", 2)]),
+    ]:
+        records = [use.record() for use in search(source, "bank")[0]]
+        assert sorted((record["file"], record["line"]) for record in records) == places
+
+
 def test_listed_forms_replace_the_dictionarys():
     uses, left_out = search(["Left, leaving, leave, leaveth."], "leave", forms=["left", "leaveth"])
     assert {use.target for use in uses} == {"Left", "leave", "leaveth"}
