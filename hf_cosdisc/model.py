@@ -38,6 +38,8 @@ class CosDisc(Shareable):
     Get one from `from_pretrained`, `plain` or `DiscountTrainer.train`.
     """
 
+    backbone: Backbone
+
     def __init__(self, backbone: Backbone, fit: Fit) -> None:
         fit.check_shape(backbone)
         self.backbone, self.fit = backbone, fit

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from datasets import Dataset, DatasetInfo
+from sentence_transformers import SentenceTransformer
 
 from evaluation import public_data
 from evaluation.metric import ratings as translations
@@ -36,7 +37,8 @@ def test_the_public_data_has_its_published_sizes(data):
     assert [len(own) for own in (*translations.wmt16(), *translations.wmt17())] == [560] * 6
     assert len(translations.ted()) == 529 * 13
     sizes = [(len(own.queries), len(own.corpus)) for own in retrieval_data.collections()]
-    assert sizes[:2] == [(225, 1400), (30, 1033)] and {n for n, _ in sizes[2:]} == {1190}
+    assert sizes[:2] == [(225, 1400), (30, 1033)] and sizes[3] == (300, 5183)
+    assert [queries for queries, _ in sizes].count(1190) == 3
 
 
 def named(rows, name):
@@ -98,12 +100,12 @@ def small(models, base, tmp_path_factory):
         for n, row in enumerate(tiny.text_pairs(400))
     ]
     others = [word_pairs(f"MCL-WiC dev {code}", code) for code in ("fr", "nb")]
-    find, locate = resolving._find_by_name, loading.locate
+    find, locate = resolving.find_by_name, loading.locate
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("COSDISC_DATA", str(folder))
         patch.setattr(
             resolving,
-            "_find_by_name",
+            "find_by_name",
             lambda _, wanted, options: (
                 None if wanted.method == "reranking" else find(folder / "fits", wanted, options)
             ),
@@ -125,15 +127,9 @@ def small(models, base, tmp_path_factory):
         patch.setattr(
             "evaluation.metric.benchmark.peer_scores", lambda pairs, _: [pairs["label"]] * 2
         )
-        patch.setattr("evaluation.retrieval.grid.TWELFTHS", (12,))
-        patch.setattr(
-            "evaluation.retrieval.benchmark.RECIPE",
-            replace(importlib.import_module("evaluation.retrieval.benchmark").RECIPE, twelfths=12),
-        )
-        patch.setattr("evaluation.retrieval.benchmark.MODELS", (public_data.MINILM,))
-        patch.setattr(
-            "evaluation.retrieval.benchmark.collections", lambda: list(map(collection, "AB"))
-        )
+        patch.setattr("evaluation.retrieval.runs.MODELS", (public_data.MINILM,))
+        patch.setattr("evaluation.retrieval.runs._encoder", lambda *_: SentenceTransformer(base))
+        patch.setattr("evaluation.retrieval.runs.collections", lambda: list(map(collection, "AB")))
         yield
 
 
@@ -147,8 +143,8 @@ def small(models, base, tmp_path_factory):
         ("words.lemmas", "main", ()),
         ("words.paper", "fitted", ()),
         ("words.paper", "published", ()),
-        ("retrieval", "choice", ()),
-        ("retrieval", "quality", ()),
+        ("retrieval.benchmark", "choice", ()),
+        ("retrieval.benchmark", "quality", ()),
         ("sentences", "sts", ()),
         ("translation", "english", ()),
         ("translation", "german", ()),

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hf_cosdisc import CosDisc, DiscountTrainer, FrequencyTable, Reranker
+from hf_cosdisc import CosDisc, DiscountTrainer, FrequencyTable
 from hf_cosdisc.formula.discount import ExponentialDiscount, Line, PaperDiscount
 from hf_cosdisc.formula.matching import Weighting
 from tests.support import tiny
@@ -219,7 +219,6 @@ def test_a_loaded_model_refuses_options_that_it_cannot_apply(model, saved, optio
     for call in (
         lambda: CosDisc.from_pretrained(model, **option),
         lambda: CosDisc.plain(model, **option),
-        lambda: Reranker(model, **option),
         lambda: DiscountTrainer(model, tiny.word_pairs(40), **option).train(),
     ):
         with pytest.raises(ValueError, match=f"keeps its {min(option)}"):

@@ -1,188 +1,157 @@
-"""The reranker against the model alone and its peers.
+"""The reranker's quality, against the model alone and its peers.
 
 python -m evaluation.retrieval.benchmark [PART]...
 """
 
 import random
-import time
-from functools import cache
+from collections.abc import Callable, Sequence
+from itertools import chain
 
-import bm25s
 import numpy as np
-import Stemmer
-from scipy.stats import zscore
+import torch
 from sentence_transformers import CrossEncoder
-from wordfreq import tokenize
 
 from evaluation import public_data as data
+from evaluation.cached import remembered
 from evaluation.reporting import chosen, show
-from evaluation.retrieval.collections import Collection, collections
-from evaluation.retrieval.grid import CANDIDATES, Grid, grid, reranker_for
-from evaluation.speed.timing import hardware
+from evaluation.retrieval.runs import (
+    BM25_WEIGHTS,
+    CONTEXTUAL_BALANCES,
+    WORD_BALANCES,
+    Run,
+    reranker_for,
+    runs,
+)
 from hf_cosdisc.fits.card import bracket, points
-from hf_cosdisc.formula.statistics import mean_intervals
-from hf_cosdisc.retrieval.contextual import RECIPE, Recipe
+from hf_cosdisc.retrieval.setup import BALANCE, CONTEXTUAL_BALANCE
 
-MODELS = (data.MINILM, data.E5, data.MPNET, data.MULTILINGUAL_MINILM)
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
-BM25_WEIGHTS = (0.25, 0.5, 0.75, 1.0, 1.5, 2.0)
+# SciFact is for comparing with published figures, and LIMIT is synthetic.
+NEVER_CHOSEN_ON = {"SciFact", "LIMIT"}
 # The cross-encoder is slow, so it gets a sample of each collection's queries.
-TIMED_QUERIES = {"Cranfield": 30, "Medline": 20, "XQuAD en": 120}
-KINDS = {
-    "unweighted matching": lambda own: not own.weighting and not own.discount,
-    "weights": lambda own: own.weighting and not own.discount,
-    "weights and α": lambda own: own.weighting and own.discount,
+SAMPLED_QUERIES = {
+    "Cranfield": 30,
+    "Medline": 20,
+    "XQuAD en": 120,
+    "SciFact": 40,
+    "WikiQA": 120,
+    "COVID-FAQ en": 120,
+    "CoSQA": 60,
+    "LIMIT": 20,
 }
 
 
-class Run:
-    """One model on one collection: each query's nDCG@10 under every setting."""
-
-    def __init__(self, name: str, collection: Collection) -> None:
-        self.name, self.collection = name, collection
-        self.grid: Grid = grid(name, collection)
-        self.alone = collection.ndcg(self.grid.candidates)
-        self.recipes = {recipe: self.reranked(own) for recipe, own in self.grid.scores.items()}
-        dense, lexical = zscore(self.grid.cosines, 1), np.nan_to_num(zscore(bm25(collection), 1))
-        self.hybrids = {
-            weight: collection.ndcg(np.argsort(-(dense + weight * lexical), 1))
-            for weight in BM25_WEIGHTS
-        }
-
-    @property
-    def family(self) -> str:
-        """XQuAD's languages have the same questions, so they are left out together."""
-        return self.collection.name.split()[0]
-
-    def reranked(self, scores: np.ndarray, rows=slice(None)) -> np.ndarray:
-        order = np.argsort(-scores, axis=1, kind="stable")
-        return self.collection.ndcg(np.take_along_axis(self.grid.candidates[rows], order, 1), rows)
-
-
-def bm25(collection: Collection) -> np.ndarray:
-    """(queries, documents), with stop words and stemming as bm25s advises."""
-    language = collection.language
-
-    def words(texts) -> list[list[str]]:
-        if language == "zh":
-            return [tokenize(text, language) for text in texts]
-        options = {"stopwords": language, "stemmer": Stemmer.Stemmer(language)}
-        return bm25s.tokenize(list(texts), return_ids=False, show_progress=False, **options)
-
-    index = bm25s.BM25()
-    index.index(words(collection.corpus.values()), show_progress=False)
-    return np.array([index.get_scores(own or [""]) for own in words(collection.queries.values())])
-
-
-@cache
-def runs() -> list[Run]:
-    return [
-        Run(name, collection)
-        for name in MODELS
-        for collection in collections()
-        if collection.language == "en" or name == data.MULTILINGUAL_MINILM
-    ]
-
-
-def best(settings: list, results: str, without: str = ""):
+def best(settings: Sequence, results: Callable[[Run], dict], without: str = ""):
     """The setting with the highest mean over the families of collections, but for `without`."""
-    families = {run.family for run in runs()} - {without}
+    families = {run.family for run in runs()} - NEVER_CHOSEN_ON - {without}
 
-    def mean(setting) -> float:
+    def total(setting) -> float:
         return sum(
-            np.mean([getattr(run, results)[setting].mean() for run in runs() if run.family == own])
-            for own in families
+            np.mean([results(run)[setting].mean() for run in runs() if run.family == family])
+            for family in families
         )
 
-    return max(settings, key=mean)
+    return max(settings, key=total)
 
 
-def described(recipe: Recipe) -> list[str]:
-    weighting = recipe.weighting
-    weights = weighting and ("surprisal" if weighting.surprisal else f"a = {weighting.smoothing:g}")
-    switches = ("yes" if own else "no" for own in (recipe.standardises, recipe.discount))
-    return [f"{recipe.twelfths}/12", *switches, weights or "none", f"{recipe.balance:g}"]
+def _choices(without: str) -> tuple:
+    """The best balance without contextual matching, the best with it, and BM25's best weight."""
+    return (
+        best(WORD_BALANCES, lambda run: run.reranked, without),
+        best(CONTEXTUAL_BALANCES, lambda run: run.reranked, without),
+        best(BM25_WEIGHTS, lambda run: run.hybrids, without),
+    )
 
 
 def choice() -> None:
-    recipes = list(runs()[0].recipes)
-    rows = [["best recipe", "layer", "standardised", "α", "weights", "balance"]]
-    for family in dict.fromkeys(run.family for run in runs()):
-        rows.append([f"without {family}", *described(best(recipes, "recipes", family))])
-    rows.append(["on all", *described(best(recipes, "recipes"))])
-    rows.append(["**shipped**", *described(RECIPE)])
+    families = [f for f in dict.fromkeys(run.family for run in runs()) if f not in NEVER_CHOSEN_ON]
+    choices = {f"without {family}": _choices(family) for family in families}
+    choices |= {"on all": _choices(""), "**shipped**": (BALANCE, CONTEXTUAL_BALANCE, "")}
+    rows = [["best", "embeddings, stems", "with contextual matching", "BM25"]]
+    for name, (words, contextual, hybrid) in choices.items():
+        rows.append([name, ", ".join(map(str, words[:2])), ", ".join(map(str, contextual)), hybrid])
     show("reranking-choice", rows)
 
 
-def gain(gains: list[np.ndarray]) -> str:
+def gain(gains: Sequence[np.ndarray]) -> str:
     """The mean over collections, with an interval from resampling each one's queries."""
-    random_ = np.random.default_rng(0)
-    draws = np.mean([random_.choice(own, (2000, len(own))).mean(1) for own in gains], 0)
+    generator = np.random.default_rng(0)
+    draws = np.mean([generator.choice(each, (2000, len(each))).mean(1) for each in gains], 0)
     interval = np.quantile(draws, [0.025, 0.975])
-    return f"{points(np.mean([own.mean() for own in gains]), '+')} {bracket(interval, '+')}"
+    return f"{points(np.mean([each.mean() for each in gains]), '+')} {bracket(interval, '+')}"
+
+
+def _held_out(run: Run) -> list[np.ndarray]:
+    """Each query's nDCG@10 under the default, contextual=True, contextual only, and the hybrid."""
+    words, contextual, hybrid = _choices(run.family)
+    return [run.reranked[words], run.reranked[contextual], run.contextual_only, run.hybrids[hybrid]]
 
 
 def quality() -> None:
-    @cache
-    def recipe(kind: str, family: str) -> Recipe:
-        return best(list(filter(KINDS[kind], runs()[0].recipes)), "recipes", family)
-
-    def gains(run: Run) -> list[np.ndarray]:
-        found = [run.recipes[recipe(kind, run.family)] for kind in KINDS]
-        found += [run.hybrids[best(BM25_WEIGHTS, "hybrids", run.family)], run.recipes[RECIPE]]
-        return [own - run.alone for own in found]
-
-    rows = [["model", "collection", "alone", *KINDS, "BM25 hybrid", "as shipped"]]
-    for name in MODELS:
-        own = [run for run in runs() if run.name == name]
-        each = list(map(gains, own))
-        for run, found in zip(own, each, strict=True):
-            cells = (gain([column]) for column in found)
-            rows.append([data.short(name), run.collection.name, points(run.alone.mean()), *cells])
-        alone = points(np.mean([run.alone.mean() for run in own]))
-        rows.append([data.short(name), "**mean**", alone, *map(gain, zip(*each, strict=True))])
+    systems = ["Reranker", "`contextual=True`", "contextual only", "BM25 hybrid"]
+    rows = [["model", "collection", "alone", *systems, "as shipped"]]
+    summary = [["model", "over", "alone", *systems, "− contextual only", "− hybrid", "worst"]]
+    for name in dict.fromkeys(run.name for run in runs()):
+        model = data.short(name)
+        gains = {
+            run: [ndcg - run.alone for ndcg in _held_out(run)] for run in runs() if run.name == name
+        }
+        for run, columns in gains.items():
+            shipped = points((run.reranked[BALANCE] - run.alone).mean(), "+")
+            cells = [points(run.alone.mean()), *(gain([column]) for column in columns), shipped]
+            rows.append([model, run.collection.name, *cells])
+        natural = [run for run in gains if run.family != "LIMIT"]
+        for over, group in (f"{len(natural)} natural", natural), ("and LIMIT", list(gains)):
+            ours, _, contextual, hybrid = columns = list(zip(*map(gains.get, group), strict=True))
+            means = [points(np.mean([each.mean() for each in column]), "+") for column in columns]
+            leads = [gain(list(map(np.subtract, ours, peer))) for peer in (contextual, hybrid)]
+            alone = points(np.mean([run.alone.mean() for run in group]))
+            worst = points(min(each.mean() for each in ours), "+")
+            summary.append([model, over, alone, *means, *leads, worst])
+    show("reranking-means", summary)
     show("reranking", rows)
 
 
-def timed(rerank, pairs: list[list[tuple[str, str]]]) -> tuple[np.ndarray, float]:
-    """Scores, and milliseconds for each query."""
-    started = time.perf_counter()
-    scores = np.array([rerank(own, show_progress_bar=False) for own in pairs])
-    return scores, 1000 * (time.perf_counter() - started) / len(pairs)
+def sampled_pairs(run: Run, count: int) -> tuple[list[int], list[list[tuple[str, str]]]]:
+    """A seeded sample of the queries' numbers, and each one's pairs with its candidates."""
+    queries, texts = list(run.collection.queries.values()), list(run.collection.corpus.values())
+    sample = random.Random(0).sample(range(len(queries)), count)
+    return sample, [[(queries[n], texts[number]) for number in run.candidates[n]] for n in sample]
+
+
+def cross_encoder_scores(run: Run) -> np.ndarray:
+    """(sampled queries, candidates). They are float32 logits, since bfloat16 ones would tie."""
+    count = SAMPLED_QUERIES[run.collection.name]
+
+    def compute() -> dict[str, np.ndarray]:
+        peer = CrossEncoder(CROSS_ENCODER, model_kwargs={"dtype": "bfloat16"})
+        head = peer.model.classifier.float()
+        head.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
+        pairs = list(chain(*sampled_pairs(run, count)[1]))
+        scores = peer.predict(pairs, batch_size=8, activation_fn=torch.nn.Identity())
+        return {"scores": scores.reshape(count, -1)}
+
+    return remembered((CROSS_ENCODER, run.name, run.collection.name, count), compute)["scores"]
 
 
 def cross_encoder() -> None:
     """Also checks that the Reranker itself gives the scores that the other tables rest on."""
-    peer = CrossEncoder(CROSS_ENCODER)
-    header = ["MiniLM's candidates", "alone", "Reranker", "cross-encoder", "Reranker − it"]
-    rows = [[*header, "ms, cross-encoder", "ms, Reranker", "ms, cached", "ms, BM25"]]
-    for collection in (own for own in collections() if own.name in TIMED_QUERIES):
-        run, reranker = Run(data.MINILM, collection), reranker_for(data.MINILM, "en")
-        asked, texts = list(collection.queries.values()), list(collection.corpus.values())
-        sample = random.Random(0).sample(range(len(asked)), TIMED_QUERIES[collection.name])
-        pairs = [[(asked[n], texts[own]) for own in run.grid.candidates[n]] for n in sample]
-        theirs, their_time = timed(peer.predict, pairs)
-        uncached = reranker_for(data.MINILM, "en", cache_megabytes=0)
-        fresh_time = timed(uncached.predict, pairs[:5])[1]
-        timed(reranker.predict, pairs)
-        ours, cached_time = timed(reranker.predict, pairs)
-        np.testing.assert_allclose(ours, run.grid.scores[RECIPE][sample], atol=1e-3)
-        started = time.perf_counter()
-        bm25(collection)
-        bm25_time = 1000 * (time.perf_counter() - started) / len(asked)
-        own, other = run.reranked(ours, sample), run.reranked(theirs, sample)
-        interval = mean_intervals((own - other)[None], 0)[0]
+    reranker, gains = reranker_for(data.MINILM), []
+    rows = [["MiniLM's candidates", "alone", "Reranker", "cross-encoder", "Reranker − it"]]
+    for run in runs():
+        if run.name != data.MINILM:
+            continue
+        sample, pairs = sampled_pairs(run, SAMPLED_QUERIES[run.collection.name])
+        # The tables' cosines are from bfloat16, and the weights as shipped are rounded.
+        expected = run.scores(BALANCE)[sample[0]]
+        np.testing.assert_allclose(reranker.predict(pairs[0]), expected, atol=0.02)
+        ours, theirs = _held_out(run)[0][sample], run.ndcg(cross_encoder_scores(run), sample)
+        means = (points(ndcg.mean()) for ndcg in (run.alone[sample], ours, theirs))
         rows.append(
-            [
-                f"{collection.name}, {len(sample)} queries",
-                *(points(values.mean()) for values in (run.alone[sample], own, other)),
-                f"{points((own - other).mean(), '+')} {bracket(interval, '+')}",
-                *(f"{ms:,.0f}" for ms in (their_time, fresh_time, cached_time)),
-                f"{bm25_time:.1f}",
-            ]
+            [f"{run.collection.name}, {len(sample)} queries", *means, gain([ours - theirs])]
         )
-    note = f"Times are for one query and {CANDIDATES} candidates. BM25's include its indexing."
-    show("cross-encoder", rows, f"{note} Hardware: {hardware()}.")
+        gains += [ours - theirs] * (run.family != "LIMIT")
+    show("cross-encoder", [*rows, ["**mean** without LIMIT", "", "", "", gain(gains)]])
 
 
 if __name__ == "__main__":

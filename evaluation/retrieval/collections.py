@@ -1,13 +1,17 @@
 """Retrieval collections."""
 
 import json
+import random
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import chain
 
 import numpy as np
 
 from evaluation.public_data import path
+from hf_cosdisc.data.collections import find_collection
 from hf_cosdisc.formula.statistics import CUT_OFF, ranking_measures
 from hf_cosdisc.io.forks import cached_property
 
@@ -33,6 +37,14 @@ class Collection:
         hits = np.take_along_axis(is_relevant, ranked[:, :CUT_OFF], 1)
         return ranking_measures(hits, is_relevant.sum(1))["ndcg@10"]
 
+    def thinned(self, size: int) -> "Collection":
+        """With `size` documents: all the relevant ones, and a random sample of the others."""
+        relevant = set().union(*self.relevant.values())
+        others = [key for key in self.corpus if key not in relevant]
+        kept = relevant | set(random.Random(0).sample(others, size - len(relevant)))
+        corpus = {key: text for key, text in self.corpus.items() if key in kept}
+        return replace(self, corpus=corpus)
+
 
 def cranfield() -> Collection:
     """The judgements number the queries by position. Grades from 1 to 4 are relevant."""
@@ -54,7 +66,7 @@ def xquad(language: str) -> Collection:
     """Find the sentence in which a question's answer starts, among all sentences."""
     queries, corpus, relevant = {}, {}, {}
     articles = json.loads(_text(f"xquad/xquad.{language}.json"))["data"]
-    for paragraph in (own for article in articles for own in article["paragraphs"]):
+    for paragraph in chain(*(article["paragraphs"] for article in articles)):
         ends = {}
         for sentence in _SENTENCE.finditer(paragraph["context"]):
             ends[str(len(corpus))] = sentence.end()
@@ -66,8 +78,28 @@ def xquad(language: str) -> Collection:
     return Collection(f"XQuAD {language}", language, queries, corpus, relevant)
 
 
+def beir(name: str, language: str, folder: str) -> Collection:
+    read = find_collection(path(f"beir/{folder}"), "test")
+    relevant = {query: set(grades) for query, grades in read.relevant.items()}
+    return Collection(name, language, read.queries, read.corpus, relevant)
+
+
+@cache
 def collections() -> list[Collection]:
-    return [cranfield(), medline(), *map(xquad, ("en", "de", "zh"))]
+    return [
+        cranfield(),
+        medline(),
+        xquad("en"),
+        beir("SciFact", "en", "scifact"),
+        beir("WikiQA", "en", "wikiqa"),
+        beir("COVID-FAQ en", "en", "covid_faq_en"),
+        beir("CoSQA", "en", "cosqa"),
+        beir("LIMIT", "en", "limit_small"),
+        xquad("de"),
+        beir("COVID-FAQ de", "de", "covid_faq_de"),
+        beir("SweFAQ", "sv", "swefaq_sv"),
+        xquad("zh"),
+    ]
 
 
 def _smart(file: str) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """A base model, ready to turn a Batch into hidden states."""
 
 import copy
+from abc import ABC, abstractmethod
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,67 @@ from hf_cosdisc.io.forks import cached_property
 _ENCODER_HALVES = ("t5", "mt5", "umt5", "t5gemma")
 
 
-class Backbone:
+class LoadedModel(ABC):
+    """What a fit needs of its model to name it, check it and save it."""
+
+    source: Source
+    settings: SentenceSettings
+    dense: nn.Sequential | None
+    max_length: int
+    dtype: torch.dtype
+    _loaded_here: bool
+    _trusts_code: bool
+
+    @abstractmethod
+    def _weights_and_tokenizer(self) -> tuple[nn.Module, Any]:
+        """The module and the `tokenizers.Tokenizer` that identify the model."""
+
+    @abstractmethod
+    def _is_loaded_by(self, name: str, options: LoadOptions) -> bool:
+        """Whether loading `name` gives a model that scores as this one does."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> None:
+        """Write the model, so that it can be loaded from `folder`."""
+
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        return fingerprint(*self._weights_and_tokenizer())
+
+    @cached_property
+    def origin(self) -> Source:
+        """Where these weights can be loaded from. It has no name if they were trained since.
+
+        This compares only the files at hand and loads no model, so saving also asks `is_stored`.
+        """
+        if self._loaded_here or not self.source.name:
+            return self.source
+        checkpoints, (module, _) = self.source.checkpoints(), self._weights_and_tokenizer()
+        for source, files in checkpoints.items():
+            if has_weights_of(files, module, self.dtype):
+                return source
+        return Source("") if checkpoints else self.source
+
+    @cached_property
+    def is_stored(self) -> bool:
+        """Whether loading `origin` gives this model. One that was passed in may have changed."""
+        origin = self.origin
+        if self._loaded_here or not origin.name:
+            return self._loaded_here
+        options = LoadOptions(
+            origin.revision, origin.token, "cpu", self.dtype, None, self._trusts_code
+        )
+        try:
+            return self._is_loaded_by(origin.name, options)
+        except (FileNotFoundError, InputError):
+            return False
+
+    @cached_property
+    def card_languages(self) -> list[str]:
+        return self.source.card_languages()
+
+
+class Backbone(LoadedModel):
     """A model and its tokenizer. Objects that the caller passes in are never altered.
 
     `model` is a Hub id, a folder, a `transformers` model or a SentenceTransformer. One that is
@@ -61,7 +122,7 @@ class Backbone:
         self._trusts_code = options.trust_remote_code
         self._routed_model = None
         self._adapted: dict[bytes, Network] = {}
-        self.dense: nn.Sequential | None = None
+        self.dense = None
         source, settings, tokenizer = None, None, copy.deepcopy(options.tokenizer)
         if self._loaded_here:
             device = loading.choose_device(options.device)
@@ -84,7 +145,7 @@ class Backbone:
                 "model together with tokenizer=."
             )
         self._take_model(model, options)
-        self.source = source or _source_of(model, options)
+        self.source = source or source_of(model, options)
         self._take_tokenizer(tokenizer, settings or SentenceSettings.of_files(self.source))
         try:
             self.network = self.network_of(self.transformer)
@@ -107,7 +168,7 @@ class Backbone:
         self.device = loading.choose_device(options.device or model_device)
         self.dtype = loading.choose_dtype(options.dtype) if options.dtype else model.dtype
         self.model = with_adapters_merged(model)
-        self.transformer = _text_encoder(self.model)
+        self.transformer = text_encoder(self.model)
         if not is_placed_by_owner(model):
             if model.dtype != self.dtype:
                 self.model.to(self.dtype)
@@ -167,37 +228,11 @@ class Backbone:
             self._adapted[adapter.digest] = network
         return replace(self.encoder, network=network)
 
-    @cached_property
-    def fingerprint(self) -> Fingerprint:
-        return fingerprint(self.transformer, self.tokenizer.pretrained.backend_tokenizer)
+    def _weights_and_tokenizer(self) -> tuple[nn.Module, Any]:
+        return self.transformer, self.tokenizer.pretrained.backend_tokenizer
 
-    @cached_property
-    def origin(self) -> Source:
-        """Where these weights can be loaded from. It has no name if they were trained since.
-
-        This compares only the files at hand and loads no model, so saving also asks `is_stored`.
-        """
-        if self._loaded_here or not self.source.name:
-            return self.source
-        checkpoints = self.source.checkpoints()
-        for source, files in checkpoints.items():
-            if has_weights_of(files, self.transformer, self.dtype):
-                return source
-        return Source("") if checkpoints else self.source
-
-    @cached_property
-    def is_stored(self) -> bool:
-        """Whether loading `origin` gives this model. One that was passed in may have changed."""
-        origin = self.origin
-        if self._loaded_here or not origin.name:
-            return self._loaded_here
-        options = LoadOptions(
-            origin.revision, origin.token, "cpu", self.dtype, None, self._trusts_code
-        )
-        try:
-            stored = Backbone(origin.name, options)
-        except (FileNotFoundError, InputError):
-            return False
+    def _is_loaded_by(self, name: str, options: LoadOptions) -> bool:
+        stored = Backbone(name, options)
         if self._routed_model is None:
             return stored._is_like(self)
         return all(stored.route(task)._is_like(self.route(task)) for task in ("query", "document"))
@@ -212,10 +247,6 @@ class Backbone:
     def is_sentence_model(self) -> bool:
         """Whether sentence-transformers saved it, so that it is most likely tuned for sentences."""
         return bool(SentenceSettings.of_files(self.source).modules)
-
-    @cached_property
-    def card_languages(self) -> list[str]:
-        return self.source.card_languages()
 
     def pooling(self) -> PoolingMode:
         """The model's own pooling, or the mean for a model that has none."""
@@ -259,14 +290,14 @@ def _load(
     return SentenceTransformer(modules=modules, device="cpu", **options).to(dtype), None
 
 
-def _text_encoder(model: Any) -> Any:
+def text_encoder(model: Any) -> Any:
     """The part of a model that encodes text, without any task head or decoder."""
     if model.config.is_encoder_decoder or model.config.model_type in _ENCODER_HALVES:
         return model.encoder if hasattr(model, "encoder") else model.get_encoder()
     return model.base_model
 
 
-def _source_of(model: Any, options: LoadOptions) -> Source:
+def source_of(model: Any, options: LoadOptions) -> Source:
     name = model.name_or_path
     if name and Path(name).is_dir():
         return Source(str(Path(name).resolve()))

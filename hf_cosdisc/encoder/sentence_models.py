@@ -81,8 +81,8 @@ class SentenceSettings:
             pooling = source.read_json(f"{folder}/config.json") or {}
         except FileNotFoundError:
             return cls(None)
-        transformer = _optional_json(source, "sentence_bert_config.json")
-        settings = _optional_json(source, SETTINGS)
+        transformer = optional_json(source, "sentence_bert_config.json")
+        settings = optional_json(source, SETTINGS)
         prompts = settings.get("prompts") or {}
         # Older releases saved a flag for each mode, such as "pooling_mode_cls_token": true.
         flags = [key.removeprefix("pooling_mode_") for key, on in pooling.items() if on is True]
@@ -151,7 +151,7 @@ class SentenceSettings:
         return modes[modes.index(self.pooling)]
 
 
-def _optional_json(source: Source, filename: str) -> Any:
+def optional_json(source: Source, filename: str) -> Any:
     """{} for a file that is not cached: it would have been, with modules.json, if it existed."""
     try:
         return source.read_json(filename) or {}
@@ -172,7 +172,7 @@ def is_routed(model: Any) -> bool:
     return any(hasattr(module, "sub_modules") for module in model)
 
 
-def route_of(model: Any, task: str | None = None) -> list[Any]:
+def modules_for(model: Any, task: str | None = None) -> list[Any]:
     """The modules that a text goes through, with each Router replaced by its route for `task`."""
     modules = []
     for module in model:
@@ -181,6 +181,12 @@ def route_of(model: Any, task: str | None = None) -> list[Any]:
             modules += module.sub_modules[module._resolve_route(task or fallback, "text")]
         else:
             modules.append(module)
+    return modules
+
+
+def route_of(model: Any, task: str | None = None) -> list[Any]:
+    """As `modules_for`, for a model whose hidden states are needed."""
+    modules = modules_for(model, task)
     if not hasattr(modules[0], "auto_model"):
         raise InputError(
             f"This model starts with {type(modules[0]).__name__}, not a Transformer. "
@@ -208,12 +214,12 @@ def load_modules(source: Source, trust_remote_code: bool) -> tuple[list[Any], di
         loaded = []
         for entry in source.read_json("modules.json"):
             if not entry["type"].startswith("hf_cosdisc."):
-                _check_module(source, entry["type"], entry["path"])
+                check_module(source, entry["type"], entry["path"])
                 kind = getattr(stock, entry["type"].rpartition(".")[2])
                 options = {"subfolder": entry["path"], "trust_remote_code": trust_remote_code}
                 with quiet():
                     loaded.append(kind.load(source.name, **options, **hub))
-        settings = _optional_json(source, SETTINGS).items()
+        settings = optional_json(source, SETTINGS).items()
     except InputError:
         raise
     except Exception as error:  # Each file's library has its own error for a damaged file.
@@ -221,7 +227,7 @@ def load_modules(source: Source, trust_remote_code: bool) -> tuple[list[Any], di
     return loaded, {name: value for name, value in settings if name in CARRIED_OVER}
 
 
-def _check_module(source: Source, kind: str, folder: str) -> None:
+def check_module(source: Source, kind: str, folder: str) -> None:
     """Refuse a saved module that names code, or options that unpickle or read other paths."""
     from sentence_transformers.base.modules import Transformer
 
@@ -234,7 +240,7 @@ def _check_module(source: Source, kind: str, folder: str) -> None:
     if kind.endswith((".Router", ".Asym")):
         routes = source.read_json(str(path / "router_config.json"))
         for name, inner in (routes or source.read_json(str(path / "config.json")))["types"].items():
-            _check_module(source, inner, str(path / name))
+            check_module(source, inner, str(path / name))
     elif kind.endswith(".Transformer"):
         hub = {"token": source.token, "revision": source.revision}
         config = Transformer.load_config(source.name, subfolder=folder, **hub)

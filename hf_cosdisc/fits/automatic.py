@@ -118,12 +118,12 @@ def reference_passages(language: str) -> list[str]:
 
 def unrelated_pairs(first: str, second: str) -> tuple[list[Use], list[Use]]:
     """The two sides of all pairs of sentences on different topics, in these two languages."""
-    sentences_a, sentences_b = _unrelated_sentences(first), _unrelated_sentences(second)
+    sentences_a, sentences_b = unrelated_sentences(first), unrelated_sentences(second)
     topics = list(permutations(range(len(sentences_a)), 2))
     return [sentences_a[a] for a, _ in topics], [sentences_b[b] for _, b in topics]
 
 
-def _unrelated_sentences(language: str) -> list[Use]:
+def unrelated_sentences(language: str) -> list[Use]:
     """One sentence on each topic. A language that has none gets the English ones.
 
     Passages of random words would not do: they are more like each other than real texts are.

@@ -39,7 +39,7 @@ def parameter_rows(fit: Fit) -> Rows:
         ["token type", str(parameters.token_type or "")],
         ["reading", "the text, the target alone, and the text again" if parameters.echo else ""],
         ["prompt", parameters.prompt or ""],
-        ["pooling", parameters.pooling if fit.level == "sentence" or parameters.reranking else ""],
+        ["pooling", parameters.pooling if fit.level == "sentence" else ""],
         ["standardised", "no" if transform.mean is None else "yes"],
         ["rescaled directions", "" if transform.gain is None else str(len(transform.gain))],
         ["discount", _formula(parameters.discount)],
@@ -53,7 +53,13 @@ def parameter_rows(fit: Fit) -> Rows:
         rows.append(["weights", f"words {words}{power}{shared}; {others}"])
     if reranking := parameters.reranking:
         rows.append(["query prompt", reranking.query_prompt])
-        rows.append(["score", f"the model's own cosine + {reranking.weight:g} × matching"])
+        terms = {
+            "input embeddings": reranking.embeddings,
+            "stems": reranking.stems,
+            "contextual matching": reranking.weight,
+        }
+        added = "".join(f" + {weight:g} × {name}" for name, weight in terms.items() if weight)
+        rows.append(["score", f"the model's own similarity{added}"])
     if calibration := parameters.calibration:
         rows.append(["threshold", f"{calibration.threshold:.4f}"])
     return [row for row in rows if row[1]]

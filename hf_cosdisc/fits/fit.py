@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field
 
 from hf_cosdisc import __version__
-from hf_cosdisc.encoder.backbone import Backbone
+from hf_cosdisc.encoder.backbone import Backbone, LoadedModel
 from hf_cosdisc.encoder.weights import Adapter, Fingerprint, weights_digest
 from hf_cosdisc.errors import InputError, LeftOut, check_choice
 from hf_cosdisc.formula.calibration import Calibration
@@ -248,7 +248,7 @@ class Fit:
         record = self.base_model.model_copy(update={"name": name, "revision": revision})
         return replace(self, base_model=record)
 
-    def named_after(self, backbone: Backbone) -> "Fit":
+    def named_after(self, backbone: LoadedModel) -> "Fit":
         """This fit, with its model to be found where `backbone`'s weights are, if anywhere."""
         return self.named(backbone.origin.name, backbone.origin.revision)
 
@@ -324,7 +324,7 @@ def fit_command(model: str, level: LevelName, method: Method | None = None) -> s
     return f"cosdisc fit --model {model} --level {level} {data} --output my-fit"
 
 
-def signature(backbone: Backbone, fit: Fit, prompt: str) -> str:
+def signature(backbone: LoadedModel, fit: Fit, prompt: str) -> str:
     """One line with all that a score depends on."""
     lexicon, expected, actual = fit.lexicon, fit.base_model.fingerprint, backbone.fingerprint
     languages = dict.fromkeys(lexicon.side_languages)

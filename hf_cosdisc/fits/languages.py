@@ -9,7 +9,7 @@ import logging
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 
-from hf_cosdisc.encoder.backbone import Backbone
+from hf_cosdisc.encoder.backbone import Backbone, LoadedModel
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.fits.catalog import is_shipped_for_english
 from hf_cosdisc.fits.fit import METHODS, Fit, Method
@@ -47,7 +47,7 @@ def default_model(
 
 
 def check_languages(
-    backbone: Backbone, fit: Fit, *sides: Sequence[Use], strict: bool = True
+    backbone: LoadedModel, fit: Fit, *sides: Sequence[Use], strict: bool = True
 ) -> bool:
     """Apply the policy to a call's texts, and return whether they are in the languages given.
 
@@ -67,7 +67,7 @@ def check_languages(
     return True
 
 
-def check_model_knows(backbone: Backbone, fit: Fit, languages: Collection[str]) -> None:
+def check_model_knows(backbone: LoadedModel, fit: Fit, languages: Collection[str]) -> None:
     """Raise InputError if the model is for English only, and the fit is not for the language."""
     others = set(languages) - {"en", *fit.known_languages}
     if not others or fit.allow_mismatch:

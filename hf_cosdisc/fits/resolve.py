@@ -2,7 +2,7 @@
 
 1. With no name, `default_model` gives one for the level and the language.
 2. A name is a folder, else a model with shipped fits, else a Hub repository. Only the first of
-   these that exists is searched (`_find_by_name`). A name with no owner may also be a model of
+   these that exists is searched (`find_by_name`). A name with no owner may also be a model of
    sentence-transformers. Among several fits, `FitSelector` chooses, in the order of `METHODS`.
 3. If that gives no fit, or there is only a model in memory, the model is loaded. Its fit is the
    one that it carries, else one shipped for its weights, else one saved where it was loaded from
@@ -107,7 +107,7 @@ class Overrides:
         return overrides.applied(backbone, Fit.plain(backbone, level)).lexicon
 
 
-class _SavedFit(NamedTuple):
+class SavedFit(NamedTuple):
     """A fit, and where its model is: a Hub id or a folder, or "" if that is not known."""
 
     fit: Fit
@@ -152,10 +152,10 @@ def resolve(
         source = default_model(selector.preferred_level, languages, selector.method)
     saved = None
     if isinstance(source, str | Path) and selector.method != "plain":
-        saved = _find_by_name(source, selector, options)
+        saved = find_by_name(source, selector, options)
     if saved is not None:
         if base_model is None:
-            backbone = _load_model_of(saved, options)
+            backbone = load_model_of(saved, options, backbone_of)
         else:  # The revision that was given is the fit's.
             backbone = backbone_of(base_model, replace(options, revision=None))
         # Local weights may have moved since the fit was saved.
@@ -173,9 +173,7 @@ def resolve(
     return backbone, overrides.applied(backbone, fit)
 
 
-def _find_by_name(
-    name: str | Path, selector: FitSelector, options: LoadOptions
-) -> _SavedFit | None:
+def find_by_name(name: str | Path, selector: FitSelector, options: LoadOptions) -> SavedFit | None:
     """None means that `name` is a model with no such fit beside it."""
     if Path(name).is_dir():
         root = Path(name).resolve()
@@ -197,10 +195,10 @@ def _find_by_name(
         if selector.can_be_made:
             return None
         raise _no_such_fit(str(name), selector, fits)
-    return _try_hub_ids(str(name), lambda repo: _find_on_hub(repo, selector, options))
+    return try_hub_ids(str(name), lambda repo: _find_on_hub(repo, selector, options))
 
 
-def _find_on_hub(repo: str, selector: FitSelector, options: LoadOptions) -> _SavedFit | None:
+def _find_on_hub(repo: str, selector: FitSelector, options: LoadOptions) -> SavedFit | None:
     """Downloads the configs first, and then the files of the chosen fit only."""
 
     def download(patterns: list[str], revision: str | None) -> Path:
@@ -223,9 +221,9 @@ def _find_on_hub(repo: str, selector: FitSelector, options: LoadOptions) -> _Sav
         download([f"{FITS}/{folder.name}/*"], commit)
     saved = _read(folder)
     if weights == ".":
-        return _SavedFit(saved.fit, repo, commit)
+        return SavedFit(saved.fit, repo, commit)
     # Someone else's fit does not get to name a folder on this machine.
-    return saved if weights or is_hub_id(saved.model) else _SavedFit(saved.fit, "")
+    return saved if weights or is_hub_id(saved.model) else SavedFit(saved.fit, "")
 
 
 def _find_for_model(
@@ -244,7 +242,7 @@ def _find_for_model(
         return read_fit(folder)[0]
     if source.name and not (fits or has_later_modules or isinstance(model, str | Path)):
         with suppress(FileNotFoundError, InputError):
-            saved = _find_by_name(source.name, selector, LoadOptions(source.revision, source.token))
+            saved = find_by_name(source.name, selector, LoadOptions(source.revision, source.token))
             if saved and saved.fit.base_model.fingerprint.matches(backbone.fingerprint):
                 return saved.fit
     if must_exist:
@@ -252,11 +250,11 @@ def _find_for_model(
     return None
 
 
-def _read(folder: Path) -> _SavedFit:
+def _read(folder: Path) -> SavedFit:
     fit, weights = read_fit(folder)
     if weights:
-        return _SavedFit(fit, str(weights))
-    return _SavedFit(fit, fit.base_model.name, fit.base_model.revision)
+        return SavedFit(fit, str(weights))
+    return SavedFit(fit, fit.base_model.name, fit.base_model.revision)
 
 
 def _no_such_fit(
@@ -276,22 +274,25 @@ def _no_such_fit(
 
 def base_model_of(fit: Fit) -> Backbone:
     """The model that a fit names, loaded with the default options."""
-    saved = _SavedFit(fit, fit.base_model.name, fit.base_model.revision)
-    return _load_model_of(saved, LoadOptions())
+    saved = SavedFit(fit, fit.base_model.name, fit.base_model.revision)
+    return load_model_of(saved, LoadOptions(), backbone_of)
 
 
-def _load_model_of(saved: _SavedFit, options: LoadOptions) -> Backbone:
+def load_model_of(
+    saved: SavedFit, options: LoadOptions, load_model: Callable[[str, LoadOptions], T]
+) -> T:
+    """The model that a saved fit names, from `load_model`."""
     if not saved.model:
         raise InputError("This fit names no model that can be loaded. Give one as base_model=.")
     try:
-        return backbone_of(saved.model, replace(options, revision=saved.revision))
+        return load_model(saved.model, replace(options, revision=saved.revision))
     except FileNotFoundError as error:
         if not is_hub_id(saved.model):
             raise FileNotFoundError(f"{error} If the model has moved, give base_model=.") from error
         if options.revision is not None or saved.revision is None:
             raise
     # A cache or mirror may have only another commit. The fingerprint is still checked.
-    return backbone_of(saved.model, options)
+    return load_model(saved.model, options)
 
 
 def backbone_of(model: object, options: LoadOptions) -> Backbone:
@@ -302,7 +303,7 @@ def backbone_of(model: object, options: LoadOptions) -> Backbone:
     key = model if isinstance(model, str) else id(model), str(options.device), options.dtype
     if key not in options.loaded:
         if isinstance(model, str) and is_hub_id(model):
-            options.loaded[key] = _try_hub_ids(model, lambda name: _load_from_hub(name, options))
+            options.loaded[key] = try_hub_ids(model, lambda name: _load_from_hub(name, options))
         else:
             options.loaded[key] = Backbone(model, options)
     backbone: Backbone = options.loaded[key]
@@ -318,7 +319,7 @@ def _load_from_hub(name: str, options: LoadOptions) -> Backbone:
     return backbone
 
 
-def _try_hub_ids(name: str, attempt: Callable[[str], T]) -> T:
+def try_hub_ids(name: str, attempt: Callable[[str], T]) -> T:
     """Try each Hub id that `name` may stand for, starting with one whose weights are cached.
 
     bertscore caches a model under its short name, and sentence-transformers adds its own owner.

@@ -26,7 +26,7 @@ from pathlib import Path
 
 from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete, HfApi, errors
 
-from hf_cosdisc.encoder.backbone import Backbone
+from hf_cosdisc.encoder.backbone import LoadedModel
 from hf_cosdisc.encoder.loading import LoadOptions, Token
 from hf_cosdisc.errors import InputError, first_line
 from hf_cosdisc.fits.card import render_card
@@ -41,7 +41,7 @@ logger = logging.getLogger(__name__)
 class Shareable:
     """Gives CosDisc and Reranker their `save_pretrained` and `push_to_hub`."""
 
-    backbone: Backbone
+    backbone: LoadedModel
     fit: Fit
 
     def save_pretrained(
@@ -127,14 +127,14 @@ class Shareable:
         return self.fit.named("") if is_this_model and not backbone.is_stored else self.fit
 
 
-def _write(fit: Fit, bundled: Backbone | None, root: Path, card: str, overwrite: bool) -> Path:
+def _write(fit: Fit, bundled: LoadedModel | None, root: Path, card: str, overwrite: bool) -> Path:
     if fit.method == "plain":
         raise InputError('There is no fit to save. Load the model with method="plain" instead.')
     write_weights = partial(_write_weights, bundled) if bundled else None
     return write_fit(fit, root, card, write_weights, overwrite=overwrite)
 
 
-def _write_weights(backbone: Backbone, folder: Path) -> None:
+def _write_weights(backbone: LoadedModel, folder: Path) -> None:
     """Weights that came in a bundle are copied as saved, whatever dtype they run in."""
     source = Path(backbone.source.name)
     if not (is_bundle(source) and source.is_dir() and backbone.is_stored):

@@ -34,14 +34,31 @@ class Frozen(BaseModel):
 
 
 class Reranking(Frozen):
-    """A pair scores the model's own cosine plus `weight` times the query's matching.
+    """A pair scores the model's own similarity, plus up to three weighted terms.
 
-    `dimensions` is the width that the model's vectors are truncated to.
+    Attributes:
+        embeddings, stems, weight: The weights of matching by input embeddings, by stems, and in
+            context. Format 2 has only the last.
+        unrelated, span: The similarity of unrelated texts, and how far above it a copy scores.
+        dimensions: The width that the model's vectors are truncated to.
     """
 
     weight: NonNegativeFloat
+    embeddings: NonNegativeFloat = 0
+    stems: NonNegativeFloat = 0
+    unrelated: float = 0
+    span: NonNegativeFloat = 1
     query_prompt: str = ""
     dimensions: PositiveInt | None = None
+    backend: Literal["torch", "onnx", "openvino"] = "torch"
+
+    @property
+    def matches_words(self) -> bool:
+        return bool(self.embeddings or self.stems)
+
+    @property
+    def is_contextual(self) -> bool:
+        return bool(self.weight) or not self.matches_words
 
 
 class Parameters(Frozen):

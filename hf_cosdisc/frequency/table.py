@@ -317,7 +317,16 @@ def default_table(language: str) -> FrequencyTable:
 
 
 @cache
-def _wordfreq(language: str) -> FrequencyTable:
+def common_words_table(language: str) -> FrequencyTable:
+    """As `default_table`, down to one word in a million, which takes a tenth of the memory."""
+    import wordfreq
+
+    is_known = language in wordfreq.available_languages("small")
+    return _wordfreq(language, "small") if is_known else default_table(language)
+
+
+@cache
+def _wordfreq(language: str, wordlist: str = "best") -> FrequencyTable:
     import wordfreq
 
     if language not in (known := wordfreq.available_languages()):
@@ -325,7 +334,9 @@ def _wordfreq(language: str) -> FrequencyTable:
             f"wordfreq has no table for {language!r}. Count your own with `cosdisc count`, "
             f"or choose from: {', '.join(sorted(known))}."
         )
-    shares = wordfreq.get_frequency_dict(language)
-    name, floor = f"wordfreq-{version('wordfreq')}", min(shares.values())
-    origin = Origin(name, language, 1.0, floor, True, "CC BY-SA 4.0", WORDFREQ_CREDITS)
+    shares = wordfreq.get_frequency_dict(language, wordlist)
+    name = f"wordfreq-{version('wordfreq')}" + ("" if wordlist == "best" else f"-{wordlist}")
+    origin = Origin(
+        name, language, 1.0, min(shares.values()), True, "CC BY-SA 4.0", WORDFREQ_CREDITS
+    )
     return FrequencyTable(shares, origin)

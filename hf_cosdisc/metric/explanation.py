@@ -102,7 +102,10 @@ def explain(model: CosDisc, prediction: str, reference: str) -> Explanation:
         >>> print(explain(tokens, "A man is cooking.", "Someone makes dinner."))
     """
     if not isinstance(model, CosDisc) or model.level != "tokens":
-        raise InputError('explain needs a CosDisc at level "tokens", such as a metric\'s .model.')
+        raise InputError(
+            'explain needs a CosDisc at level "tokens", such as a metric\'s .model. '
+            "For a Reranker, call reranker.explain(query, document)."
+        )
     for text in prediction, reference:
         if not isinstance(text, str) or len(text) > MAX_CHARACTERS:
             raise InputError(

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +15,7 @@ from hf_cosdisc.encoder.loading import Device, Dtype, LoadOptions
 from hf_cosdisc.errors import InputError, check_seed
 from hf_cosdisc.fits.fit import Fit
 from hf_cosdisc.fits.languages import check_languages
+from hf_cosdisc.fits.pipeline import Pipeline
 from hf_cosdisc.fits.resolve import FitSelector, Overrides, load
 from hf_cosdisc.formula.statistics import CUT_OFF, ranking_measures
 from hf_cosdisc.frequency.lexicon import Frequencies, Tables
@@ -22,15 +24,15 @@ from hf_cosdisc.inputs.targets import Use
 from hf_cosdisc.io.parts import parts
 from hf_cosdisc.io.terminal import progress
 from hf_cosdisc.retrieval import report
-from hf_cosdisc.retrieval.contextual import Passage
-from hf_cosdisc.retrieval.reranker import CHARACTERS_AT_ONCE, Reranker
+from hf_cosdisc.retrieval.contextual import CHARACTERS_AT_ONCE, read
+from hf_cosdisc.retrieval.reranker import Reranker
 
 if TYPE_CHECKING:
-    from hf_cosdisc.model import ModelLike
+    from sentence_transformers import SentenceTransformer
 
 
 def audit_retrieval(
-    encoder: "ModelLike | Reranker",
+    encoder: "SentenceTransformer | str | Path | Reranker",
     queries: Mapping[str, str] | Mapping[int, str],
     corpus: Mapping[str, str] | Mapping[int, str],
     relevant_docs: Mapping[str, Iterable[Hashable]] | Mapping[int, Iterable[Hashable]],
@@ -79,26 +81,24 @@ def audit_retrieval(
 
 @dataclass
 class _Best:
-    """Each query's best documents so far: their numbers, scores, and reranked scores."""
+    """Each query's best documents so far: their numbers and scores."""
 
     size: int
     numbers: Tensor
     scores: Tensor
-    reranked: Tensor
 
     @classmethod
     def of(cls, queries: int, size: int) -> "_Best":
         empty = torch.zeros(queries, 0)
-        return cls(size, empty.long(), empty, empty)
+        return cls(size, empty.long(), empty)
 
     def add(self, scores: Tensor, first: int) -> None:
         """`scores` are those of the documents from number `first` on."""
         numbers = torch.arange(first, first + scores.shape[1]).expand(len(scores), -1)
-        added = numbers, scores.cpu(), torch.zeros(scores.shape)
-        kept = self.numbers, self.scores, self.reranked
-        joined = [torch.cat(both, 1) for both in zip(kept, added, strict=True)]
-        order = joined[1].argsort(dim=1, descending=True, stable=True)[:, : self.size]
-        self.numbers, self.scores, self.reranked = (own.gather(1, order) for own in joined)
+        numbers = torch.cat([self.numbers, numbers], 1)
+        scores = torch.cat([self.scores, scores.cpu()], 1)
+        order = scores.argsort(dim=1, descending=True, stable=True)[:, : self.size]
+        self.numbers, self.scores = numbers.gather(1, order), scores.gather(1, order)
 
 
 def audit_collection(
@@ -113,10 +113,15 @@ def audit_collection(
     sides = ([Use(text, (), language) for text in own] for own in (asked, sample))
     check_languages(backbone, reranker.fit, *sides)
     attached = _attached_fit(reranker)
-    queries, attached_queries, frequencies = _read_queries(reranker, attached, asked)
-    best, costs = _search(reranker, attached, queries, attached_queries, texts, candidates)
+    best, frequencies, seconds = _search(reranker, attached, asked, texts, candidates)
     alone, ranked = best[report.ALONE], {name: own.numbers for name, own in best.items()}
-    order = alone.reranked.argsort(dim=1, descending=True, stable=True)
+    started, reranked = time.perf_counter(), []
+    for query, numbers, scores in zip(asked, alone.numbers.tolist(), alone.scores, strict=True):
+        pairs = [(query, texts[number]) for number in numbers]
+        reranked.append(torch.from_numpy(reranker.predict(pairs, scores=scores)))
+    matching = (time.perf_counter() - started) / len(asked)
+    costs = report.Costs(seconds, alone.numbers.shape[1] * seconds / len(texts), matching)
+    order = torch.stack(reranked).argsort(dim=1, descending=True, stable=True)
     ranked[report.RERANKED] = alone.numbers.gather(1, order)
     hits = {name: _hits(collection, numbers) for name, numbers in ranked.items()}
     counts = np.array(list(map(len, collection.relevant.values())))
@@ -136,39 +141,34 @@ def audit_collection(
 
 
 def _search(
-    reranker: Reranker,
-    attached: Fit,
-    queries: list[Passage],
-    attached_queries: Tensor,
-    texts: list[str],
-    candidates: int,
-) -> tuple[dict[str, _Best], report.Costs]:
-    """A document is matched with a query as it enters that query's best, so none is kept."""
-    backbone, language = reranker.backbone, reranker.fit.lexicon.language
-    query_vectors = torch.stack([query.vector for query in queries])
+    reranker: Reranker, attached: Fit, asked: list[str], texts: list[str], candidates: int
+) -> tuple[dict[str, _Best], Frequencies, float]:
+    """Each system's best documents, the queries' frequencies, and the seconds for the corpus."""
+    backbone, language = reranker.retriever.backbone, attached.lexicon.language
+
+    def vectors(task: str, texts: list[str]) -> tuple[Tensor, Tensor, Frequencies]:
+        route = backbone.route(task)
+        fit = replace(reranker.fit, lexicon=attached.lexicon).with_parameters(
+            pooling=route.pooling(), layers=(route.network.depth,)
+        )
+        states = read(Pipeline(route, fit), texts, reranker.prompts[task != "query"], language)
+        plain = states.pooled(fit.uncorrected(route, "sentence"))
+        return plain, states.pooled(attached), states.whole.batch.frequencies
+
+    encoded = [vectors("query", part) for part in parts(asked, len, CHARACTERS_AT_ONCE)]
+    queries = torch.cat([part[0] for part in encoded])
+    attached_queries = torch.cat([part[1] for part in encoded])
     sizes = {report.ALONE: candidates, report.ATTACHED: CUT_OFF, report.QUERIES_ONLY: CUT_OFF}
     best = {name: _Best.of(len(queries), size) for name, size in sizes.items()}
-    first, matched, reading_seconds, matching_seconds = 0, 0, 0.0, 0.0
+    first, started = 0, time.perf_counter()
     chunks = list(parts(texts, lambda text: len(text) + 50, CHARACTERS_AT_ONCE))
     for chunk in progress("Searching", chunks, unit="part"):
-        started = time.perf_counter()
-        read = reranker.documents.read(list(map(clean, chunk)), language)
-        documents = read.passages(reranker.fit, backbone)
-        reading_seconds += time.perf_counter() - started
-        vectors = torch.stack([document.vector for document in documents])
-        best[report.ALONE].add(query_vectors @ vectors.T, first)
-        best[report.ATTACHED].add(attached_queries @ read.pooled(attached, backbone).T, first)
-        best[report.QUERIES_ONLY].add(attached_queries @ vectors.T, first)
-        started = time.perf_counter()
-        matched += _rerank_newcomers(reranker, best[report.ALONE], queries, documents, first)
-        matching_seconds += time.perf_counter() - started
+        documents, attached_documents, _ = vectors("document", chunk)
+        best[report.ALONE].add(queries @ documents.T, first)
+        best[report.ATTACHED].add(attached_queries @ attached_documents.T, first)
+        best[report.QUERIES_ONLY].add(attached_queries @ documents.T, first)
         first += len(chunk)
-    depth = min(candidates, len(texts))
-    return best, report.Costs(
-        corpus=reading_seconds,
-        reading=depth * reading_seconds / len(texts),
-        matching=depth * matching_seconds / matched,
-    )
+    return best, Frequencies.joined([part[2] for part in encoded]), time.perf_counter() - started
 
 
 def _hits(collection: Collection, ranked: Tensor) -> np.ndarray:
@@ -184,29 +184,6 @@ def _attached_fit(reranker: Reranker) -> Fit:
     """The fit that `attach` would use, with the reranker's table."""
     lexicon = reranker.fit.lexicon
     usage = Overrides(language=lexicon.language, allow_mismatch=True)
-    backbone, fit = load(reranker.backbone, FitSelector("sentence"), LoadOptions(), usage)
+    backbone, fit = load(reranker.retriever.backbone, FitSelector("sentence"), LoadOptions(), usage)
     fit = fit.attachable_to(backbone)
-    return replace(fit, lexicon=replace(fit.lexicon, tables=lexicon.tables))
-
-
-def _read_queries(
-    reranker: Reranker, attached: Fit, texts: list[str]
-) -> tuple[list[Passage], Tensor, Frequencies]:
-    side, passages, vectors, frequencies = reranker.queries, [], [], []
-    for part in parts(texts, len, CHARACTERS_AT_ONCE):
-        read = side.read(part, reranker.fit.lexicon.language)
-        passages += read.passages(side.fit, side.backbone)
-        vectors.append(read.pooled(attached, side.backbone))
-        frequencies.append(read.frequencies)
-    return passages, torch.cat(vectors), Frequencies.joined(frequencies)
-
-
-def _rerank_newcomers(
-    reranker: Reranker, best: _Best, queries: list[Passage], documents: list[Passage], first: int
-) -> int:
-    """Returns how many pairs that was."""
-    is_new = best.numbers >= first
-    for query in is_new.any(1).nonzero()[:, 0].tolist():
-        own = [documents[n - first] for n in best.numbers[query, is_new[query]].tolist()]
-        best.reranked[query, is_new[query]] = reranker.scored(queries[query], own).cpu()
-    return int(is_new.sum())
+    return replace(fit, lexicon=replace(fit.lexicon, tables=lexicon.counted))

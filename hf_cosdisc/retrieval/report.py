@@ -184,7 +184,7 @@ class RetrievalReport(Report):
             [
                 RERANKED,
                 "nothing",
-                f"{fresh:,.0f} ms, or {cached:,.1f} ms with its candidates cached",
+                f"{cached:,.1f} ms with scores=, or {fresh:,.0f} ms without",
             ],
         ]
 

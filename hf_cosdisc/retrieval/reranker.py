@@ -1,10 +1,9 @@
-"""`Reranker`: a model's own cosine, plus frequency-weighted matching of the query's words."""
+"""`Reranker`: a model's own similarity, plus frequency-weighted matching of the query's words."""
 
-import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
-from typing import Literal, NotRequired, TypedDict, overload
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict, overload
 
 import numpy as np
 import torch
@@ -13,23 +12,27 @@ from torch import Tensor
 from hf_cosdisc.encoder.loading import Device, Dtype, LoadOptions, Token
 from hf_cosdisc.errors import InputError, as_list, check_positive, check_rows, excerpt
 from hf_cosdisc.fits.fit import signature
-from hf_cosdisc.fits.languages import check_languages
-from hf_cosdisc.fits.resolve import FitSelector, Overrides, resolve
+from hf_cosdisc.fits.languages import check_languages, check_model_knows
 from hf_cosdisc.fits.sharing import Shareable
-from hf_cosdisc.formula.matching import match_query
-from hf_cosdisc.formula.parameters import Reranking
 from hf_cosdisc.frequency.lexicon import Tables
-from hf_cosdisc.frequency.words import clean, language_code
+from hf_cosdisc.frequency.table import FrequencyTable, common_words_table
+from hf_cosdisc.frequency.words import language_code
 from hf_cosdisc.inputs.levels import TokenLevel
 from hf_cosdisc.inputs.targets import Use, check_text
 from hf_cosdisc.io.parts import parts
-from hf_cosdisc.io.terminal import progress
-from hf_cosdisc.model import ModelLike
-from hf_cosdisc.retrieval.contextual import Passage, PassageCache, Side, reranking_fit
+from hf_cosdisc.retrieval import index_scores, lexical
+from hf_cosdisc.retrieval.contextual import CHARACTERS_AT_ONCE, ContextualMatcher
+from hf_cosdisc.retrieval.explanation import RankingExplanation, explain_words
+from hf_cosdisc.retrieval.retriever import DocumentCache
+from hf_cosdisc.retrieval.setup import balanced, load_reranker
 
-logger = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from sentence_transformers import SentenceTransformer
 
-CHARACTERS_AT_ONCE = 100_000
+Pairs = Iterable[Sequence[str]] | Sequence[str]
+Scores = Iterable[float] | float | Tensor | None
+Devices = Device | list[str]
+Pool = dict[str, object]
 
 
 class Hit(TypedDict):
@@ -46,12 +49,16 @@ class _NoCard:
 
 
 class Reranker(Shareable):
-    """Reranks a retriever's candidates with the retriever itself, in place of a CrossEncoder.
+    """Reranks a search's candidates by the query's words, in place of a CrossEncoder.
 
     Args:
-        encoder: Any SentenceTransformer or model name, or a saved reranker's folder or Hub id.
+        encoder: The search's SentenceTransformer or its name, or a saved reranker's folder or
+            Hub id.
+        contextual: Also match the query's tokens in context, which runs the model over each
+            candidate. A saved reranker keeps what it was made with.
         query_prompt, document_prompt: By default, the model's own.
-        cache_megabytes: How much memory may hold recent documents. 0 keeps none.
+        cache_megabytes: How much memory may hold what the model computed for recent documents.
+            By default 5, or 500 with contextual matching. 0 keeps none.
         base_model: With a saved reranker, a copy of its model that is loaded already.
         The others: As for `CosDisc.from_pretrained`.
 
@@ -59,16 +66,20 @@ class Reranker(Shareable):
         >>> reranker = Reranker("sentence-transformers/all-MiniLM-L6-v2")
     """
 
+    num_labels = 1
+    model_card_data = _NoCard()
+
     def __init__(
         self,
-        encoder: "ModelLike",
+        encoder: "SentenceTransformer | str | Path",
         *,
+        contextual: bool | None = None,
         language: str | None = None,
         frequencies: Tables = None,
         query_prompt: str | None = None,
         document_prompt: str | None = None,
-        cache_megabytes: float = 500,
-        base_model: "ModelLike | None" = None,
+        cache_megabytes: float | None = None,
+        base_model: "SentenceTransformer | str | Path | None" = None,
         allow_mismatch: bool = False,
         revision: str | None = None,
         token: Token = None,
@@ -76,40 +87,56 @@ class Reranker(Shareable):
         dtype: Dtype = None,
         trust_remote_code: bool = False,
     ) -> None:
-        options = LoadOptions(
-            revision, token, device, dtype, None, trust_remote_code, task="document"
+        options = LoadOptions(revision, token, device, dtype, None, trust_remote_code)
+        self.retriever, fit = load_reranker(encoder, base_model, options, allow_mismatch)
+        self.backbone = self.retriever
+        fit = fit.with_frequencies(frequencies, language and language_code(language))
+        check_model_knows(self.retriever, fit, [fit.lexicon.language])
+        saved = fit.parameters.reranking
+        prompts = self.retriever.settings.search_prompts
+        if saved:
+            prompts = saved.query_prompt, fit.parameters.prompt or ""
+            if contextual not in (None, saved.is_contextual):
+                raise InputError(
+                    f"This reranker was saved with contextual={saved.is_contextual}. For the other "
+                    "kind, give the model itself."
+                )
+        self.prompts = (
+            prompts[0] if query_prompt is None else query_prompt,
+            prompts[1] if document_prompt is None else document_prompt,
         )
-        usage = Overrides(
-            frequencies, language and language_code(language), allow_mismatch=allow_mismatch
-        )
-
-        selector = FitSelector("tokens", "reranking")
-        self.backbone, fit = resolve(encoder, selector, options, usage, base_model)
-        if fit is None:
-            for_queries, for_documents = self.backbone.settings.search_prompts
-            for_queries = for_queries if query_prompt is None else query_prompt
-            for_documents = for_documents if document_prompt is None else document_prompt
-            code = usage.lexicon_for(self.backbone, "tokens").language
-            fit = reranking_fit(self.backbone, code, (for_queries, for_documents))
-            fit = usage.applied(self.backbone, fit)
-        if (own := fit.parameters.reranking) is None or len(fit.parameters.layers) > 1:
-            raise InputError("The saved reranker is damaged. Copy or save it again.")
-        self.settings: Reranking = (
-            own if query_prompt is None else own.model_copy(update={"query_prompt": query_prompt})
-        )
-        fit = fit.with_prompt(self.backbone, document_prompt, None)
-        self.fit = fit.with_parameters(reranking=self.settings)
-        self.queries, self.documents = Side.both(self.backbone, self.fit)
-        self.model_card_data = _NoCard()
-        self._cache = PassageCache(cache_megabytes)
+        fit = fit if saved else balanced(fit, self.retriever, self.prompts, bool(contextual))
+        assert fit.parameters.reranking is not None
+        self.settings = fit.parameters.reranking.replace(query_prompt=self.prompts[0])
+        self.fit = fit.with_parameters(reranking=self.settings, prompt=self.prompts[1])
+        if cache_megabytes is None:
+            cache_megabytes = 500 if self.settings.is_contextual else 5
+        self._cache = DocumentCache(cache_megabytes)
+        self._contextual = None
+        if self.settings.is_contextual:
+            self._contextual = ContextualMatcher(self.retriever.backbone, self.fit, self._cache)
+        self._has_checked_scores = False
 
     @property
     def signature(self) -> str:
         """One line that pins down what produced a score."""
-        return signature(self.backbone, self.fit, self.documents.prompt)
+        return signature(self.retriever, self.fit, self.prompts[1])
 
     def __repr__(self) -> str:
         return f"Reranker({self.signature})"
+
+    @property
+    def device(self) -> torch.device:
+        """Where the model runs."""
+        return torch.device(self.retriever.encoder.device)
+
+    def start_multi_process_pool(self, target_devices: list[str] | None = None) -> Pool:
+        """Start processes that encode texts for `pool=`, as a SentenceTransformer does."""
+        return dict(self.retriever.encoder.start_multi_process_pool(target_devices))
+
+    def stop_multi_process_pool(self, pool: Pool) -> None:
+        """End the processes of a pool."""
+        self.retriever.encoder.stop_multi_process_pool(pool)
 
     def rank(
         self,
@@ -118,75 +145,7 @@ class Reranker(Shareable):
         top_k: int | None = None,
         return_documents: bool = False,
         *,
-        language: str | None = None,
-        prompt: str | None = None,
-        prompt_name: str | None = None,
-        batch_size: int | None = None,
-        show_progress_bar: bool | None = None,
-        activation_fn: Callable[[Tensor], Tensor] | None = None,
-    ) -> list[Hit]:
-        """The documents' numbers and scores, best first. Equal ones keep their order.
-
-        Args:
-            top_k: How many to give. By default, all.
-            return_documents: Add each one's text.
-            The others: As for `predict`.
-
-        Example:
-            >>> reranker.rank("Who builds dams?", ["Beavers do.", "It rains."], top_k=1)
-        """
-        check_positive("top_k", top_k)
-        listed = as_list(documents, "documents")
-        scores = self.predict(
-            [(query, text) for text in listed],
-            language=language,
-            prompt=prompt,
-            prompt_name=prompt_name,
-            batch_size=batch_size,
-            show_progress_bar=show_progress_bar,
-            activation_fn=activation_fn,
-        )
-        hits = []
-        for number in np.argsort(-scores, kind="stable")[:top_k].tolist():
-            hits.append(Hit(corpus_id=number, score=float(scores[number])))
-            if return_documents:
-                hits[-1]["text"] = listed[number]
-        return hits
-
-    @overload
-    def predict(
-        self,
-        inputs: Iterable[Sequence[str]] | Sequence[str],
-        *,
-        language: str | None = None,
-        prompt: str | None = None,
-        prompt_name: str | None = None,
-        batch_size: int | None = None,
-        show_progress_bar: bool | None = None,
-        activation_fn: Callable[[Tensor], Tensor] | None = None,
-        apply_softmax: bool | None = False,
-        convert_to_numpy: bool = True,
-        convert_to_tensor: Literal[False] = False,
-    ) -> np.ndarray: ...
-    @overload
-    def predict(
-        self,
-        inputs: Iterable[Sequence[str]] | Sequence[str],
-        *,
-        language: str | None = None,
-        prompt: str | None = None,
-        prompt_name: str | None = None,
-        batch_size: int | None = None,
-        show_progress_bar: bool | None = None,
-        activation_fn: Callable[[Tensor], Tensor] | None = None,
-        apply_softmax: bool | None = False,
-        convert_to_numpy: bool = True,
-        convert_to_tensor: Literal[True],
-    ) -> Tensor: ...
-    def predict(
-        self,
-        inputs: Iterable[Sequence[str]] | Sequence[str],
-        *,
+        scores: Scores = None,
         language: str | None = None,
         prompt: str | None = None,
         prompt_name: str | None = None,
@@ -196,86 +155,256 @@ class Reranker(Shareable):
         apply_softmax: bool | None = False,
         convert_to_numpy: bool = True,
         convert_to_tensor: bool = False,
+        device: Devices = None,
+        pool: Pool | None = None,
+        chunk_size: int | None = None,
+    ) -> list[Hit]:
+        """The documents' numbers and scores, best first. Equal ones keep their order.
+
+        Args:
+            top_k: How many to give. By default, all.
+            return_documents: Add each one's text.
+            The others: As for `predict`, but the scores are always Python floats.
+
+        Example:
+            >>> reranker.rank("Who builds dams?", ["Beavers do.", "It rains."], top_k=1)
+        """
+        check_positive("top_k", top_k)
+        texts = as_list(documents, "documents")
+        reranked = self.predict(
+            [(query, text) for text in texts],
+            scores=scores,
+            language=language,
+            prompt=prompt,
+            prompt_name=prompt_name,
+            batch_size=batch_size,
+            show_progress_bar=show_progress_bar,
+            activation_fn=activation_fn,
+            device=device,
+            pool=pool,
+            chunk_size=chunk_size,
+        )
+        hits = []
+        for number in np.argsort(-reranked, kind="stable")[:top_k].tolist():
+            hits.append(Hit(corpus_id=number, score=float(reranked[number])))
+            if return_documents:
+                hits[-1]["text"] = texts[number]
+        return hits
+
+    @overload
+    def predict(
+        self,
+        inputs: Pairs,
+        *,
+        scores: Scores = None,
+        language: str | None = None,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        batch_size: int | None = None,
+        show_progress_bar: bool | None = None,
+        activation_fn: Callable[[Tensor], Tensor] | None = None,
+        apply_softmax: bool | None = False,
+        device: Devices = None,
+        pool: Pool | None = None,
+        chunk_size: int | None = None,
+        convert_to_numpy: bool = True,
+        convert_to_tensor: Literal[False] = False,
+    ) -> np.ndarray: ...
+    @overload
+    def predict(
+        self,
+        inputs: Pairs,
+        *,
+        scores: Scores = None,
+        language: str | None = None,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        batch_size: int | None = None,
+        show_progress_bar: bool | None = None,
+        activation_fn: Callable[[Tensor], Tensor] | None = None,
+        apply_softmax: bool | None = False,
+        device: Devices = None,
+        pool: Pool | None = None,
+        chunk_size: int | None = None,
+        convert_to_numpy: bool = True,
+        convert_to_tensor: Literal[True],
+    ) -> Tensor: ...
+    def predict(
+        self,
+        inputs: Pairs,
+        *,
+        scores: Scores = None,
+        language: str | None = None,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        batch_size: int | None = None,
+        show_progress_bar: bool | None = None,
+        activation_fn: Callable[[Tensor], Tensor] | None = None,
+        apply_softmax: bool | None = False,
+        device: Devices = None,
+        pool: Pool | None = None,
+        chunk_size: int | None = None,
+        convert_to_numpy: bool = True,
+        convert_to_tensor: bool = False,
     ) -> np.ndarray | Tensor:
         """A score for each (query, document) pair, which depends on no other pair.
 
         Args:
             inputs: Pairs of texts. One pair on its own gives one number.
-            language: Whose frequency table to use, if not the reranker's own language's.
+            scores: The model's similarity for each pair, as your index returned it. The model
+                then does not run, except on a few pairs at first, to refuse distances.
+            language: Whose frequencies and stems to use, if not the reranker's own language's.
             prompt, prompt_name: What goes before the queries, if not the reranker's.
-            batch_size: The most texts in a forward pass. By default, as their lengths suit.
             The others: As for `CrossEncoder.predict`, where a softmax leaves single scores alone.
 
         Example:
             >>> reranker.predict([("Who builds dams?", "Beavers do.")])
         """
         check_positive("batch_size", batch_size)
-        listed = as_list(inputs, "pairs")
-        is_single = bool(listed) and isinstance(listed[0], str)
-        code = language_code(language) if language else self.fit.lexicon.language
-        checked = check_rows(_checked, [listed] if is_single else listed)
-        own = self.backbone.settings.prompt_for(prompt, prompt_name)
-        side = self.queries if own is None else replace(self.queries, prompt=own)
-        scores = self._scores(checked, side, code, batch_size, show_progress_bar is not False)
-        scores = activation_fn(scores) if activation_fn else scores
-        result = scores if convert_to_tensor or not convert_to_numpy else scores.cpu().numpy()
+        rows = as_list(inputs, "pairs")
+        is_single = bool(rows) and isinstance(rows[0], str)
+        pairs = check_rows(_checked_pair, [rows] if is_single else rows)
+        query_prompt = self.retriever.settings.prompt_for(prompt, prompt_name)
+        prompts = self.prompts if query_prompt is None else (query_prompt, self.prompts[1])
+        encoding = {
+            "batch_size": batch_size or 32,
+            "show_progress_bar": bool(show_progress_bar),
+            "device": device,
+            "pool": pool,
+            "chunk_size": chunk_size,
+        }
+        terms = self._terms(pairs, scores, self._language(language), prompts, encoding)
+        reranked = torch.from_numpy(terms.sum(0))
+        if convert_to_tensor or not convert_to_numpy:
+            reranked = reranked.to(self.device)
+        reranked = activation_fn(reranked) if activation_fn else reranked
+        result = reranked if convert_to_tensor or not convert_to_numpy else reranked.cpu().numpy()
         return result[0] if is_single else result
 
-    def scored(self, query: Passage, documents: Sequence[Passage]) -> Tensor:
-        # For the audit too, which has read its passages already.
-        cosines = torch.stack([own.vector for own in documents]) @ query.vector
-        matching = match_query(query.pieces, [own.pieces for own in documents])
-        return cosines + self.settings.weight * matching
+    def explain(
+        self, query: str, document: str, *, score: float | None = None, language: str | None = None
+    ) -> RankingExplanation:
+        """Which of the query's words the document matches, and what each adds to its score.
 
-    def _scores(
+        Args:
+            score, language: As `scores` and `language` are for `predict`.
+
+        Example:
+            >>> print(reranker.explain("Who builds dams?", "Beavers built this dam."))
+        """
+        pair, code = _checked_pair((query, document)), self._language(language)
+        terms = self._terms([pair], score, code, self.prompts, {"batch_size": 32})[:, 0]
+        words = explain_words(*pair, self.retriever.embeddings, self._table(code), self.settings)
+        return RankingExplanation(float(terms.sum()), float(terms[0]), words, float(terms[2]))
+
+    def _language(self, language: str | None) -> str:
+        return language_code(language) if language else self.fit.lexicon.language
+
+    def _table(self, language: str) -> FrequencyTable:
+        tables = self.fit.lexicon.tables
+        return tables[language] if language in tables else common_words_table(language)
+
+    def _terms(
         self,
         pairs: list[tuple[str, str]],
-        side: Side,
+        scores: Scores,
         language: str,
-        batch_size: int | None,
-        shows_progress: bool,
-    ) -> Tensor:
-        self.backbone.network.watch.check()
-        rows_of: dict[str, list[int]] = defaultdict(list)
-        for row, (_, document) in enumerate(pairs):
-            rows_of[document].append(row)
-        asked = list(dict.fromkeys(query for query, _ in pairs))
-        check_languages(
-            self.backbone, self.fit, [Use(q, (), language) for q in asked], strict=False
-        )
-        queries: dict[str, Passage] = {}
-        for part in parts(asked, len, CHARACTERS_AT_ONCE):
-            queries.update(zip(part, side.passages(part, language, batch_size), strict=True))
-        scores = torch.zeros(len(pairs), device=self.backbone.device)
-        for documents in self._documents(list(rows_of), language, batch_size, shows_progress):
-            by_query = defaultdict(list)
-            for row in (row for text in documents for row in rows_of[text]):
-                by_query[pairs[row][0]].append(row)
-            for query, rows in by_query.items():
-                own = [documents[pairs[row][1]] for row in rows]
-                scores[rows] = self.scored(queries[query], own)
-        return scores
-
-    def _documents(
-        self, texts: list[str], language: str, batch_size: int | None, shows_progress: bool
-    ) -> Iterator[dict[str, Passage]]:
-        """Those that the cache has, and then the others a part at a time."""
-        known = self._cache.known(texts, language)
-        yield known
-        missing = list(parts((own for own in texts if own not in known), len, CHARACTERS_AT_ONCE))
-        for part in (
-            progress("Reranking", missing, unit="part") if shows_progress and missing else missing
-        ):
-            found = dict(
-                zip(part, self.documents.passages(part, language, batch_size), strict=True)
+        prompts: tuple[str, str],
+        encoding: dict[str, Any],
+    ) -> np.ndarray:
+        """(3, pairs) weighted terms: the similarity, the words, and contextual matching."""
+        settings, terms = self.settings, np.zeros((3, len(pairs)), np.float32)
+        given = None if scores is None else index_scores.as_scores(scores, len(pairs))
+        if not pairs:
+            return terms
+        self.retriever.watch.check()
+        rows_by_query = _rows_by_query(pairs)
+        queries = [Use(query, (), language) for query in rows_by_query]
+        check_languages(self.retriever, self.fit, queries, strict=False)
+        if self._contextual:
+            terms[0], matching = self._contextual.scores(
+                pairs, prompts, language, encoding["batch_size"]
             )
-            self._cache.add(found, language)
-            yield found
+            terms[2] = settings.weight * matching
+        if settings.matches_words:
+            for query, rows in rows_by_query.items():
+                terms[1, rows] = self._word_scores(query, [pairs[row][1] for row in rows], language)
+        if given is not None:
+            if not self._has_checked_scores or index_scores.look_like_distances(given, terms[1]):
+                self._check_scores(pairs, given, prompts, encoding)
+            terms[0] = given
+        elif settings.matches_words:  # A reranker of format 2 keeps the cosine from above.
+            terms[0] = self._similarities(pairs, prompts, encoding)[0]
+        if settings.matches_words:
+            # To the model, any two texts in a script that it lacks are the same unknown tokens.
+            is_unreadable = self.retriever.embeddings.is_unreadable
+            for query in filter(is_unreadable, rows_by_query):
+                rows = [row for row in rows_by_query[query] if is_unreadable(pairs[row][1])]
+                terms[0, rows] = terms[0, rows].clip(max=settings.unrelated)
+        return terms
+
+    def _word_scores(self, query: str, documents: list[str], language: str) -> np.ndarray:
+        embeddings, table, scores = self.retriever.embeddings, self._table(language), []
+        for part in parts(documents, len, CHARACTERS_AT_ONCE):
+            matches = lexical.match_words(query, part, embeddings, table)
+            scores.append(matches.scores(self.settings.embeddings, self.settings.stems).sum(0))
+        return np.concatenate(scores)
+
+    def _similarities(
+        self, pairs: list[tuple[str, str]], prompts: tuple[str, str], encoding: dict[str, Any]
+    ) -> tuple[np.ndarray, dict[str, Tensor], dict[str, Tensor]]:
+        """Each pair's similarity, and the vectors of the queries and of the documents, by text."""
+        retriever = self.retriever
+        texts = list(dict.fromkeys(document for _, document in pairs))
+        kind = "vector", retriever.encoder.max_seq_length
+        documents = self._cache.get(kind, texts)
+        if unseen := [text for text in texts if text not in documents]:
+            vectors = retriever.vectors(unseen, "document", prompts[1], **encoding)
+            encoded = {text: vector.clone() for text, vector in zip(unseen, vectors, strict=True)}
+            self._cache.add(kind, encoded)
+            documents |= encoded
+        rows_by_query = _rows_by_query(pairs)
+        vectors = retriever.vectors(list(rows_by_query), "query", prompts[0], **encoding)
+        queries = dict(zip(rows_by_query, vectors, strict=True))
+        similarities = np.zeros(len(pairs), np.float32)
+        for query, rows in rows_by_query.items():
+            candidates = torch.stack([documents[pairs[row][1]] for row in rows])
+            similarities[rows] = retriever.similarity(queries[query][None], candidates)[0]
+        return similarities, queries, documents
+
+    def _check_scores(
+        self,
+        pairs: list[tuple[str, str]],
+        scores: np.ndarray,
+        prompts: tuple[str, str],
+        encoding: dict[str, Any],
+    ) -> None:
+        """Run the model on a few pairs. Raises InputError if their scores are distances."""
+        if len(scores) > 1 and not np.ptp(scores):  # There is no order to reverse.
+            return
+        rows = index_scores.sample_rows(scores)
+        sample = [pairs[row] for row in rows]
+        similarities, queries, documents = self._similarities(sample, prompts, encoding)
+        self._has_checked_scores = False
+        self._has_checked_scores = index_scores.check_similarities(
+            scores[rows],
+            similarities,
+            torch.stack([queries[query] for query, _ in sample]),
+            torch.stack([documents[document] for _, document in sample]),
+            self.settings.span,
+        )
 
 
-def _checked(pair: object) -> tuple[str, str]:
+def _rows_by_query(pairs: list[tuple[str, str]]) -> dict[str, list[int]]:
+    rows = defaultdict(list)
+    for row, (query, _) in enumerate(pairs):
+        rows[query].append(row)
+    return rows
+
+
+def _checked_pair(pair: object) -> tuple[str, str]:
     if not isinstance(pair, list | tuple) or len(pair) != 2:
         raise InputError(f"expected a query and a document, got {excerpt(pair)}.")
-    query, document = (clean(check_text(text)) for text in pair)
+    query, document = map(check_text, pair)
     TokenLevel.check_length(Use(query), Use(document))
     return query, document

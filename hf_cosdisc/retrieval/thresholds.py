@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from hf_cosdisc.encoder.sentence_models import is_sentence_transformer
 from hf_cosdisc.errors import InputError, as_list, check_rows
 from hf_cosdisc.inputs.targets import check_text
 
@@ -32,26 +33,33 @@ def carry_threshold(
     Example:
         >>> carry_threshold(encoder, attach(encoder), texts, 0.9)
     """
+    for model in original, attached:
+        if not is_sentence_transformer(model):
+            raise InputError(
+                f"carry_threshold takes two SentenceTransformers, not a {type(model).__name__}. "
+                "To find a cut-off for a Reranker, use audit_retrieval."
+            )
     listed = as_list(texts, "texts")
     if not 2 <= len(listed) <= MAX_TEXTS:
         raise InputError(f"Give from 2 to {MAX_TEXTS:,} texts, not {len(listed):,}.")
     check_rows(check_text, listed)
-    found = sum(int((own > threshold).sum()) for own in _Pairs(original, listed))
-    if found < _FEWEST_PAIRS:
+    wanted = sum(int((scores > threshold).sum()) for scores in _Pairs(original, listed))
+    if wanted < _FEWEST_PAIRS:
         raise InputError(
-            f"Only {found} pairs of these texts score above {threshold}, and carrying it over "
+            f"Only {wanted} pairs of these texts score above {threshold}, and carrying it over "
             f"needs {_FEWEST_PAIRS}. Give more texts, with their duplicates."
         )
+    # There may be a billion scores, so they are counted in fine bins, from the highest down.
     pairs = _Pairs(attached, listed)
     low, high = pairs.bounds()
-    step, counts = (high - low) / (_BINS - 1), torch.zeros(_BINS, dtype=torch.long)
+    bin_width, counts = (high - low) / (_BINS - 1), torch.zeros(_BINS, dtype=torch.long)
     for scores in pairs:
-        counts += torch.bincount(((high - scores) / step).long(), minlength=_BINS)
-    above = counts.cumsum(0)
-    last = int(torch.searchsorted(above, found))
+        counts += torch.bincount(((high - scores) / bin_width).long(), minlength=_BINS)
+    pairs_above = counts.cumsum(0)
+    last_bin = int(torch.searchsorted(pairs_above, wanted))
+    next_bin = int(torch.searchsorted(pairs_above, pairs_above[last_bin], right=True))
     # Half-way to the next pair, so that rounding cannot move one across.
-    following = int(torch.searchsorted(above, above[last], right=True))
-    return high - step * (last + 1 + following) / 2
+    return high - bin_width * (last_bin + 1 + next_bin) / 2
 
 
 class _Pairs:
@@ -68,5 +76,6 @@ class _Pairs:
             yield scores[torch.ones_like(scores, dtype=torch.bool).triu(1)].cpu().double()
 
     def bounds(self) -> tuple[float, float]:
+        """Just below the lowest score, and just above the highest."""
         ends = [float(end) for scores in self for end in scores.aminmax()]
         return min(ends) - 1e-3, max(ends) + 1e-3

@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 from hf_cosdisc import CosDisc, Reranker
 from hf_cosdisc.encoder import states as reading
 from hf_cosdisc.io.forks import cached_property
-from hf_cosdisc.retrieval import contextual as cache
+from hf_cosdisc.retrieval import retriever
 from tests.support import tiny
 
 PAIRS = tiny.word_pairs(600)
@@ -96,7 +96,7 @@ def test_a_fork_while_another_thread_computes_a_property():
 
 
 @forks
-@pytest.mark.parametrize("lock", [lambda: cache._LOCK, lambda: tqdm.get_lock().th_lock])
+@pytest.mark.parametrize("lock", [lambda: retriever._LOCK, lambda: tqdm.get_lock().th_lock])
 def test_a_fork_while_another_thread_holds_a_lock(base, lock):
     def hold():
         with lock():

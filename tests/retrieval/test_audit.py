@@ -10,7 +10,6 @@ from hf_cosdisc import InputError, Reranker, attach, audit_retrieval
 from hf_cosdisc.data import collections
 from hf_cosdisc.formula.statistics import ranking_measures
 from hf_cosdisc.retrieval import audit
-from tests.retrieval.test_reranker import read  # noqa: F401
 from tests.support import tiny
 
 CORPUS = {f"d{n}": text for n, text in enumerate(tiny.sentences(80))}
@@ -56,9 +55,11 @@ def test_reranked_is_the_reranker_over_the_models_best(base, found):
     assert found["systems"]["reranked"]["recall@10"] == pytest.approx(np.mean(recalls))
 
 
-def test_one_pass_in_parts_gives_the_same(base, found, read, monkeypatch):  # noqa: F811
-    reranker = Reranker(base)
-    read.clear()
+def test_one_pass_in_parts_gives_the_same(base, found, monkeypatch):
+    reranker, read, original = Reranker(base), [], audit.read
+    monkeypatch.setattr(
+        audit, "read", lambda pipe, texts, *rest: read.extend(texts) or original(pipe, texts, *rest)
+    )
     monkeypatch.setattr(audit, "CHARACTERS_AT_ONCE", 700)
     again = audit_retrieval(reranker, QUERIES, CORPUS, RELEVANT, candidates=20).to_dict()
     assert (again["systems"], again["verdict"]) == (found["systems"], found["verdict"])

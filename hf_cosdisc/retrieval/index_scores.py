@@ -1,0 +1,89 @@
+"""Checking that the scores which a user's index returned are the model's similarities."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from hf_cosdisc.errors import InputError, as_list
+
+logger = logging.getLogger(__name__)
+
+_SAMPLE_SIZE, _FEWEST_TO_CORRELATE = 8, 5
+_HOW_TO_CONVERT = (
+    "For unit vectors, give 1 − d for a cosine distance, 1 − d / 2 for a squared Euclidean one, "
+    "and 1 − d² / 2 for a Euclidean one. Or leave scores= out, and the model computes them."
+)
+
+
+def as_scores(scores: object, pairs: int) -> np.ndarray:
+    """One finite number for each pair, from a list, an array or a tensor."""
+    listed: list[Any] = as_list(scores, "scores") if np.iterable(scores) else [scores]
+    try:
+        numbers = np.array([float(score) for score in listed], np.float32)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"scores must be one flat list of numbers: {error}") from error
+    if len(numbers) != pairs or not np.isfinite(numbers).all():
+        raise InputError(
+            f"Give one finite score for each of the {pairs} documents. There are {len(numbers)}, "
+            f"of which {np.isfinite(numbers).sum()} are finite."
+        )
+    return numbers
+
+
+def sample_rows(scores: np.ndarray) -> np.ndarray:
+    """A few rows, spread from the lowest score to the highest."""
+    ranks = np.linspace(0, len(scores) - 1, min(len(scores), _SAMPLE_SIZE)).round().astype(int)
+    return np.argsort(scores, kind="stable").take(ranks)
+
+
+def look_like_distances(scores: np.ndarray, word_scores: np.ndarray) -> bool:
+    """Whether the scores rise, as distances do in an index's hits, while the word matches fall."""
+    rise = len(scores) >= _FEWEST_TO_CORRELATE and (np.diff(scores) >= 0).all()
+    return bool(rise and _correlation(scores, word_scores) < 0)
+
+
+def check_similarities(
+    scores: np.ndarray, similarities: np.ndarray, queries: Tensor, documents: Tensor, span: float
+) -> bool:
+    """Compare some pairs' scores with the model's similarities, and its vectors' distances.
+
+    Raises InputError for distances, and warns of scores on another scale. Returns False if these
+    pairs cannot tell. `span` is how far a copy scores above an unrelated text.
+    """
+    are_similarities = np.abs(scores - similarities).max() < 0.05 * span
+    are_distances = any(
+        np.allclose(scores, distances, rtol=0.01, atol=0.005)
+        for distances in _distances(queries, documents)
+    )
+    if are_similarities:
+        return not are_distances
+    is_reversed = len(scores) >= _FEWEST_TO_CORRELATE and _correlation(scores, similarities) < -0.9
+    example = f"one is {scores[-1]:.3f} where the model's similarity is {similarities[-1]:.3f}"
+    if are_distances or is_reversed:
+        raise InputError(
+            f"The scores are distances, which would reverse the ranking: {example}. "
+            + _HOW_TO_CONVERT
+        )
+    logger.warning(
+        "The scores are not this model's similarities: %s. They are used as given, with higher as "
+        "better, so the words may count too much or too little. Check the prompts. %s",
+        example,
+        _HOW_TO_CONVERT,
+    )
+    return True
+
+
+def _distances(queries: Tensor, documents: Tensor) -> Iterator[np.ndarray]:
+    """Each kind of distance that vector stores return, with the vectors normalised or not."""
+    for a, b in (queries, documents), (normalize(queries), normalize(documents)):
+        dot, euclidean = (a * b).sum(1).numpy(), (a - b).norm(dim=1).numpy()
+        yield from (1 - dot, (1 - dot) / 2, -dot, euclidean, euclidean**2)
+        yield (a - b).abs().sum(1).numpy()
+
+
+def _correlation(a: np.ndarray, b: np.ndarray) -> float:
+    return float(np.corrcoef(a, b)[0, 1]) if np.ptp(a) and np.ptp(b) else 0.0
