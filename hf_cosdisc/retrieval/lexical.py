@@ -95,12 +95,12 @@ def compare_words(
     Words with one stem have a cosine of 1.
     """
     vectors = embeddings.vectors(words)
-    stems = np.fromiter(map(hash, _stems(words, language)), np.int64, len(words))
-    same_stem = stems[:first, None] == stems
+    hashes = np.fromiter(map(hash, stems(words, language)), np.int64, len(words))
+    same_stem = hashes[:first, None] == hashes
     return np.where(same_stem, 1, vectors[:first] @ vectors.T), same_stem
 
 
-def _stems(words: list[str], language: str) -> list[str]:
+def stems(words: list[str], language: str) -> list[str]:
     try:
         stemmer = Stemmer.Stemmer({"nb": "no"}.get(language, language), 0)
     except KeyError:  # Snowball lacks the language, so its words match as they are written.
