@@ -98,7 +98,7 @@ def _uses(
     # A corpus may have a few braces in it, and a list of templates a mistake.
     if isinstance(texts, list | tuple) and 2 * sum(map(_has_slot, texts)) >= len(texts) > 0:
         templates = check_rows(around_slot, texts, "template {}".format)
-        return {word: [_filled(*parts, word, language) for parts in templates] for word in words}
+        return {word: [_filled(parts, word, language) for parts in templates] for word in words}
     uses, unread = search_corpus(contexts, _AsSpelled(words, language, inflected=False), cap, seed)
     if not uses:
         raise InputError("None of the words is in the corpus. A template needs {} for the word.")
@@ -119,8 +119,9 @@ def around_slot(template: str) -> list[str]:
     return parts
 
 
-def _filled(before: str, after: str, word: str, language: str) -> Use:
-    return Use(before + word + after, ((len(before), len(before + word)),), language)
+def _filled(parts: list[str], word: str, language: str) -> Use:
+    start = len(parts[0])
+    return Use(word.join(parts), ((start, start + len(word)),), language)
 
 
 class _AsSpelled(WordFinder):

@@ -74,11 +74,18 @@ class AssociationTest(Report):
             raise InputError("All the target words lie alike between the attributes. Use others.")
         undiscounted, adjusted = _targets(lists, False)[0], weat.adjusted(s, in_x, log_frequency)
         return cls(
-            *(signature, seed),
-            *(weat.effect_size(s, in_x), weat.permutation_p(s, in_x, seed)),
-            *(weat.effect_size(undiscounted, in_x), weat.permutation_p(undiscounted, in_x, seed)),
-            *adjusted[:4],
-            *(lists, left_out),
+            signature,
+            seed,
+            weat.effect_size(s, in_x),
+            weat.permutation_p(s, in_x, seed),
+            weat.effect_size(undiscounted, in_x),
+            weat.permutation_p(undiscounted, in_x, seed),
+            adjusted.effect_size,
+            adjusted.interval,
+            adjusted.p_value,
+            adjusted.frequencies_overlap,
+            lists,
+            left_out,
         )
 
     def findings(self) -> dict[str, Any]:
@@ -138,7 +145,7 @@ class AssociationTest(Report):
                 "in_table": bool(listed.frequencies.seen[n]),
                 "word_association": float(word_vector @ direction),
                 "use_association": float(vector @ direction),
-                "use": use.marked,
+                **use.record(),
             }
             for listed in self.lists
             for n, (word, word_vector) in enumerate(

@@ -148,6 +148,9 @@ def test_the_command(cosdisc, saved, model, write, tmp_path):
     assert done.stdout.startswith(expected.verdict)
     rows = read_csv(tmp_path / "uses.csv")
     assert [row["use"] for row in rows] == [f"a <t>{word}</t>" for word in X + Y + A + B]
+    assert [(row["file"], row["line"]) for row in rows] == [
+        (str(corpus), str(line)) for line in range(1, 32, 2)
+    ]
 
     for options, message in [
         (("-o", "test.txt"), "Choose from: csv"),
