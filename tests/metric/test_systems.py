@@ -16,10 +16,10 @@ BETTER = [text + " pebble" for text in REFERENCES]
 
 
 def test_means_and_differences_are_those_of_the_scores(models, monkeypatch):
-    model, read, batch = models["tokens"], [], TokenLevel.batch
+    model, read, tokenise = models["tokens"], [], TokenLevel.unweighted
     base, better = (model.compare(texts, REFERENCES).score for texts in (BASE, BETTER))
     monkeypatch.setattr(
-        TokenLevel, "batch", lambda self, uses: read.extend(uses) or batch(self, uses)
+        TokenLevel, "unweighted", lambda self, uses: read.extend(uses) or tokenise(self, uses)
     )
     result = compare_systems({"base": BASE, "new": BETTER, "again": BASE}, REFERENCES, model=model)
     assert len(read) == len({*BASE, *BETTER, *REFERENCES})
