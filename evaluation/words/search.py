@@ -74,9 +74,7 @@ def quality() -> None:
     for name in (data.BERT, data.MINILM):
         model = cached(CosDisc.from_pretrained(name))
         bare = cached(model, model.fit.with_parameters(discount=None))
-        words = model.frequencies.most_frequent(VOCABULARY) + [
-            w for row in simlex() for w in row[:2]
-        ]
+        words = vocabulary(model)
         indexes = {
             space: WordIndex.build(model, words, space=space)
             for space in ("plain", "fit", "adapted")
@@ -85,15 +83,21 @@ def quality() -> None:
         rows += summary(data.short(name), indexes)
         if name == data.BERT:
             sections(indexes["plain"], indexes["adapted"])
-            finder = WordFinder(words, "en", inflected=False)
-            seen, _ = search_corpus(data.wikipedia(), finder, 4, 0)
-            options = {"corpus": data.wikipedia(), "max_contexts": 4}
-            often = [word for word in words[:1200] if len(seen.get(word, ())) == 4]
-            in_context = {
-                s: WordIndex.build(model, often, space=s, **options) for s in ("plain", "adapted")
-            }
-            rows += summary(f"the same, {len(often):,} words in 4 contexts", in_context)
+            rows += in_context(model)
     show("search", rows)
+
+
+def vocabulary(model: CosDisc) -> list[str]:
+    return model.frequencies.most_frequent(VOCABULARY) + [w for row in simlex() for w in row[:2]]
+
+
+def in_context(model: CosDisc) -> list[list[str]]:
+    words = vocabulary(model)
+    seen, _ = search_corpus(data.wikipedia(), WordFinder(words, "en", inflected=False), 4, 0)
+    often = [word for word in words[:1200] if len(seen.get(word, ())) == 4]
+    options = {"corpus": data.wikipedia(), "max_contexts": 4}
+    indexes = {s: WordIndex.build(model, often, space=s, **options) for s in ("plain", "adapted")}
+    return summary(f"the same, {len(often):,} words in 4 contexts", indexes)
 
 
 def sections(plain: WordIndex, default: WordIndex) -> None:

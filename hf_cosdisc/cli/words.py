@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -21,6 +21,7 @@ from hf_cosdisc.errors import InputError
 from hf_cosdisc.io.files import check_writable
 
 if TYPE_CHECKING:
+    from hf_cosdisc.words.change import ChangeRanking
     from hf_cosdisc.words.index import WordIndex
 
 UseColumns = Annotated[
@@ -32,6 +33,19 @@ Forms = Annotated[
     Option(
         help="A word's forms to count in a corpus, as in leave=leaves,left. May be repeated. "
         "By default, those that are not also other words."
+    ),
+]
+BinWidth = Annotated[
+    str | None,
+    Option(help="Bin a table's column date or year: a number of years, or such as 6m or 7d."),
+]
+Outputs = Annotated[
+    list[Path] | None,
+    Option(
+        "--output",
+        "-o",
+        "--figure",
+        help="A figure as .pdf, .svg or .png, or a row for each use as .csv. May be repeated.",
     ),
 ]
 WordsFile = Annotated[Path | None, Option(help="A file with a word on each line.")]
@@ -54,9 +68,10 @@ def senses(
     word: Annotated[str, Argument(help="The word, which is found in any inflected form.")],
     corpora: Annotated[
         list[str],
-        Argument(metavar="CORPUS...", help="A corpus, or one for each period; or a file of uses."),
+        Argument(metavar="CORPUS...", help="A corpus, or one for each period; or a table."),
     ],
-    figure: Annotated[Path | None, Option(help="Draw the senses: .png, .svg or .pdf.")] = None,
+    output: Outputs = None,
+    bin_width: BinWidth = None,
     uses: Annotated[int, Option(min=1, help="The most uses to sample from each period.")] = 200,
     threshold: Annotated[float | None, Option(help="By default, the fit's own.")] = None,
     forms: Forms = None,
@@ -66,24 +81,19 @@ def senses(
     json: Json = False,
 ) -> None:
     """Group a word's uses into senses, with their shares and typical examples."""
-    from hf_cosdisc.auditing.figures import figure_format
-    from hf_cosdisc.data.corpora import open_period
     from hf_cosdisc.words.periods import Sampling
     from hf_cosdisc.words.senses import senses_by_period
 
-    if figure:
-        figure_format(figure)
-        check_writable(figure, *corpora)
-    listed_forms = _parse_forms(forms)
-    sources = {name: open_period(name, column_roles(columns, column)) for name in corpora}
+    _check_files(corpora, output, bin_width, options.frequencies)
+    listed_forms, roles = _parse_forms(forms), column_roles(columns, column)
     model = options.load(level="word")
-    sampling = Sampling(model.preprocessor, [word], uses, seed, listed_forms)
-    sample, periods = sampling.one_word(word, sources)
+    sampling = Sampling(model.preprocessor, [word], uses, seed, listed_forms, roles, bin_width)
+    sample, periods = sampling.one_word(word, corpora)
     order = list(dict.fromkeys(periods or ()))
     result = senses_by_period(model, sample, periods, order, threshold=threshold)
     result = replace(result, left_out=sampling.left_out)
-    if figure:
-        result.save(figure)
+    for path in output or ():
+        result.save(path)
     if json:
         print_json(result.to_dict() | {"uses": [use.marked for use in sample], "periods": periods})
     else:
@@ -97,18 +107,20 @@ def change(
     sources: Annotated[
         list[str],
         Argument(
-            metavar="BEFORE AFTER | USES...",
-            help="Two corpora; or files of uses with their periods, or a folder of them.",
+            metavar="PERIOD... | TABLE",
+            help="A corpus for each period, earliest first; or tables with periods or dates.",
         ),
     ],
     word: Annotated[
         list[str] | None, Option("--word", "-w", help="A word to rank. May be repeated.")
     ] = None,
     words: WordsFile = None,
+    output: Outputs = None,
+    bin_width: BinWidth = None,
     measure: Annotated[
-        Literal["pairwise", "prototype", "contrast", "senses"],
-        Option(help="How change is measured."),
-    ] = "pairwise",
+        Literal["divergence", "pairwise", "prototype", "contrast", "senses"] | None,
+        Option(help="By default divergence, or prototype for a fit with no threshold."),
+    ] = None,
     uses: Annotated[int, Option(help="The most uses to sample from each period.")] = 50,
     forms: Forms = None,
     column: Column = None,
@@ -116,23 +128,39 @@ def change(
     seed: Seed = 0,
     json: Json = False,
 ) -> None:
-    """Rank words by how much their meaning differs between two periods."""
-    from hf_cosdisc.data.corpora import open_periods
+    """Rank words by how much their meaning differs between periods, and find when each shifted."""
     from hf_cosdisc.frequency.files import read_word_list
     from hf_cosdisc.words.change import rank_change
 
     wanted = [*(word or ()), *(read_word_list(words) if words else ())] or None
-    listed_forms = _parse_forms(forms)
-    before, after = open_periods(sources, column_roles(columns, column))
-    model = options.load(level="word")
+    _check_files(sources, output, bin_width, words, options.frequencies)
+    listed_forms, roles = _parse_forms(forms), column_roles(columns, column)
     ranking = rank_change(
-        model, before, after, wanted, measure=measure, uses=uses, seed=seed, forms=listed_forms
+        options.load(level="word"),
+        words=wanted,
+        periods=sources,
+        bin_width=bin_width,
+        measure=measure,
+        uses=uses,
+        seed=seed,
+        forms=listed_forms,
+        columns=roles,
     )
     if json:
         print_json(ranking.to_dict())
-        return
+    else:
+        _print_ranking(ranking)
+    for path in output or ():
+        ranking.save(path)
+
+
+def _print_ranking(ranking: "ChangeRanking") -> None:
     print_table(ranking.rows())
-    print(f"\nMeasure: {measure}. p is corrected for the number of words, {len(ranking.changes)}.")
+    if len(ranking.periods) > 2:
+        print()
+        print_table(ranking.trajectory_rows())
+    print(f"\nMeasure: {ranking.measure}. Periods: {', '.join(ranking.periods)}.")
+    print(f"p is corrected for the number of words, {len(ranking.changes)}.")
     if not math.isnan(correlation := ranking.frequency_correlation):
         print(f"The periods' similarity has Spearman {correlation:.2f} with frequency.")
     print(*ranking.left_out.notes(), f"Signature: {ranking.signature}", sep="\n")
@@ -205,6 +233,23 @@ def analogy(
     """A is to B as C is to what?"""
     opened = _open_index(path, model, options)
     _print_neighbours(opened.analogy(a, b, c, top_k, rule=rule, exclude=not keep_query), json)
+
+
+def _check_files(
+    sources: list[str], outputs: list[Path] | None, bin_width: str | None, *inputs: Any
+) -> None:
+    """Report a mistake before a model loads."""
+    from hf_cosdisc.data.corpora import open_period
+    from hf_cosdisc.words.dates import Bins
+    from hf_cosdisc.words.senses import output_format
+
+    Bins(bin_width)
+    for path in outputs or ():
+        output_format(path)
+        check_writable(path, *sources, *inputs)
+    for source in sources:
+        if not Path(source).exists():
+            open_period(source, None)
 
 
 def _parse_forms(options: list[str] | None) -> dict[str, list[str]]:

@@ -6,6 +6,7 @@ import random
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -13,14 +14,22 @@ from typing import Any
 
 import regex
 
-from hf_cosdisc.data.uses import UsesFiles
+from hf_cosdisc.data.uses import USE_ROLES, UsesFiles
 from hf_cosdisc.errors import InputError, LeftOut
-from hf_cosdisc.frequency.corpus import CorpusFiles, is_dataset, located_texts, text_column, texts
+from hf_cosdisc.frequency.corpus import (
+    CorpusFiles,
+    is_dataset,
+    is_table,
+    located_texts,
+    text_column,
+    texts,
+)
 from hf_cosdisc.frequency.words import clean, spelling, word_spans
 from hf_cosdisc.inputs.lemmas import WordFinder, plain_text
 from hf_cosdisc.inputs.targets import CLOSE, OPEN, Use, check_text
-from hf_cosdisc.io.columns import Columns
+from hf_cosdisc.io.columns import Columns, Role, Roles
 from hf_cosdisc.io.hub import is_hub_id, split_configuration
+from hf_cosdisc.io.tables import Table
 
 MAX_SCANNED = 1_000_000
 _LETTERS = regex.compile(r"\p{L}[\p{L}\p{M}]*")  # Vowel signs are marks, not letters.
@@ -55,18 +64,40 @@ def _narrowed(dataset: Any, column: str | None) -> Any:
     return dataset.select_columns([column]) if column else dataset
 
 
-def open_periods(sources: Sequence[str], columns: Columns | None) -> tuple[Any, Any]:
-    """The two periods of a comparison. If the files name their periods: the files, and None."""
-    uses = UsesFiles.of(list(map(Path, sources)), columns)
-    first = UsesFiles.of(sources[0], columns)
-    if len(sources) == 2 and not (first and first.has_periods):
-        return open_period(sources[0], columns), open_period(sources[1], columns)
-    return uses or list(map(Path, sources)), None
+def dated_tables(
+    sources: Sequence[Any], columns: Columns | None, is_binned: bool, left_out: LeftOut
+) -> UsesFiles:
+    """Tables with a period or date in each row: files, folders, Hub ids, or tables in memory.
+
+    A table that has both is read by its dates if they are to be binned.
+    """
+    names = ("date|year", "grouping|period")[:: 1 if is_binned else -1]
+    roles = {"word": Role("lemma", "word"), "period": Role(*names, required=True)}
+    roles["text"] = replace(USE_ROLES["text"], synonyms="content")
+    tables: list[Path | Table] = []
+    for source in (open_period(given, None) for given in sources):
+        if isinstance(source, CorpusFiles):
+            left_out.merge(source.left_out)
+        if isinstance(source, UsesFiles | CorpusFiles):
+            tables += source.paths
+        else:
+            tables.append(Table.in_memory(source))
+    for table in tables:
+        if isinstance(table, Path) and not is_table(table):
+            raise InputError(
+                f"{table} is plain text. Give a corpus for each of two or more periods, with no "
+                "bin width; or a table with the columns text, and date, year or period."
+            )
+    return UsesFiles(tables, Roles(USE_ROLES | roles, columns))
 
 
-def open_period(source: str, columns: Columns | None) -> Any:
-    """Files of uses, or else a corpus."""
-    return UsesFiles.of(source, columns) or open_corpus([source], columns)
+def open_period(source: Any, columns: Columns | None) -> Any:
+    """Files of uses, or else a corpus. A string names one, and what is in memory stays as it is."""
+    if files := UsesFiles.of(source, columns):
+        return files
+    if isinstance(source, str):
+        return open_corpus([source], columns)
+    return CorpusFiles.of(source, text_column(columns)) or source
 
 
 def passages(corpus: Any, column: str | None = None) -> Iterator[str]:

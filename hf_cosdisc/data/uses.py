@@ -4,8 +4,8 @@ import logging
 import math
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -41,6 +41,7 @@ from hf_cosdisc.io.tables import (
     is_blank,
     open_table,
     parse_rows,
+    stream_rows,
 )
 
 logger = logging.getLogger(__name__)
@@ -100,11 +101,15 @@ def _stripped(cell: object) -> str:
     return "" if is_blank(cell) else str(cell).strip()
 
 
+def _placed(given: GivenUse, row: Row) -> GivenUse:
+    return replace(given, use=replace(given.use, where=row.where))
+
+
 @dataclass(frozen=True)
 class UsesFiles:
-    """Files of uses, with the roles of their columns."""
+    """Files of uses, or such tables in memory, with the roles of their columns."""
 
-    paths: list[Path]
+    paths: Sequence[Path | Table]
     roles: Roles
 
     @classmethod
@@ -120,6 +125,8 @@ class UsesFiles:
             parts = [part for path in source if (part := cls.of(path, columns))]
             paths = [path for part in parts for path in part.paths]
             return cls(paths, roles) if len(parts) == len(source) else None
+        if hasattr(source, "iloc") and hasattr(source, "columns"):  # A DataFrame.
+            return None if roles.missing(source.columns) else cls([Table.in_memory(source)], roles)
         if not isinstance(source, str | Path) or not os.path.exists(source):  # noqa: PTH110
             return None
         if Path(source).is_dir():
@@ -138,24 +145,43 @@ class UsesFiles:
     def has_periods(self) -> bool:
         """Whether the rows are from more than one period."""
         periods: set[str] = set()
-        for path in self.paths:
-            table = checked_table(path, self.roles)
+        for table in self._tables():
             for column in self.roles.assign(table.columns).get("period", ()):
                 records = (row.cells for row in islice(table.rows(), MAX_USES) if not row.problem)
                 periods |= {_stripped(r.get(column)) for r in records if isinstance(r, dict)}
         return len(periods) > 1
 
+    @property
+    def has_words(self) -> bool:
+        """Whether the rows name their words, and so are uses, not texts to search."""
+        return all("word" in self.roles.assign(table.columns) for table in self._tables())
+
+    def texts(self) -> Iterator[tuple[str, object, str]]:
+        """Each row's text, its cell for the period, and its place, streamed."""
+
+        def parse(record: Mapping[str, Any]) -> tuple[str, object]:
+            cells = self.roles.cells(record)
+            return _stripped(cells["text"]), cells["period"]
+
+        for table in self._tables():
+            for row in table.rows():
+                yield *next(stream_rows(parse, [row])), row.where
+
+    def _tables(self) -> Iterator[Table]:
+        for path in self.paths:
+            yield path if isinstance(path, Table) else checked_table(path, self.roles)
+
     def read(self, language: str) -> tuple[list[GivenUse], LeftOut]:
         """Every use, and the rows left out: those whose offsets miss, and that lack their word."""
         uses: list[GivenUse] = []
         left_out = LeftOut()
-        for path in self.paths:
-            table = checked_table(path, self.roles)
+        for path, table in zip(self.paths, self._tables(), strict=True):
             readings = [table, table.with_literal_quotes] if table.with_literal_quotes else [table]
             parsed = (self._parse(reading, language, MAX_USES - len(uses)) for reading in readings)
             good, bad = min(parsed, key=lambda result: len(result[1]))
             if not good and not bad:
-                raise InputError(f"{path} has no uses. Restore its rows, or move it away.")
+                name = "The table" if path is table else path
+                raise InputError(f"{name} has no uses. Restore its rows, or move it away.")
             uses += good + self._mend(bad, len(good) + len(bad), language, left_out)
         return uses, left_out
 
@@ -169,7 +195,7 @@ class UsesFiles:
         uses, bad_rows = [], []
         for row in rows:
             try:
-                uses.append(parse_use_cells(self.roles.cells(row.record()), language))
+                uses.append(_placed(parse_use_cells(self.roles.cells(row.record()), language), row))
             except InputError as error:
                 bad_rows.append((row, str(error)))
         return uses, bad_rows
@@ -190,7 +216,7 @@ class UsesFiles:
                 raise errors from None
             if moved := move_to_word(text, without_tag(_stripped(cells["word"])), start, language):
                 logger.info("%s: the offsets miss the word, and are moved to it.", row.where)
-                uses.append(_given_use(cells, moved))
+                uses.append(_placed(_given_use(cells, moved), row))
             else:
                 left_out.add(WORD_IS_ABSENT, row.where)
         return uses
@@ -207,7 +233,7 @@ def judgement_files(path: Path) -> list[Path]:
         roles = Roles(_JUDGEMENT_ROLES)
         return [] if "identifier1" in roles.missing(open_table(path, roles).columns) else [path]
     uses = UsesFiles.of(path) if path.is_dir() or name.startswith("uses.") else None
-    folders = [file.parent for file in uses.paths] if uses else []
+    folders = [file.parent for file in uses.paths if isinstance(file, Path)] if uses else []
     files = {
         folder: file_named(folder, ["labels", "judgments"], TABLE_ENDINGS) for folder in folders
     }

@@ -64,7 +64,7 @@ class CorpusFiles:
             return None
         left_out = LeftOut()
         paths = [file for name in corpus for file in _files(Path(name), left_out)]
-        if column and not any(map(_is_table, paths)):
+        if column and not any(map(is_table, paths)):
             raise InputError(f"The corpus is plain text, and has no column {column!r}.")
         for note in left_out.notes():
             logger.warning(note)
@@ -73,7 +73,7 @@ class CorpusFiles:
     @property
     def are_plain(self) -> bool:
         """Whether all are text as it stands, which can be read from any place."""
-        return not any(_is_table(path) or is_compressed(path) for path in self.paths)
+        return not any(is_table(path) or is_compressed(path) for path in self.paths)
 
     def __iter__(self) -> Iterator[str]:
         return (text for text, _ in self.located())
@@ -82,7 +82,7 @@ class CorpusFiles:
         """Each text, and its file and line."""
         roles = _roles(self.column)
         for path in self.paths:
-            if not _is_table(path):
+            if not is_table(path):
                 prefix = f"{path}, line "
                 yield from ((line.strip(), f"{prefix}{n}") for n, line in enumerate(lines(path), 1))
                 continue
@@ -162,7 +162,7 @@ def _names_a_file(text: str) -> bool:
     return re.search(r"[./\\]\w", text) is not None and os.path.exists(text)  # noqa: PTH110
 
 
-def _is_table(path: Path) -> bool:
+def is_table(path: Path) -> bool:
     return ending(path) in TABLE_ENDINGS or is_json(path)
 
 

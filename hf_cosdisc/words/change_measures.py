@@ -1,6 +1,6 @@
-"""Measures of how far apart two samples of a word's uses are, with intervals and p-values.
+"""Measures of how far apart samples of a word's uses are, with intervals and p-values.
 
-A resample is an array of how often each use is in a period, so one matrix product scores hundreds.
+A resample is an array of how often each use is on a side, so one matrix product scores hundreds.
 """
 
 import math
@@ -8,12 +8,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy.spatial.distance import jensenshannon
+from scipy.special import entr
 
 from hf_cosdisc.formula.statistics import Array
 
-Measure = Literal["pairwise", "prototype", "contrast", "senses"]
-RANGES: dict[Measure, tuple[float, float]] = {"prototype": (0, 2), "senses": (0, 1)}
+Measure = Literal["divergence", "pairwise", "prototype", "contrast", "senses"]
+RANGES: dict[Measure, tuple[float, float]] = {
+    "divergence": (0, 1),
+    "prototype": (0, 2),
+    "senses": (0, 1),
+}
 
 _BOOTSTRAP_DRAWS = 1000
 _SHUFFLES_AT_ONCE, _MAX_SHUFFLES = 500, 5000
@@ -23,79 +27,107 @@ _ENOUGH_AS_LARGE = 50
 _TAIL, _TAIL_MARGIN = 0.05, 1.25
 
 
-@dataclass(frozen=True, eq=False)
-class TwoSamples:
-    """A word's n uses: their (n, n) `scores`, and which of them are from the earlier period.
+@dataclass(frozen=True)
+class Estimate:
+    """A change, its 95% interval, and its mean by `chance`: when the periods are shuffled."""
 
-    The measure "senses" also needs `senses`, (n, senses) one-hot memberships.
+    change: float
+    interval: tuple[float, float]
+    chance: float
+
+
+def changes(measure: Measure, likeness: Array, before: Array, after: Array) -> Array:
+    """(draws,) values of the measure, from (draws, n) counts of each use on each side.
+
+    `likeness` is (n, n). For "divergence" it has the probability that two uses share a sense, for
+    "senses" whether they share a cluster, and for the others their score.
     """
+    before, after = (counts / counts.sum(1, keepdims=True) for counts in (before, after))
+    like_before, like_after = before @ likeness, after @ likeness
+    if measure in ("divergence", "senses"):
+        # The Jensen-Shannon divergence is how many bits a use's sense tells about its side.
+        share = like_before / (like_before + like_after).clip(1e-300)
+        bits = 1 - (entr(share) + entr(1 - share)) / math.log(2)
+        divergence = ((before + after) / 2 * bits).sum(1).round(12).clip(0)
+        return np.asarray(np.sqrt(divergence) if measure == "senses" else divergence)
+    between = (like_before * after).sum(1)
+    if measure == "pairwise":
+        return np.asarray(1 - between)
+    within = np.array([(like_before * before).sum(1), (like_after * after).sum(1)])
+    if measure == "prototype":  # 1 − the cosine of the sides' mean vectors.
+        return np.asarray(1 - between / np.sqrt(within.prod(0)).clip(1e-30))
+    with_itself = np.array([before, after]) ** 2  # "contrast" compares no use with itself.
+    within = (within - with_itself @ likeness.diagonal()) / (1 - with_itself.sum(2)).clip(1e-9)
+    return np.asarray(within.mean(0) - between)
 
-    measure: Measure
-    scores: Array
-    is_before: Array
-    senses: Array | None = None
 
-    def change(self) -> float:
-        """The measure, on the periods as they are."""
-        before = self.is_before[None].astype(float)
-        return float(self.changes(before, 1 - before)[0])
+class History:
+    """A word's n uses: their `likeness`, as `changes` takes it, and their periods from 0 on."""
 
-    def changes(self, before: Array, after: Array) -> Array:
-        """(draws,) values of the measure, from (draws, n) counts of each use in each period."""
-        if self.measure == "pairwise":  # 1 − the mean score between the periods.
-            changes = 1 - self._mean_score(before, after)
-        elif self.measure == "prototype":  # 1 − the cosine of the periods' mean vectors.
-            norms = np.sqrt(self._mean_score(before, before) * self._mean_score(after, after))
-            changes = 1 - self._mean_score(before, after) / norms.clip(1e-30)
-        elif self.measure == "contrast":  # The mean score within the periods, less that between.
-            within = (self._mean_score_within(before) + self._mean_score_within(after)) / 2
-            changes = within - self._mean_score(before, after)
-        else:  # The Jensen-Shannon distance, in bits, between the periods' shares of the senses.
-            distances = jensenshannon(before @ self.senses, after @ self.senses, 2, axis=1)
-            changes = np.nan_to_num(distances)  # For equal shares, rounding can give NaN.
-        return np.asarray(changes)
-
-    def interval(self, random: np.random.Generator) -> tuple[float, float]:
-        """A 95% bootstrap interval, centred on the estimate, as resampling inflates a distance."""
-        before, after = (
-            random.multinomial(mask.sum(), mask / mask.sum(), _BOOTSTRAP_DRAWS).astype(float)
-            for mask in (self.is_before, ~self.is_before)
+    def __init__(self, measure: Measure, likeness: Array, periods: Array, seed: int) -> None:
+        self._measure, self._likeness, self._periods = measure, likeness, periods
+        self._random = np.random.default_rng(seed)
+        self._numbers = np.arange(periods.max() + 1)
+        self._shuffled = self._shuffle()
+        masks = periods == self._numbers[:, None]
+        self._resampled = sum(
+            self._random.multinomial(mask.sum(), mask / mask.sum(), _BOOTSTRAP_DRAWS)
+            for mask in masks
         )
-        changes = self.changes(before, after)
-        changes += self.change() - changes.mean()
-        bounds = RANGES.get(self.measure, (-np.inf, np.inf))
-        low, high = np.quantile(changes, [0.025, 0.975]).clip(*bounds)
-        return float(low), float(high)
 
-    def p_value(self, random: np.random.Generator, resolution: int) -> float:
-        """How often shuffling the periods gives as much change, down to about 1 / `resolution`.
+    def trajectory(self) -> list[Estimate]:
+        """Each period against the first."""
+        return [self._estimate(self._numbers == 0, self._numbers == n) for n in self._numbers]
 
+    def across(self, cut: int) -> Estimate:
+        """The periods before `cut` against the rest."""
+        return self._estimate(self._numbers < cut, self._numbers >= cut)
+
+    def largest_shift(self, resolution: int) -> tuple[int, float]:
+        """The cut whose change is furthest above chance, and a p-value down to 1 / `resolution`.
+
+        Chance is larger where one side has few uses, so cuts are compared in its standard
+        deviations. Each shuffle is searched for its own best cut, which allows for the search.
         Unlike SciPy's permutation test, this stops early for a word that is far from significant,
         and fits an exponential tail where none of 5,000 shuffles gives as much.
         """
-        observed = self.change() - 1e-9  # A shuffle that only reorders the sums counts as a tie.
-        periods = np.tile(self.is_before.astype(float), (_SHUFFLES_AT_ONCE, 1))
+        by_chance = self._at_each_cut(self._shuffled)
+        mean, deviation = by_chance.mean(0), by_chance.std(0).clip(1e-9)
+        # A shuffle that only reorders the sums counts as a tie.
+        excess = (self._at_each_cut(self._periods[None])[0] - 1e-9 - mean) / deviation
+        cut, observed = int(excess.argmax()) + 1, excess.max()
         shuffled, as_large = np.empty(0), 0
         while len(shuffled) < min(resolution, _MAX_SHUFFLES) and as_large < _ENOUGH_AS_LARGE:
-            before = random.permuted(periods, axis=1)
-            shuffled = np.append(shuffled, self.changes(before, 1 - before))
+            excess = (self._at_each_cut(self._shuffle()) - mean) / deviation
+            shuffled = np.append(shuffled, excess.max(1))
             as_large = int((shuffled >= observed).sum())
         counted = (as_large + 1) / (len(shuffled) + 1)
         if as_large or resolution <= len(shuffled):
-            return counted
+            return cut, counted
         tail = np.sort(shuffled)[-round(_TAIL * len(shuffled)) :]
         scale = max(_TAIL_MARGIN * (tail.mean() - tail[0]), 1e-12)
         fitted = _TAIL * math.exp((tail[0] - observed) / scale)
-        # The periods as they are, and swapped, are two of all the ways to deal the uses out.
-        ways = math.comb(len(self.is_before), int(self.is_before.sum()))
-        return min(counted, max(fitted, 1 / (resolution + 1), 2 / ways))
+        # The sides as they are, and swapped, are two of all the ways to deal the uses out.
+        ways = math.comb(len(self._periods), int((self._periods < cut).sum()))
+        return cut, min(counted, max(fitted, 1 / (resolution + 1), 2 / ways))
 
-    def _mean_score(self, first: Array, second: Array) -> Array:
-        mean: Array = (first @ self.scores * second).sum(1) / (first.sum(1) * second.sum(1))
-        return mean
+    def _estimate(self, is_before: Array, is_after: Array) -> Estimate:
+        """The masks are over periods. Resampling inflates a distance, so its interval is moved."""
+        sides = is_before[self._periods][None], is_after[self._periods][None]
+        change = float(self._changes(*sides)[0])
+        resampled = self._changes(*(self._resampled * side for side in sides))
+        bounds = RANGES.get(self._measure, (-np.inf, np.inf))
+        low, high = np.quantile(resampled - resampled.mean() + change, [0.025, 0.975]).clip(*bounds)
+        chance = self._changes(is_before[self._shuffled], is_after[self._shuffled]).mean()
+        return Estimate(change, (float(low), float(high)), float(chance))
 
-    def _mean_score_within(self, counts: Array) -> Array:
-        """The mean over pairs of different uses: no use is compared with itself."""
-        total = (counts @ self.scores * counts).sum(1) - counts**2 @ self.scores.diagonal()
-        mean: Array = total / (counts.sum(1) ** 2 - (counts**2).sum(1)).clip(1)
-        return mean
+    def _at_each_cut(self, periods: Array) -> Array:
+        """(draws, cuts) changes, from (draws, n) periods."""
+        cuts = self._numbers[1:]
+        return np.column_stack([self._changes(periods < cut, periods >= cut) for cut in cuts])
+
+    def _changes(self, before: Array, after: Array) -> Array:
+        return changes(self._measure, self._likeness, before, after)
+
+    def _shuffle(self) -> Array:
+        return self._random.permuted(np.tile(self._periods, (_SHUFFLES_AT_ONCE, 1)), axis=1)

@@ -1,31 +1,28 @@
-"""Grouping a word's uses into senses, and drawing them."""
+"""Grouping a word's uses into senses."""
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
-from itertools import cycle
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 
-from hf_cosdisc.auditing.figures import LITERAL, save_figure
-from hf_cosdisc.errors import InputError, LeftOut, as_list
+from hf_cosdisc.errors import InputError, LeftOut, as_list, check_choice, check_rows
 from hf_cosdisc.fits.languages import check_languages, how_to_calibrate
+from hf_cosdisc.formula.calibration import Calibration
 from hf_cosdisc.inputs.targets import CLOSE, OPEN, Use, Uses
 from hf_cosdisc.io.terminal import for_stdout, text_table
+from hf_cosdisc.io.writing import save_csv
 from hf_cosdisc.model import CosDisc
-from hf_cosdisc.words.periods import in_time_order
+from hf_cosdisc.words.dates import Bins
+from hf_cosdisc.words.periods import MAX_USES
 
-MAX_USES = 5000
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _EXAMPLES = 3
-# In the figure, the largest senses have a colour each, and each period has a marker.
-_COLOURED_SENSES, _MAX_PERIODS = 6, 40
-_MARKERS = {"o": "●", "^": "▲", "s": "■", "D": "◆", "v": "▼"}
 
 
 @dataclass(frozen=True)
@@ -51,10 +48,12 @@ class Senses:
     periods: list[str]
     vectors: np.ndarray
     signature: str
+    uses: list[Use]
     left_out: LeftOut = field(default_factory=LeftOut)
 
     @property
-    def _period_names(self) -> list[str]:
+    def period_names(self) -> list[str]:
+        """The distinct periods, earliest first."""
         return list(self.senses[0].shares) if self.senses else []
 
     def to_dict(self) -> dict[str, Any]:
@@ -69,7 +68,7 @@ class Senses:
 
     def rows(self) -> list[list[str]]:
         """A header, and rows of text."""
-        rows = [["sense", "uses", "share", *self._period_names, "typical uses"]]
+        rows = [["sense", "uses", "share", *self.period_names, "typical uses"]]
         for number, sense in enumerate(self.senses):
             shares = (f"{share:.0%}" for share in (sense.share, *sense.shares.values()))
             cells = [str(number), str(sense.uses), *shares]
@@ -82,13 +81,38 @@ class Senses:
     def __repr__(self) -> str:
         return "\n".join([text_table(self.rows()), *self.left_out.notes()])
 
-    def figure(self) -> Figure:
-        """A map of the uses, and the senses' shares, by period if there are any."""
-        return _figure(self)
+    def records(self) -> list[dict[str, Any]]:
+        """A row for each use: its `sense`, `period`, `file` and `line`, and the marked `use`."""
+        periods = self.periods or [""] * len(self.uses)
+        rows = zip(self.labels.tolist(), periods, self.uses, strict=True)
+        return [{"sense": label, "period": period} | use.record() for label, period, use in rows]
+
+    def figure(self) -> "Figure":
+        """A map of the uses, and the senses' counts and shares, by period if there are any."""
+        from hf_cosdisc.words.figures import senses_figure
+
+        return senses_figure(self)
 
     def save(self, path: str | Path) -> None:
-        """Write the figure as .png, .svg or .pdf."""
-        save_figure(self.figure(), path)
+        """Write the figure as .pdf, .svg or .png, or the `records` as .csv."""
+        save_result(self.records, self.figure, path)
+
+
+def output_format(path: str | Path) -> str:
+    format_ = Path(path).suffix.lower()[1:]
+    check_choice("output format", format_, ("csv", "pdf", "svg", "png"))
+    return format_
+
+
+def save_result(
+    records: Callable[[], list[dict[str, Any]]], figure: "Callable[[], Figure]", path: str | Path
+) -> None:
+    if output_format(path) == "csv":
+        save_csv(path, records())
+    else:
+        from hf_cosdisc.auditing.figures import save_figure
+
+        save_figure(figure(), path)
 
 
 def cluster_uses(
@@ -113,22 +137,30 @@ def cluster_uses(
 def find_senses(
     model: CosDisc,
     uses: Uses,
-    periods: Iterable[str | int] | None = None,
+    periods: Iterable[object] | None = None,
     *,
+    bin_width: int | str | None = None,
     language: str | None = None,
     threshold: float | None = None,
 ) -> Senses:
     """As `cluster_uses`, with each sense's share and typical examples, and a picture.
 
     Args:
-        periods: Each use's period or corpus, to give the shares in each, in order of time.
+        periods: Each use's period, corpus or date, to give the shares in each, in order of time.
+        bin_width: Puts dates into bins: a number of years, or a text such as "6 months".
         The others: As for `cluster_uses`.
 
     Example:
         >>> print(find_senses(model, ["The river <t>bank</t>.", "A <t>bank</t> lent it."]))
     """
-    names = None if periods is None else list(map(str, as_list(periods, "periods")))
-    return senses_by_period(model, uses, names, in_time_order(names or ()), language, threshold)
+    bins = Bins(bin_width)
+    if periods is None and bin_width is not None:
+        raise InputError("A bin width needs each use's date, as periods=.")
+    names = None
+    if periods is not None:
+        names = check_rows(bins.period, as_list(periods, "periods"), "period {}".format)
+    order = bins.in_order(filter(None, names or ()))
+    return senses_by_period(model, uses, names, order, language, threshold)
 
 
 def senses_by_period(
@@ -153,12 +185,12 @@ def senses_by_period(
         )
     check_languages(model.backbone, model.fit, parsed)
     if threshold is None:
-        threshold = sense_threshold(model, parsed, "Or give threshold= yourself.")
+        threshold = sense_calibration(model, parsed, "Or give threshold= yourself.").threshold
     vectors = model.encode(parsed)
     labels = sense_labels(model, vectors, threshold)
     in_period = {name: np.array(periods) == name for name in order}
     senses = [_sense(labels == label, parsed, vectors, in_period) for label in np.unique(labels)]
-    return Senses(labels, senses, periods or [], vectors, model.signature)
+    return Senses(labels, senses, periods or [], vectors, model.signature, parsed)
 
 
 def check_is_for_words(model: CosDisc) -> None:
@@ -166,14 +198,14 @@ def check_is_for_words(model: CosDisc) -> None:
         raise InputError('Senses and their change need a CosDisc at level "word".')
 
 
-def sense_threshold(model: CosDisc, uses: Sequence[Use], alternative: str) -> float:
-    """The fit's threshold for the uses' languages. If it has none, the error adds `alternative`."""
+def sense_calibration(model: CosDisc, uses: Sequence[Use], alternative: str) -> Calibration:
+    """The fit's calibration for the uses' languages. With none, the error adds `alternative`."""
     languages = sorted({use.language for use in uses}) or [model.fit.lexicon.language]
     calibration = model.fit.calibration_for(languages[0], languages[-1])
     if calibration is None or len(languages) > 2:
         advice = how_to_calibrate(languages[0], languages[-1])
-        raise InputError(f"Senses are cut at a threshold. {advice} {alternative}")
-    return calibration.threshold
+        raise InputError(f"Telling senses apart needs a threshold. {advice} {alternative}")
+    return calibration
 
 
 def sense_labels(model: CosDisc, vectors: np.ndarray, threshold: float) -> np.ndarray:
@@ -211,40 +243,3 @@ def _sense(
     examples = list(dict.fromkeys(uses[row].marked for row in typical_first))[:_EXAMPLES]
     shares = {name: float(in_sense[mask].mean()) for name, mask in in_period.items()}
     return Sense(len(rows), float(in_sense.mean()), shares, examples)
-
-
-def _figure(result: Senses) -> Figure:
-    """The uses on their first two principal axes, beside a stacked bar for each period."""
-    periods = np.array(result.periods or ["all uses"] * len(result.labels))
-    names = result._period_names or periods[:1].tolist()
-    if not 0 < len(names) <= _MAX_PERIODS:
-        raise InputError(f"A picture needs some uses, in up to {_MAX_PERIODS} periods.")
-    grey = (0.7, 0.7, 0.7, 1.0)
-    colours = np.array([*map(colormaps["tab10"], range(_COLOURED_SENSES)), grey])
-    colour_of = result.labels.clip(max=_COLOURED_SENSES)
-    centred = result.vectors - result.vectors.mean(0)
-    eigenvectors = np.linalg.eigh(centred.T @ centred)[1]
-    x, y = centred @ eigenvectors[:, -1], centred @ eigenvectors[:, -2]
-
-    figure = Figure((9, 6), layout="constrained")
-    scatter, bars = figure.subplots(1, 2, width_ratios=(2, 1))
-    ticks = []
-    for number, (name, marker) in enumerate(zip(names, cycle(_MARKERS))):
-        rows = periods == name
-        scatter.scatter(x[rows], y[rows], 28, colours[colour_of[rows]], marker=marker, alpha=0.8)
-        shares = np.bincount(colour_of[rows], minlength=len(colours)) / rows.sum()
-        bars.bar(number, shares, bottom=shares.cumsum() - shares, color=colours)
-        ticks.append(f"{_MARKERS[marker]} {name[-20:]}")
-    scatter.set(xticks=[], yticks=[], title="the uses, on their two main axes")
-    bars.set_xticks(range(len(names)), ticks, rotation=90 if len(names) > 2 else 0, **LITERAL)
-    bars.set(title="shares", ylim=(0, 1))
-
-    coloured, others = result.senses[:_COLOURED_SENSES], result.senses[_COLOURED_SENSES:]
-    captions = [f"{n}: {around_target(sense.examples[0], 40)}" for n, sense in enumerate(coloured)]
-    if others:
-        captions.append(f"{len(others)} smaller senses")
-    patches = [Patch(color=colour) for colour in colours[: len(captions)]]
-    legend = figure.legend(patches, captions, loc="outside lower left", frameon=False)
-    for text in legend.get_texts():
-        text.set(**LITERAL)
-    return figure

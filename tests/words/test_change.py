@@ -5,10 +5,12 @@ from typing import get_args
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.spatial.distance import jensenshannon
 
 from hf_cosdisc import CosDisc, InputError, rank_change
 from hf_cosdisc.formula.calibration import Calibration
-from hf_cosdisc.words.change_measures import RANGES, Measure, TwoSamples
+from hf_cosdisc.words import change_measures
+from hf_cosdisc.words.change_measures import RANGES, History, Measure, changes
 from tests.support import tiny
 
 
@@ -52,50 +54,90 @@ def test_the_measures_by_hand(model):
         result = rank_change(model, BEFORE, AFTER, ["pebble"], measure=measure)
         assert result.changes[0].change == pytest.approx(value, abs=1e-5)
     assert result.ranking == [("pebble", pytest.approx(-value, abs=1e-5))]
-    apart = TwoSamples("senses", np.eye(4), np.arange(4) < 2, np.eye(2)[[0, 0, 1, 1]])
-    assert apart.change() == pytest.approx(1)
 
 
-def test_unchanged_words_are_flagged_at_the_stated_rate():
-    generator, flagged = np.random.default_rng(0), []
-    for _ in range(600):
-        vectors = generator.normal(1, 1, (16, 4))
-        samples = TwoSamples("pairwise", vectors @ vectors.T, np.arange(16) < 6)
-        flagged.append(samples.p_value(generator, 500) < 0.05)
-    assert 0.025 < np.mean(flagged) < 0.075
+def test_divergence_by_hand_from_the_probabilities_of_compare(model):
+    both = BEFORE["pebble"] + AFTER["pebble"]
+    same = model.compare(np.repeat(both, 40).tolist(), both * 40).probability.reshape(40, 40)
+    bits = [1 - stats.entropy([row[:20].sum(), row[20:].sum()], base=2) for row in same]
+    result = rank_change(model, BEFORE, AFTER, ["pebble"])
+    assert result.measure == "divergence"
+    assert result.changes[0].change == pytest.approx(np.mean(bits), rel=1e-3)
+
+
+def test_with_sure_senses_divergence_is_jensen_and_shannons():
+    generator = np.random.default_rng(0)
+    for _ in range(20):
+        senses, is_before = generator.integers(4, size=30), np.arange(30) < 11
+        shares = (np.bincount(senses[side], minlength=4) for side in (is_before, ~is_before))
+        expected = jensenshannon(*shares, base=2)
+        sides = (senses[:, None] == senses) * 1.0, is_before[None], ~is_before[None]
+        assert changes("senses", *sides) == pytest.approx(expected)
+        assert changes("divergence", *sides) == pytest.approx(expected**2)
+
+
+def test_by_default_a_period_against_itself_has_no_change_with_or_without_a_threshold(model, base):
+    mixed = {"pebble": BEFORE["pebble"] + AFTER["pebble"]}
+    for fit, measure in (model, "divergence"), (CosDisc.plain(base), "prototype"):
+        result = rank_change(fit, mixed, mixed)
+        assert result.measure == measure
+        assert result.changes[0].change == pytest.approx(0, abs=1e-9)
+        assert result.changes[0].p_value == 1
+    with pytest.raises(InputError, match="another measure"):
+        rank_change(CosDisc.plain(base), mixed, mixed, measure="divergence")
+
+
+@pytest.mark.parametrize("sizes", [(6, 10), (3, 8, 4, 6, 3)])
+def test_unchanged_words_are_flagged_at_the_stated_rate(sizes):
+    generator, periods, flagged = np.random.default_rng(0), np.repeat(range(len(sizes)), sizes), []
+    for seed in range(400):
+        vectors = generator.normal(1, 1, (len(periods), 4))
+        history = History("pairwise", vectors @ vectors.T, periods, seed)
+        flagged.append(history.largest_shift(500)[1] < 0.05)
+    assert 0.025 < np.mean(flagged) < 0.08
+
+
+def test_a_small_period_at_the_edge_does_not_draw_the_shift_to_itself():
+    generator, periods, cuts = np.random.default_rng(0), np.repeat(range(3), [5, 50, 50]), []
+    for seed in range(30):
+        senses = np.where(
+            generator.random(105) < 0.4 * (periods == 2), 9, generator.integers(8, size=105)
+        )
+        history = History("divergence", (senses[:, None] == senses) * 1.0, periods, seed)
+        cuts.append(history.largest_shift(500)[0])
+    assert cuts.count(2) >= 28
 
 
 def test_the_interval_and_the_p_value_agree_with_scipys():
     generator, is_before = np.random.default_rng(0), np.arange(14) < 7
     vectors = generator.normal(size=(14, 4)) + 0.5 * np.where(is_before, 1, -1)[:, None]
-    samples = TwoSamples("pairwise", vectors @ vectors.T, is_before)
+    history = History("pairwise", vectors @ vectors.T, 1 - is_before, 0)
     rows = np.arange(7), np.arange(7, 14)
 
     def change(before, after):
         return 1 - (vectors[before.astype(int)] @ vectors[after.astype(int)].T).mean()
 
     exact = stats.permutation_test(rows, change, n_resamples=np.inf, alternative="greater")
-    assert samples.p_value(generator, 5000) == pytest.approx(exact.pvalue, rel=0.4)
+    assert history.largest_shift(5000)[1] == pytest.approx(exact.pvalue, rel=0.4)
     expected = stats.bootstrap(rows, change, method="percentile", n_resamples=3000, random_state=0)
     low, high = expected.confidence_interval
-    assert samples.interval(generator) == pytest.approx((low, high), abs=0.1 * (high - low))
+    assert history.across(1).interval == pytest.approx((low, high), abs=0.1 * (high - low))
 
 
 def test_a_changed_word_takes_as_many_shuffles_among_any_number_of_words(monkeypatch):
     is_before = np.arange(40) < 20
     vectors = np.random.default_rng(0).normal(size=(40, 8)) + 3.0 * is_before[:, None]
-    samples = TwoSamples("contrast", vectors @ vectors.T, is_before)
-    shuffles, changes = [], TwoSamples.changes
+    history, shuffles = History("contrast", vectors @ vectors.T, 1 - is_before, 0), []
 
-    def counting(self, before, after):
+    def counting(measure, likeness, before, after):
         shuffles[-1] += len(before)
-        return changes(self, before, after)
+        return changes(measure, likeness, before, after)
 
-    monkeypatch.setattr(TwoSamples, "changes", counting)
+    monkeypatch.setattr(change_measures, "changes", counting)
     for words in 50, 400, 5000:
         shuffles.append(0)
-        assert samples.p_value(np.random.default_rng(0), 150 * words) * words < 0.01
-    assert shuffles == [5001] * 3
+        assert history.largest_shift(150 * words)[1] * words < 0.01
+    assert shuffles == [5501] * 3
 
 
 def test_corpora_with_inflected_forms_and_the_reason_for_a_skip(model):
@@ -110,9 +152,7 @@ def test_corpora_with_inflected_forms_and_the_reason_for_a_skip(model):
         ["walnut", "Pebble", "unseen"],
     )
     assert result.ranking[0][0] == "Pebble" and min(result.changes[0].uses) >= 15
-    assert result.reasons == {
-        "unseen": "it needs 5 uses in each period, and has 0 before and 0 after"
-    }
+    assert result.reasons == {"unseen": "it needs 5 uses in each of two periods, and has 0 + 0"}
 
 
 def test_a_table_of_the_users_own_is_kept(saved, table):

@@ -11,7 +11,7 @@ from hf_cosdisc.data.corpora import search_corpus
 from hf_cosdisc.inputs.lemmas import WordFinder
 from hf_cosdisc.inputs.targets import parse_use
 from hf_cosdisc.words import periods
-from hf_cosdisc.words.periods import in_time_order
+from hf_cosdisc.words.dates import in_time_order
 from tests.support import tiny
 
 CONTEXTS = [text.replace("walnut", "dog")[:-1] for text in tiny.sentences(12)]
@@ -202,10 +202,8 @@ def test_senses_show_periods_in_order_of_time(model):
     senses = find_senses(model, ["a <t>bank</t>", "the <t>bank</t>"], [2000, 1820])
     assert senses.rows()[0][3:5] == list(senses.senses[0].shares) == ["1820", "2000"]
     assert senses.periods == ["2000", "1820"]
-    assert [tick.get_text()[2:] for tick in senses.figure().axes[1].get_xticklabels()] == [
-        "1820",
-        "2000",
-    ]
+    ticks = senses.figure().axes[1].get_yticklabels()
+    assert [tick.get_text() for tick in ticks] == ["1820 (n = 1)", "2000 (n = 1)"]
 
 
 def test_unreadable_uses_are_counted_and_many_skip_the_word(model):

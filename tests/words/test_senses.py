@@ -58,7 +58,7 @@ def test_shares_examples_and_a_picture_that_keeps_text_as_text(model, tmp_path):
         (0.25, {"$x^$": 0, "2000": 0.5}),
     ]
     result.save(tmp_path / "senses.svg")
-    assert "0: $a_$ <b> [bank]" in [
+    assert "0: $a_$ <b> [bank] (n = 3)" in [
         element.text for element in ElementTree.parse(tmp_path / "senses.svg").iter()
     ]
 
