@@ -13,6 +13,7 @@ from sentence_transformers import SentenceTransformer
 from evaluation import public_data
 from evaluation.metric import ratings as translations
 from evaluation.retrieval import collections as retrieval_data
+from evaluation.words import change
 from hf_cosdisc import CosDisc, DiscountTrainer
 from hf_cosdisc.encoder import loading
 from hf_cosdisc.fits import resolve as resolving
@@ -67,7 +68,10 @@ def write_uses(folder):
     """As DWUG has them."""
     choose, words = random.Random(0), tiny.TARGETS[:6]
     files = {
-        "stats/opt/all.csv": ["lemma\tchange_graded", *(f"{w}\t{choose.random()}" for w in words)]
+        "stats/opt/all.csv": [
+            "lemma\tchange_graded\tchange_binary",
+            *(f"{w}\t{choose.random()}\t1" for w in words),
+        ]
     }
     for word in words:
         texts = enumerate(tiny.sentences(12, word))
@@ -75,7 +79,7 @@ def write_uses(folder):
         files[f"data/{word}/uses.csv"] = ["lemma\tgrouping\tidentifier\tcontext", *rows]
         files[f"clusters/opt/{word}.csv"] = [
             "identifier\tcluster",
-            *(f"{n}\t{n % 3}" for n in range(12)),
+            *(f"{n}\t{n % (2 + 2 * words.index(word))}" for n in range(12)),
         ]
     for name, lines in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -137,7 +141,8 @@ def small(models, base, tmp_path_factory):
     "script, part, arguments",
     [
         ("words.change", "level", ()),
-        ("words.change", "ranking", ()),
+        ("words.change", "ranking", (change.ENGLISH,)),
+        ("words.change", "unchanged", ()),
         ("words.change", "senses", ()),
         ("words.languages", "table", (public_data.XLMR,)),
         ("words.lemmas", "main", ()),

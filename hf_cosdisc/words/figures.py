@@ -80,7 +80,7 @@ def change_figure(ranking: "ChangeRanking") -> Figure:
         entries = ranking.changes[:_RANKED_WORDS]
         figure = Figure((6, 1.4 + 0.25 * len(entries)), layout="constrained")
         axes, rows = figure.subplots(), range(len(entries))
-        axes.hlines(rows, *np.transpose([entry.interval for entry in entries]), BLUE)
+        axes.hlines(rows, *np.transpose([entry.interval for entry in entries]), color=BLUE)
         axes.plot([entry.change for entry in entries], rows, "o", c=BLUE, label="95% interval")
         axes.plot([entry.chance for entry in entries], rows, "|", c=BLACK, label="by chance")
         ticks = [f"{e.word[:30]} (n = {e.uses[0]} + {e.uses[1]})" for e in entries]
@@ -93,7 +93,8 @@ def change_figure(ranking: "ChangeRanking") -> Figure:
         lines = math.ceil(len(entries) / columns)
         figure = Figure((max(5.5, 3 * columns), 1 + 2.2 * lines), layout="constrained")
         for number, entry in enumerate(entries):
-            axes = figure.add_subplot(lines, columns, number + 1, sharey=(figure.axes or [None])[0])
+            first = figure.axes[0] if number else None
+            axes = figure.add_subplot(lines, columns, number + 1, sharey=first)
             _trajectory(axes, entry, ranking.periods)
         figure.supylabel(f"{ranking.measure} from the first period", size="medium")
     handles, labels = axes.get_legend_handles_labels()
@@ -103,13 +104,13 @@ def change_figure(ranking: "ChangeRanking") -> Figure:
 
 def _trajectory(axes: Axes, entry: "WordChange", periods: tuple[str, ...]) -> None:
     x, points = list(map(periods.index, entry.trajectory)), list(entry.trajectory.values())
-    axes.vlines(x, *np.transpose([point.interval for point in points]), BLUE)
+    axes.vlines(x, *np.transpose([point.interval for point in points]), color=BLUE)
     axes.plot(x, [point.change for point in points], "o-", c=BLUE, ms=4, label="95% interval")
     axes.plot(x, [point.chance for point in points], ":", c=BLACK, label="by chance")
     axes.axvline(periods.index(entry.shift) - 0.5, c=ORANGE, ls="--", label="largest shift")
     step = math.ceil(len(periods) / 6)
-    slanted = {"rotation": 35, "ha": "right", "rotation_mode": "anchor", "size": 8}
-    axes.set_xticks(range(0, len(periods), step), _short(periods)[::step], **slanted, **LITERAL)
+    slanted = LITERAL | {"rotation": 35, "ha": "right", "rotation_mode": "anchor", "size": 8}
+    axes.set_xticks(range(0, len(periods), step), _short(periods)[::step], **slanted)
     axes.set_xlim(-0.5, len(periods) - 0.5)
     p_value = "< 0.001" if entry.p_value < 0.001 else f"= {entry.p_value:.3f}"
     axes.set_title(f"{entry.word[:20]} (n = {sum(entry.uses)}, p {p_value})", size=9, **LITERAL)

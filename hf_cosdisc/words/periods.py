@@ -83,8 +83,9 @@ class Sampling:
                 sources = {name: sources[name] for name in in_time_order(sources)}
             by_period = self._sample_each(sources)
         else:
-            is_list = isinstance(periods, list | tuple) and not any(map(_is_row, periods[:1]))
-            listed = list(periods) if is_list else [periods]
+            listed: list[Any] = [periods]
+            if isinstance(periods, list | tuple) and not any(map(_is_row, periods[:1])):
+                listed = list(periods)
             if (needs_several and len(listed) == 1) or self._rows_name_periods(listed):
                 by_period = self._sample_dated(listed)
             else:
