@@ -35,7 +35,8 @@ class Collection:
         """nDCG@10 of the documents' numbers, best first, for the queries in `rows`."""
         is_relevant = self.is_relevant[rows]
         hits = np.take_along_axis(is_relevant, ranked[:, :CUT_OFF], 1)
-        return ranking_measures(hits, is_relevant.sum(1))["ndcg@10"]
+        counts = is_relevant.sum(1, keepdims=True)
+        return ranking_measures(hits, np.arange(counts.max()) < counts)["ndcg@10"]
 
     def thinned(self, size: int) -> "Collection":
         """With `size` documents: all the relevant ones, and a random sample of the others."""

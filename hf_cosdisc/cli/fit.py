@@ -276,7 +276,7 @@ def audit(
     for path in output or ():
         check_report_name(path)
         check_writable(path, pairs, options.frequencies, *corpus or ())
-    for name in ("pairs.csv", "words.csv") if figures else ():
+    for name in ("pairs.csv", "words.csv", "gains.csv") if figures else ():
         check_writable(Path(figures or "", name), pairs, options.frequencies, *corpus or ())
     report: Report
     texts, roles = _corpus_and_roles(corpus, columns, column)

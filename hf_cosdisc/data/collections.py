@@ -54,6 +54,7 @@ class Collection:
 
     The corpus is in order of its ids, which breaks ties. `is_broken` says that so many judged
     queries or relevant documents are absent that the figures should decide nothing.
+    `copied_queries` are also in the corpus, under their own ids, and must not retrieve themselves.
     """
 
     queries: dict[str, str]
@@ -61,6 +62,7 @@ class Collection:
     relevant: dict[str, dict[str, float]]
     left_out: LeftOut
     is_broken: bool
+    copied_queries: set[str]
 
     @classmethod
     def of(cls, queries: Any, corpus: Any, relevant: Any) -> "Collection":
@@ -87,14 +89,26 @@ class Collection:
             "judged queries that have no text": absent_queries,
             "relevant documents that are not in the corpus, and count as missed": absent_documents,
         }
+        queries = _checked_texts({key: queries[key] for key in relevant}, "query")
+        corpus = _checked_texts(corpus, "document")
+        copied = {key for key in queries if _is_copy(queries[key], corpus.get(key, ""))}
+        copied -= {key for key in copied if key in relevant[key]}
+        reasons["documents that are the query itself, for that query alone"] = copied
         absent_share = max(len(absent_queries) / len(judged), len(absent_documents) / len(wanted))
         return cls(
-            _checked_texts({key: queries[key] for key in relevant}, "query"),
-            _checked_texts(corpus, "document"),
+            queries,
+            corpus,
             relevant,
             LeftOut({reason: sorted(ids) for reason, ids in reasons.items() if ids}),
             absent_share > _MAX_ABSENT_SHARE,
+            copied,
         )
+
+
+def _is_copy(query: str, document: str) -> bool:
+    """Whether the document is the query's text, perhaps after a title."""
+    words = query.split()
+    return bool(words) and document.split()[-len(words) :] == words
 
 
 def _grades(documents: Any) -> dict[str, float]:

@@ -160,16 +160,17 @@ def holm(p_values: Array) -> Array:
     return corrected.clip(max=1)
 
 
-def ranking_measures(hits: Array, relevant: Array) -> dict[str, Array]:
-    """nDCG, MRR and recall of each query's first ten.
+def ranking_measures(grades: Array, judged: Array) -> dict[str, Array]:
+    """nDCG, MRR and recall of each query's first ten, as trec_eval computes them.
 
-    `hits` is (queries, ranks): whether each document is relevant. `relevant` is how many are.
+    `grades` is (queries, ranks), with 0 for a document that is not relevant. `judged` is
+    (queries, any number): the grades of all of a query's relevant documents, and zeros.
     """
     discounts = 1 / np.log2(np.arange(CUT_OFF) + 2)
-    first = hits[:, :CUT_OFF]
-    ideal = discounts.cumsum()[np.minimum(relevant, CUT_OFF) - 1]
+    first, ideal = grades[:, :CUT_OFF], np.sort(judged)[:, ::-1][:, :CUT_OFF]
+    is_hit = first > 0
     return {
-        "ndcg@10": first @ discounts[: first.shape[1]] / ideal,
-        "mrr@10": first.any(1) / (first.argmax(1) + 1),
-        "recall@10": first.sum(1) / relevant,
+        "ndcg@10": first @ discounts[: first.shape[1]] / (ideal @ discounts[: ideal.shape[1]]),
+        "mrr@10": is_hit.any(1) / (is_hit.argmax(1) + 1),
+        "recall@10": is_hit.sum(1) / (judged > 0).sum(1),
     }

@@ -1,34 +1,35 @@
-"""Is it worth it on my data? Four ways to search a collection, from one pass over its corpus."""
+"""Is it worth it on my data? Searching a judged collection in each way that the audit compares."""
 
+import logging
 import time
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from torch import Tensor
 
+import hf_cosdisc
 from hf_cosdisc.data.collections import Collection
 from hf_cosdisc.encoder.loading import Device, Dtype, LoadOptions
 from hf_cosdisc.errors import InputError, check_seed
-from hf_cosdisc.fits.fit import Fit
 from hf_cosdisc.fits.languages import check_languages
-from hf_cosdisc.fits.pipeline import Pipeline
-from hf_cosdisc.fits.resolve import FitSelector, Overrides, load
-from hf_cosdisc.formula.statistics import CUT_OFF, ranking_measures
-from hf_cosdisc.frequency.lexicon import Frequencies, Tables
-from hf_cosdisc.frequency.words import clean
+from hf_cosdisc.formula.statistics import CUT_OFF
+from hf_cosdisc.frequency.lexicon import Tables
 from hf_cosdisc.inputs.targets import Use
-from hf_cosdisc.io.parts import parts
 from hf_cosdisc.io.terminal import progress
 from hf_cosdisc.retrieval import report
-from hf_cosdisc.retrieval.contextual import CHARACTERS_AT_ONCE, read
+from hf_cosdisc.retrieval.bm25 import bm25_scores
+from hf_cosdisc.retrieval.report import Run
 from hf_cosdisc.retrieval.reranker import Reranker
+from hf_cosdisc.retrieval.retriever import Retriever
 
 if TYPE_CHECKING:
     from sentence_transformers import SentenceTransformer
+
+_DOCUMENTS_AT_ONCE = 1024
+_FUSION_OFFSET = 60  # The constant of reciprocal rank fusion, as search engines set it.
 
 
 def audit_retrieval(
@@ -47,15 +48,15 @@ def audit_retrieval(
     device: Device = None,
     dtype: Dtype = None,
 ) -> report.RetrievalReport:
-    """Compare the model alone, attached, attached for queries only, and reranked.
+    """Compare the model alone with reranking, with `attach` and with BM25, on judged queries.
 
     Args:
         encoder: A SentenceTransformer, a model's name, or a Reranker.
         queries, corpus, relevant_docs: As for `InformationRetrievalEvaluator`: texts by id, and
-            for each query the ids of its relevant documents. Queries with none are left out,
-            and counted in the report.
+            for each query the ids of its relevant documents, or a grade for each id. Queries with
+            none are left out, and counted in the report.
         candidates: How many of the model's best are reranked.
-        seed: Seeds the intervals.
+        seed: Seeds the intervals, and the folds on which cut-offs are tested.
         The others: As for `Reranker`.
 
     Example:
@@ -74,31 +75,9 @@ def audit_retrieval(
             device=device,
             dtype=dtype,
         )
-    elif allow_mismatch or any(own is not None for own in options):
+    elif allow_mismatch or any(option is not None for option in options):
         raise InputError("A loaded Reranker takes no loading options.")
     return audit_collection(encoder, collection, candidates, seed)
-
-
-@dataclass
-class _Best:
-    """Each query's best documents so far: their numbers and scores."""
-
-    size: int
-    numbers: Tensor
-    scores: Tensor
-
-    @classmethod
-    def of(cls, queries: int, size: int) -> "_Best":
-        empty = torch.zeros(queries, 0)
-        return cls(size, empty.long(), empty)
-
-    def add(self, scores: Tensor, first: int) -> None:
-        """`scores` are those of the documents from number `first` on."""
-        numbers = torch.arange(first, first + scores.shape[1]).expand(len(scores), -1)
-        numbers = torch.cat([self.numbers, numbers], 1)
-        scores = torch.cat([self.scores, scores.cpu()], 1)
-        order = scores.argsort(dim=1, descending=True, stable=True)[:, : self.size]
-        self.numbers, self.scores = numbers.gather(1, order), scores.gather(1, order)
 
 
 def audit_collection(
@@ -107,83 +86,115 @@ def audit_collection(
     if not CUT_OFF <= candidates <= 1000:
         raise InputError(f"candidates must be from {CUT_OFF} to 1,000, not {candidates}.")
     check_seed(seed)
-    backbone, language = reranker.backbone, reranker.fit.lexicon.language
-    asked, texts = list(map(clean, collection.queries.values())), list(collection.corpus.values())
-    sample = texts[:: len(texts) // 100 + 1]
-    sides = ([Use(text, (), language) for text in own] for own in (asked, sample))
-    check_languages(backbone, reranker.fit, *sides)
-    attached = _attached_fit(reranker)
-    best, frequencies, seconds = _search(reranker, attached, asked, texts, candidates)
-    alone, ranked = best[report.ALONE], {name: own.numbers for name, own in best.items()}
-    started, reranked = time.perf_counter(), []
-    for query, numbers, scores in zip(asked, alone.numbers.tolist(), alone.scores, strict=True):
-        pairs = [(query, texts[number]) for number in numbers]
-        reranked.append(torch.from_numpy(reranker.predict(pairs, scores=scores)))
-    matching = (time.perf_counter() - started) / len(asked)
-    costs = report.Costs(seconds, alone.numbers.shape[1] * seconds / len(texts), matching)
-    order = torch.stack(reranked).argsort(dim=1, descending=True, stable=True)
-    ranked[report.RERANKED] = alone.numbers.gather(1, order)
-    hits = {name: _hits(collection, numbers) for name, numbers in ranked.items()}
-    counts = np.array(list(map(len, collection.relevant.values())))
+    retriever, lexicon = reranker.retriever, reranker.fit.lexicon
+    queries, texts = list(collection.queries.values()), list(collection.corpus.values())
+    for side in queries, texts[:: len(texts) // 100 + 1]:
+        check_languages(retriever, reranker.fit, [Use(text, (), lexicon.language) for text in side])
+    try:
+        attached, why_not_attached = _attached(reranker), ""
+    except InputError as error:
+        attached, why_not_attached = None, str(error)
+
+    runs, corpus_seconds = _search(reranker, attached, collection, candidates)
+    runs[report.HYBRID] = _fused(runs[report.ALONE], runs[report.BM25])
+    runs[report.RERANKED], matching_seconds = _rerank(reranker, collection, runs[report.ALONE])
+    candidates = min(candidates, len(texts))
+    reading_seconds = corpus_seconds * candidates / len(texts)
     return report.RetrievalReport(
         signature=reranker.signature,
         seed=seed,
-        queries=collection.queries,
-        documents=len(texts),
-        candidates=alone.numbers.shape[1],
-        measures={name: ranking_measures(own, counts) for name, own in hits.items()},
-        reachable=float((hits[report.ALONE].sum(1) / counts).mean()),
-        frequencies=frequencies,
-        costs=costs,
-        left_out=collection.left_out,
-        is_broken=collection.is_broken,
+        collection=collection,
+        runs=runs,
+        candidates=candidates,
+        prompts=reranker.prompts,
+        similarity=retriever.encoder.similarity_fn_name,
+        lexicon=replace(lexicon, tables=lexicon.counted),  # A reranker's own lacks the rare words.
+        costs=report.Costs(corpus_seconds, reading_seconds, matching_seconds),
+        why_not_attached=why_not_attached,
     )
+
+
+def _attached(reranker: Reranker) -> Retriever:
+    """The model after `attach`, with the reranker's tables. Raises InputError if it cannot be."""
+    encoder, lexicon = reranker.retriever.encoder, reranker.fit.lexicon
+    if hasattr(encoder, "discount"):
+        raise InputError("This model is attached already.")
+    tables = list(lexicon.counted.values()) or None
+    # attach tells its caller to encode stored texts again, which an audit does not call for.
+    attach_logger = logging.getLogger(hf_cosdisc.attach.__module__)
+    attach_logger.addFilter(silence := lambda record: False)
+    try:
+        model = hf_cosdisc.attach(
+            encoder, frequencies=tables, language=lexicon.language, allow_mismatch=True
+        )
+    finally:
+        attach_logger.removeFilter(silence)
+    attached = Retriever(model, LoadOptions())
+    attached.settings = reranker.retriever.settings
+    attached.vectors(["text"], "query", reranker.prompts[0])  # A chat template is refused here.
+    return attached
 
 
 def _search(
-    reranker: Reranker, attached: Fit, asked: list[str], texts: list[str], candidates: int
-) -> tuple[dict[str, _Best], Frequencies, float]:
-    """Each system's best documents, the queries' frequencies, and the seconds for the corpus."""
-    backbone, language = reranker.retriever.backbone, attached.lexicon.language
+    reranker: Reranker, attached: Retriever | None, collection: Collection, size: int
+) -> tuple[dict[str, Run], float]:
+    """Each first-stage system's best documents, and the model's seconds for the corpus."""
+    model, (query_prompt, document_prompt) = reranker.retriever, reranker.prompts
+    queries, texts = list(collection.queries.values()), list(collection.corpus.values())
+    ids, seconds = list(collection.corpus), 0.0
+    runs: dict[str, Run] = defaultdict(dict)
 
-    def vectors(task: str, texts: list[str]) -> tuple[Tensor, Tensor, Frequencies]:
-        route = backbone.route(task)
-        fit = replace(reranker.fit, lexicon=attached.lexicon).with_parameters(
-            pooling=route.pooling(), layers=(route.network.depth,)
-        )
-        states = read(Pipeline(route, fit), texts, reranker.prompts[task != "query"], language)
-        plain = states.pooled(fit.uncorrected(route, "sentence"))
-        return plain, states.pooled(attached), states.whole.batch.frequencies
+    def keep_best(system: str, scores: Iterable[np.ndarray], first: int = 0) -> None:
+        """`scores` has a row for each query, for the documents from number `first` on."""
+        for query, row in zip(collection.queries, scores, strict=True):
+            numbers = np.argsort(-row, kind="stable")[: size + 1]
+            if system == report.BM25:  # A keyword search returns only what has a keyword.
+                numbers = numbers[row[numbers] > 0]
+            hits = runs[system].get(query, {}) | {ids[first + n]: float(row[n]) for n in numbers}
+            if query in collection.copied_queries:
+                hits.pop(query, None)
+            runs[system][query] = _best(hits, size)
 
-    encoded = [vectors("query", part) for part in parts(asked, len, CHARACTERS_AT_ONCE)]
-    queries = torch.cat([part[0] for part in encoded])
-    attached_queries = torch.cat([part[1] for part in encoded])
-    sizes = {report.ALONE: candidates, report.ATTACHED: CUT_OFF, report.QUERIES_ONLY: CUT_OFF}
-    best = {name: _Best.of(len(queries), size) for name, size in sizes.items()}
-    first, started = 0, time.perf_counter()
-    chunks = list(parts(texts, lambda text: len(text) + 50, CHARACTERS_AT_ONCE))
-    for chunk in progress("Searching", chunks, unit="part"):
-        documents, attached_documents, _ = vectors("document", chunk)
-        best[report.ALONE].add(queries @ documents.T, first)
-        best[report.ATTACHED].add(attached_queries @ attached_documents.T, first)
-        best[report.QUERIES_ONLY].add(attached_queries @ documents.T, first)
-        first += len(chunk)
-    return best, Frequencies.joined([part[2] for part in encoded]), time.perf_counter() - started
-
-
-def _hits(collection: Collection, ranked: Tensor) -> np.ndarray:
-    """Whether each of the (queries, ranks) documents is relevant."""
-    ids, rows = (
-        list(collection.corpus),
-        zip(ranked.tolist(), collection.relevant.values(), strict=True),
-    )
-    return np.array([[ids[n] in relevant for n in numbers] for numbers, relevant in rows])
+    query_vectors = model.vectors(queries, "query", query_prompt)
+    if attached:
+        attached_queries = attached.vectors(queries, "query", query_prompt)
+    for first in progress("Searching", range(0, len(texts), _DOCUMENTS_AT_ONCE), unit="part"):
+        part, started = texts[first : first + _DOCUMENTS_AT_ONCE], time.perf_counter()
+        documents = model.vectors(part, "document", document_prompt)
+        seconds += time.perf_counter() - started
+        keep_best(report.ALONE, model.similarity(query_vectors, documents), first)
+        if attached:
+            new_documents = attached.vectors(part, "document", document_prompt)
+            keep_best(report.ATTACHED, attached.similarity(attached_queries, new_documents), first)
+            keep_best(report.QUERIES_ONLY, model.similarity(attached_queries, documents), first)
+    keep_best(report.BM25, bm25_scores(queries, texts, reranker.fit.lexicon.language))
+    return dict(runs), seconds
 
 
-def _attached_fit(reranker: Reranker) -> Fit:
-    """The fit that `attach` would use, with the reranker's table."""
-    lexicon = reranker.fit.lexicon
-    usage = Overrides(language=lexicon.language, allow_mismatch=True)
-    backbone, fit = load(reranker.retriever.backbone, FitSelector("sentence"), LoadOptions(), usage)
-    fit = fit.attachable_to(backbone)
-    return replace(fit, lexicon=replace(fit.lexicon, tables=lexicon.counted))
+def _rerank(reranker: Reranker, collection: Collection, alone: Run) -> tuple[Run, float]:
+    """The reranked run, and the median seconds for a query."""
+    run, seconds = {}, []
+    for query, similarities in progress("Reranking", alone.items(), unit="query"):
+        ids, started = list(similarities), time.perf_counter()
+        texts = [collection.corpus[key] for key in ids]
+        hits = reranker.rank(collection.queries[query], texts, scores=list(similarities.values()))
+        seconds.append(time.perf_counter() - started)
+        run[query] = {ids[hit["corpus_id"]]: hit["score"] for hit in hits}
+    return run, float(np.median(seconds))
+
+
+def _fused(first: Run, second: Run) -> Run:
+    """Reciprocal rank fusion of two runs."""
+    run = {}
+    for query in first:
+        scores: dict[str, float] = defaultdict(float)
+        for hits in first[query], second[query]:
+            for rank, key in enumerate(hits, 1):
+                scores[key] += 1 / (_FUSION_OFFSET + rank)
+        run[query] = _best(scores, CUT_OFF)
+    return run
+
+
+def _best(scores: dict[str, float], size: int) -> dict[str, float]:
+    """The best, in order. Equal ones keep the order that they have."""
+    return dict(sorted(scores.items(), key=lambda hit: -hit[1])[:size])

@@ -1,24 +1,37 @@
-"""What a retrieval audit found: a recommendation, and the figures behind it."""
+"""A retrieval audit's report: a recommendation, and the figures behind it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hf_cosdisc.auditing.report import Report
-from hf_cosdisc.errors import LeftOut
-from hf_cosdisc.fits.card import Rows, coverage_note, gain, points
-from hf_cosdisc.formula.statistics import Array, frequency_bins, mean_intervals
-from hf_cosdisc.frequency.lexicon import Frequencies
+from hf_cosdisc.data.collections import Collection
+from hf_cosdisc.fits.card import Rows, bracket, coverage_note, gain, points
+from hf_cosdisc.formula.statistics import (
+    CUT_OFF,
+    Array,
+    frequency_bins,
+    mean_intervals,
+    ranking_measures,
+)
+from hf_cosdisc.frequency.lexicon import Lexicon
+from hf_cosdisc.frequency.words import clean
+from hf_cosdisc.io.forks import cached_property
+from hf_cosdisc.retrieval.cut_off import FOLDS, cut_offs
 
 if TYPE_CHECKING:
     from hf_cosdisc.auditing.figures import CaptionedFigure
 
+Run = dict[str, dict[str, float]]  # For each query's id, its documents' ids and scores, best first.
+
 ALONE, ATTACHED, QUERIES_ONLY, RERANKED = "model alone", "attached", "attached queries", "reranked"
+BM25, HYBRID = "BM25", "model + BM25"
 _NDCG = "ndcg@10"
 _TITLES = {_NDCG: "nDCG@10", "mrr@10": "MRR@10", "recall@10": "recall@10"}
-_ENOUGH_QUERIES, _BINS, _MOVED = 30, 4, 5
+_ENOUGH_QUERIES, _FREQUENCY_BINS, _MOVED_EACH_WAY = 30, 4, 5
+_DEPTHS, _SHARE_OF_GAIN_TO_KEEP = (10, 20, 30, 50, 100, 200, 500), 0.95
 _ADVICE = {
     RERANKED: "Keep your index and add the Reranker",
     QUERIES_ONLY: "Keep your index and encode your queries with the attached model",
@@ -28,7 +41,7 @@ _ADVICE = {
 
 @dataclass(frozen=True)
 class Costs:
-    """Seconds: to read the corpus, and for each query, to read its candidates and to match them."""
+    """Seconds to encode the corpus, to encode one query's candidates, and to rerank them."""
 
     corpus: float
     reading: float
@@ -37,160 +50,328 @@ class Costs:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RetrievalReport(Report):
-    """`measures` has each system's values for each query. `reachable` is the candidates' recall."""
+    """`runs` has each system's results. The attached ones are absent if `why_not_attached`."""
 
-    queries: Mapping[str, str]
-    documents: int
+    collection: Collection
+    runs: Mapping[str, Run]
     candidates: int
-    measures: Mapping[str, Mapping[str, Array]]
-    reachable: float
-    frequencies: Frequencies
+    prompts: tuple[str, str]
+    similarity: str
+    lexicon: Lexicon
     costs: Costs
-    left_out: LeftOut
-    is_broken: bool
+    why_not_attached: str
 
     def findings(self) -> dict[str, Any]:
-        systems = {name: self._system(name) for name in self.measures}
+        systems = {name: self._system(name) for name in self.runs}
+        depths = [depth for depth in _DEPTHS if depth < self.candidates] + [self.candidates]
+        by_depth = [self._at_depth(depth) for depth in depths]
         return {
             "verdict": self._recommendation(systems),
-            "queries": len(self.queries),
-            "documents": self.documents,
-            "left_out": self.left_out.to_dict(),
+            "queries": len(self.collection.queries),
+            "documents": len(self.collection.corpus),
+            "left_out": self.collection.left_out.to_dict(),
+            "prompts": {"query": self.prompts[0], "document": self.prompts[1]},
+            "similarity": self.similarity,
             "candidates": self.candidates,
-            "candidate_recall": self.reachable,
-            "coverage": self.frequencies.coverage,
+            "candidate_recall": by_depth[-1]["candidate_recall"],
+            "coverage": self._query_frequencies[1],
             "systems": systems,
+            "smallest_depth": _smallest_depth(by_depth) if self._can_advise else None,
+            "by_depth": by_depth,
+            "no_answer": self._no_answer() if self._can_advise else [],
             "seconds": asdict(self.costs),
             "by_frequency": self._by_frequency(),
             "moved": self._moved(),
+            "per_query": list(self._per_query()),
         }
 
     def tables(self) -> Iterator[tuple[str, Rows]]:
-        found = self.to_dict()
-        rows = [["", *(cell for title in _TITLES.values() for cell in (title, "gain"))]]
-        for name, own in found["systems"].items():
-            rows.append([name])
-            for key in _TITLES:
-                change = "" if name == ALONE else _gain(own["against_model"][key])
-                rows[-1] += [points(own[key]), change]
-        yield "Ranking, × 100", rows
+        findings = self.to_dict()
+        yield "Ranking, × 100", _ranking_rows(findings["systems"])
         yield "Cost", self._cost_rows()
+        yield _depth_table(findings["by_depth"], findings["smallest_depth"])
+        if findings["no_answer"]:
+            title = 'Say "no answer" when the best score is below a cut-off'
+            yield title, _no_answer_rows(findings["no_answer"])
         rows = [["mean frequency of the words, per million", "queries", "gain in nDCG@10"]]
-        for own in found["by_frequency"]:
-            rows.append([f"{own['per_million']:.0f}", str(own["queries"]), _gain(own)])
+        for group in findings["by_frequency"]:
+            rows.append([f"{group['per_million']:.0f}", str(group["queries"]), _gain(group)])
         yield "Reranking, from rare queries to common ones", rows
-        rows = [["id", "query", ALONE, RERANKED]]
-        for own in found["moved"]:
-            texts = _shortened(own["id"], 30), _shortened(own["query"], 100)
-            rows.append([*texts, points(own["before"]), points(own["after"])])
-        yield "The queries whose nDCG@10 moved most", rows
+        if findings["moved"]:
+            yield "The queries whose nDCG@10 moved most", _moved_rows(findings["moved"])
 
     def notes(self) -> Iterator[str]:
+        findings = self.to_dict()
         yield (
-            f"Brackets are 95% intervals from a paired bootstrap of {len(self.queries):,} queries, "
-            f"over {self.documents:,} documents. The model is searched by cosine."
+            f"Brackets are 95% intervals, from {findings['queries']:,} queries, over "
+            f"{findings['documents']:,} documents. Those of gains come from a paired bootstrap."
         )
+        prompts = "no prompts. If your index was made with prompts, give them"
+        if any(self.prompts):
+            prompts = "the query prompt {!r} and the document prompt {!r}".format(*self.prompts)
+        yield f"The model is searched by its own similarity ({self.similarity}), with {prompts}."
+        if self.why_not_attached:
+            yield f"There are no rows for attach(). {self.why_not_attached}"
+        else:
+            yield (
+                f'"{ATTACHED}" has queries and documents encoded by the model after attach(); '
+                f'"{QUERIES_ONLY}" has only the queries so encoded, against your present index.'
+            )
         yield (
-            f'"{ATTACHED}" has queries and documents encoded by the model after attach(); '
-            f'"{QUERIES_ONLY}" has only the queries so encoded, against the index that you have.'
+            f'"{RERANKED}" reorders the model\'s best {self.candidates}, and finds no others. '
+            f'"{BM25}" is a keyword search of the whole corpus, and "{HYBRID}" merges the best '
+            f"{self.candidates} of each by reciprocal rank fusion. Neither is tuned."
         )
-        yield (
-            f"The best {self.candidates} are reranked. They hold {self.reachable:.1%} of a query's "
-            "relevant documents, and reranking finds no others."
-        )
-        yield from self.left_out.notes()
-        yield coverage_note(self.frequencies.coverage, "the queries' words")
+        if findings["no_answer"]:
+            yield (
+                "A query is made unanswerable by taking its relevant documents away, so answers "
+                "that nobody judged count as errors. Error rates are for queries that did not help "
+                f"to choose the cut-off ({FOLDS} folds)."
+            )
+        yield from self.collection.left_out.notes()
+        yield coverage_note(findings["coverage"], "the queries' words")
 
     def figures(self) -> Iterator["CaptionedFigure"]:
-        from hf_cosdisc.auditing.figures import (
-            BLUE,
-            CaptionedFigure,
-            frequency_axes,
-            scatter_with_trend,
-        )
+        from hf_cosdisc.auditing import figures
 
-        figure, (axes,) = frequency_axes("gain in nDCG@10, × 100")
-        scatter_with_trend(axes, self.frequencies.log, 100 * self._gains(RERANKED), "queries", BLUE)
+        figure, (axes,) = figures.frequency_axes("gain in nDCG@10, × 100")
+        log_frequency, gains = self._query_frequencies[0], 100 * self._gains(RERANKED)
+        figures.scatter_with_trend(axes, log_frequency, gains, "queries", figures.BLUE)
         caption = "What reranking does for each query, against the mean frequency of its words."
-        yield CaptionedFigure("Gain against frequency", caption, figure)
+        yield figures.CaptionedFigure("Gain against frequency", caption, figure)
 
-    def _gains(self, system: str, measure: str = _NDCG) -> Array:
-        gains: Array = self.measures[system][measure] - self.measures[ALONE][measure]
+    def records(self) -> dict[str, list[dict[str, Any]]]:
+        rows = []
+        for query in self.to_dict()["per_query"]:
+            ndcg = {name: system[_NDCG] for name, system in query.pop("systems").items()}
+            rows.append(query | ndcg)
+        return {"gains": rows}
+
+    @property
+    def _can_advise(self) -> bool:
+        return len(self.collection.queries) >= _ENOUGH_QUERIES and not self.collection.is_broken
+
+    @cached_property
+    def _measures(self) -> dict[str, dict[str, Array]]:
+        """For each system and measure, a value for each query."""
+        return {name: self._measured(run.values()) for name, run in self.runs.items()}
+
+    def _measured(self, rankings: Iterable[Iterable[str]]) -> dict[str, Array]:
+        """The measures of each query, given its documents' ids, best first."""
+        judgements = list(self.collection.relevant.values())
+        grades = np.zeros((len(judgements), CUT_OFF))
+        judged = np.zeros((len(judgements), max(map(len, judgements))))
+        for row, (ranking, relevant) in enumerate(zip(rankings, judgements, strict=True)):
+            first = [relevant.get(key, 0) for key in list(ranking)[:CUT_OFF]]
+            grades[row, : len(first)] = first
+            judged[row, : len(relevant)] = list(relevant.values())
+        return ranking_measures(grades, judged)
+
+    @cached_property
+    def _query_frequencies(self) -> tuple[Array, float]:
+        """Each query's mean log2 frequency, and the share of all their words in the table."""
+        means, seen = [], []
+        for query in self.collection.queries.values():
+            words = self.lexicon.words([clean(query)], [self.lexicon.language])
+            as_one_word = self.lexicon.table().look_up(query)[0]
+            means.append(words.log_frequency.mean() if len(words.seen) else as_one_word)
+            seen += words.seen.tolist()
+        return np.array(means), float(np.mean(seen or [True]))
+
+    def _gains(self, system: str, measure: str = _NDCG, over: str = ALONE) -> Array:
+        gains: Array = self._measures[system][measure] - self._measures[over][measure]
         return gains
 
-    def _difference(self, gains: Array) -> dict[str, Any]:
+    def _mean_gain(self, gains: Array) -> dict[str, Any]:
         interval = mean_intervals(gains[None], self.seed)[0].tolist()
         return {"difference": float(gains.mean()), "interval": interval}
 
     def _system(self, name: str) -> dict[str, Any]:
-        means = {key: float(values.mean()) for key, values in self.measures[name].items()}
-        gains = {key: self._difference(self._gains(name, key)) for key in means}
+        means = {key: float(values.mean()) for key, values in self._measures[name].items()}
+        gains = {key: self._mean_gain(self._gains(name, key)) for key in means}
         return means | {"against_model": gains}
 
     def _recommendation(self, systems: dict[str, Any]) -> str:
-        gains = {name: systems[name]["against_model"][_NDCG] for name in _ADVICE}
-        clear = [name for name, own in gains.items() if own["interval"][0] > 0]
-        best = max(clear or gains, key=lambda name: gains[name]["difference"])
-        before, after = (points(systems[name][_NDCG]) for name in (ALONE, best))
-        change = f"nDCG@10 from {before} to {after} ({_gain(gains[best])})"
-        if self.is_broken:
+        if self.collection.is_broken:
             return (
                 "No recommendation: many of the judged queries or their relevant documents are "
-                f"absent. Mend the collection first. {' '.join(self.left_out.notes())}"
+                "absent. Mend the collection first. " + " ".join(self.collection.left_out.notes())
             )
-        if len(self.queries) < _ENOUGH_QUERIES:
+        gains = {name: systems[name]["against_model"][_NDCG] for name in _ADVICE if name in systems}
+        clear = [name for name in gains if gains[name]["interval"][0] > 0]
+        best = max(clear or gains, key=lambda name: gains[name]["difference"])
+        before, after = points(systems[ALONE][_NDCG]), points(systems[best][_NDCG])
+        change = f"nDCG@10 from {before} to {after} ({_gain(gains[best])})"
+        if not self._can_advise:
             return (
                 f"Judge at least {_ENOUGH_QUERIES} queries before you decide: on these "
-                f"{len(self.queries)}, the best route ({best}) takes {change}."
+                f"{len(self.collection.queries)}, the best route ({best}) takes {change}."
             )
         if clear:
-            return f"{_ADVICE[best]}, which takes {change}."
-        return f"Keep your model as it is: no gain is clear, and the best ({best}) takes {change}."
+            advice = f"{_ADVICE[best]}, which takes {change}."
+        else:
+            advice = (
+                f"Keep your model as it is: no gain is clear, and the best ({best}) takes {change}."
+            )
+        keywords = max(BM25, HYBRID, key=lambda name: systems[name][_NDCG])
+        lead = self._mean_gain(self._gains(keywords, over=best if clear else ALONE))
+        if lead["interval"][0] > 0:
+            score = points(systems[keywords][_NDCG])
+            advice += f' A keyword index would do better: "{keywords}" reaches {score}.'
+        return advice
+
+    def _at_depth(self, depth: int) -> dict[str, Any]:
+        """The result of reranking fewer candidates, whose scores do not depend on the others."""
+        rankings, recalls = [], []
+        for query, relevant in self.collection.relevant.items():
+            candidates = set(list(self.runs[ALONE][query])[:depth])
+            rankings.append([key for key in self.runs[RERANKED][query] if key in candidates])
+            recalls.append(len(candidates & relevant.keys()) / len(relevant))
+        gains = self._measured(rankings)[_NDCG] - self._measures[ALONE][_NDCG]
+        recall = float(np.mean(recalls))
+        return {"depth": depth, "candidate_recall": recall} | self._mean_gain(gains)
+
+    def _no_answer(self) -> list[dict[str, Any]]:
+        rows = []
+        for name in ALONE, RERANKED:
+            best_scores = []
+            for query, hits in self.runs[name].items():
+                relevant = self.collection.relevant[query]
+                # If every candidate is relevant, the next document would score about as the last.
+                others = [score for key, score in hits.items() if key not in relevant]
+                best_scores.append((max(hits.values()), max(others or [min(hits.values())])))
+            answerable, unanswerable = np.array(best_scores).T
+            rows += [
+                {"system": name} | row for row in cut_offs(answerable, unanswerable, self.seed)
+            ]
+        return rows
 
     def _by_frequency(self) -> list[dict[str, Any]]:
-        log, gains = self.frequencies.log, self._gains(RERANKED)
-        bins = frequency_bins(log, _BINS)
-        return [
-            {"per_million": 1e6 * 2 ** float(log[own].mean()), "queries": int(own.sum())}
-            | self._difference(gains[own])
-            for own in (bins == number for number in np.unique(bins))
-        ]
+        log_frequency, gains = self._query_frequencies[0], self._gains(RERANKED)
+        bins, groups = frequency_bins(log_frequency, _FREQUENCY_BINS), []
+        for number in np.unique(bins):
+            rows = bins == number
+            per_million = 1e6 * 2 ** float(log_frequency[rows].mean())
+            group = {"per_million": per_million, "queries": int(rows.sum())}
+            groups.append(group | self._mean_gain(gains[rows]))
+        return groups
 
     def _moved(self) -> list[dict[str, Any]]:
         """The greatest gains, and then the greatest losses."""
-        gains, queries = self._gains(RERANKED), list(self.queries.items())
+        gains, ids = self._gains(RERANKED), list(self.collection.queries)
         order = np.argsort(-gains, kind="stable")
-        rows = [n for n in order[:_MOVED] if gains[n] > 0] + [
-            n for n in order[-_MOVED:] if gains[n] < 0
-        ]
+        rows = [row for row in order[:_MOVED_EACH_WAY] if gains[row] > 0]
+        rows += [row for row in order[-_MOVED_EACH_WAY:] if gains[row] < 0]
         return [
             {
-                "id": queries[n][0],
-                "query": queries[n][1],
-                "before": float(self.measures[ALONE][_NDCG][n]),
-                "after": float(self.measures[RERANKED][_NDCG][n]),
+                "id": ids[row],
+                "query": self.collection.queries[ids[row]],
+                "before": float(self._measures[ALONE][_NDCG][row]),
+                "after": float(self._measures[RERANKED][_NDCG][row]),
+                "documents": self._moved_documents(ids[row], gains[row]),
             }
-            for n in rows
+            for row in rows
         ]
+
+    def _moved_documents(self, query: str, gain: float) -> list[dict[str, Any]]:
+        """The relevant document that did most for the gain or loss, and each ranking's first."""
+        before = {key: rank for rank, key in enumerate(self.runs[ALONE][query], 1)}
+        after = {key: rank for rank, key in enumerate(self.runs[RERANKED][query], 1)}
+        relevant = self.collection.relevant[query]
+        cause = max(
+            (key for key in before if key in relevant),
+            key=lambda key: gain * relevant[key] * (1 / after[key] - 1 / before[key]),
+        )
+        return [
+            {
+                "id": key,
+                "text": self.collection.corpus[key],
+                "grade": relevant.get(key, 0),
+                "before": before[key],
+                "after": after[key],
+            }
+            for key in dict.fromkeys([cause, next(iter(before)), next(iter(after))])
+        ]
+
+    def _per_query(self) -> Iterator[dict[str, Any]]:
+        for row, (query, text) in enumerate(self.collection.queries.items()):
+            systems = {}
+            for name, run in self.runs.items():
+                measures = {key: float(values[row]) for key, values in self._measures[name].items()}
+                best_score = max(run[query].values(), default=None)
+                first = list(run[query])[:CUT_OFF]
+                systems[name] = measures | {"best_score": best_score, "documents": first}
+            log_frequency = float(self._query_frequencies[0][row])
+            yield {"id": query, "query": text, "log_frequency": log_frequency, "systems": systems}
 
     def _cost_rows(self) -> Rows:
-        cached = 1000 * self.costs.matching
-        fresh = cached + 1000 * self.costs.reading
-        return [
-            ["", "once", "more for each query"],
-            [ALONE, "nothing", "nothing"],
-            [ATTACHED, f"encode all documents again, about {self.costs.corpus:,.1f} s", "nothing"],
-            [QUERIES_ONLY, "nothing", "nothing"],
-            [
-                RERANKED,
+        with_scores = 1000 * self.costs.matching
+        without = with_scores + 1000 * self.costs.reading
+        costs = {
+            ATTACHED: [f"encode all documents again, about {self.costs.corpus:,.1f} s", "nothing"],
+            QUERIES_ONLY: ["nothing", "nothing"],
+            RERANKED: [
                 "nothing",
-                f"{cached:,.1f} ms with scores=, or {fresh:,.0f} ms without",
+                f"{with_scores:,.1f} ms with scores=, about {without:,.0f} without",
             ],
-        ]
+            HYBRID: ["build a keyword index, and keep it up to date", "a second search"],
+        }
+        rows = [[name, *cells] for name, cells in costs.items() if name in self.runs]
+        return [["", "once", "more for each query"], *rows]
 
 
-def _gain(own: Mapping[str, Any]) -> str:
-    return gain(own["difference"], own["interval"])
+def _smallest_depth(by_depth: list[dict[str, Any]]) -> int | None:
+    """The fewest candidates that keep most of the deepest's gain, if that gain is clear."""
+    if by_depth[-1]["interval"][0] <= 0:
+        return None
+    enough = _SHARE_OF_GAIN_TO_KEEP * by_depth[-1]["difference"]
+    return int(next(row["depth"] for row in by_depth if row["difference"] >= enough))
+
+
+def _ranking_rows(systems: dict[str, Any]) -> Rows:
+    rows = [["", *(cell for title in _TITLES.values() for cell in (title, "gain"))]]
+    for name, system in systems.items():
+        rows.append([name])
+        for key in _TITLES:
+            change = "" if name == ALONE else _gain(system["against_model"][key])
+            rows[-1] += [points(system[key]), change]
+    return rows
+
+
+def _depth_table(by_depth: list[dict[str, Any]], smallest: int | None) -> tuple[str, Rows]:
+    title = "How many candidates to rerank"
+    if smallest == by_depth[-1]["depth"]:
+        title += f": all {smallest}, and more may gain more"
+    elif smallest:
+        title += f": {smallest} keep at least {_SHARE_OF_GAIN_TO_KEEP:.0%} of the gain"
+    rows = [["candidates", "relevant documents among them, %", "gain in nDCG@10"]]
+    rows += [[str(row["depth"]), points(row["candidate_recall"]), _gain(row)] for row in by_depth]
+    return title, rows
+
+
+def _no_answer_rows(choices: list[dict[str, Any]]) -> Rows:
+    rows = [["", "aim", "cut-off", "answerable but refused, %", "unanswerable but answered, %"]]
+    for choice in choices:
+        errors = choice["wrongly_refused"], choice["wrongly_answered"]
+        rates = [f"{points(error['rate'])} {bracket(error['interval'])}" for error in errors]
+        rows.append([choice["system"], choice["aim"], f"{choice['cut_off']:#.4g}", *rates])
+    return rows
+
+
+def _moved_rows(moved: list[dict[str, Any]]) -> Rows:
+    rows = [["", "id", "text", ALONE, RERANKED]]
+    for query in moved:
+        texts = _shortened(query["id"], 30), _shortened(query["query"], 100)
+        rows.append(["query", *texts, points(query["before"]), points(query["after"])])
+        for document in query["documents"]:
+            kind = "· relevant" if document["grade"] else "· other"
+            texts = _shortened(document["id"], 30), _shortened(document["text"], 100)
+            rows.append([kind, *texts, f"rank {document['before']}", f"rank {document['after']}"])
+    return rows
+
+
+def _gain(mean_gain: Mapping[str, Any]) -> str:
+    return gain(mean_gain["difference"], mean_gain["interval"])
 
 
 def _shortened(text: str, length: int) -> str:

@@ -1,0 +1,52 @@
+"""Cut-offs on a query's best score, below which a search should say "no answer"."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from scipy.stats import binomtest
+
+from hf_cosdisc.formula.calibration import matching_threshold
+from hf_cosdisc.formula.statistics import Array, assign_folds, held_out
+
+FOLDS = 5
+
+
+def _few_refusals(answerable: Array, unanswerable: Array) -> float:
+    # With this method a new query falls below the quantile 5% of the time, even in a small sample.
+    return float(np.quantile(answerable, 0.05, method="weibull"))
+
+
+def _equal_errors(answerable: Array, unanswerable: Array) -> float:
+    scores = np.r_[answerable, unanswerable]
+    labels = np.r_[np.ones(len(answerable)), np.zeros(len(unanswerable))]
+    return matching_threshold(scores, labels, np.ones(len(scores)))
+
+
+_RULES: dict[str, Callable[[Array, Array], float]] = {
+    "few refusals": _few_refusals,
+    "equal errors": _equal_errors,
+}
+
+
+def cut_offs(answerable: Array, unanswerable: Array, seed: int) -> Iterator[dict[str, Any]]:
+    """Each rule's cut-off, and its error rates on queries that did not help to choose it.
+
+    The arrays have each query's best score, with and without its relevant documents.
+    """
+    folds = assign_folds([str(row) for row in range(len(answerable))], FOLDS, seed)
+    for aim, rule in _RULES.items():
+        held_out_cut_offs = np.zeros(len(answerable))
+        for train, test in held_out(folds):
+            held_out_cut_offs[test] = rule(answerable[train], unanswerable[train])
+        yield {
+            "aim": aim,
+            "cut_off": rule(answerable, unanswerable),
+            "wrongly_refused": _rate(answerable < held_out_cut_offs),
+            "wrongly_answered": _rate(unanswerable >= held_out_cut_offs),
+        }
+
+
+def _rate(is_error: Array) -> dict[str, Any]:
+    interval = binomtest(int(is_error.sum()), len(is_error)).proportion_ci(method="wilson")
+    return {"rate": float(is_error.mean()), "interval": [interval.low, interval.high]}
