@@ -128,6 +128,8 @@ class DiscountedSentenceTransformer(SentenceTransformer):
     def _set_up(self) -> None:
         """Adapt the stock modules to the Discount, check the fit, and name the model."""
         self._pipelines: dict[str | None, tuple[object, Pipeline]] = {}
+        # Release 5 saves the class's name here, and loads any other name without its modules.
+        self.model_type = "SentenceTransformer"
         discount, fit = self.discount, self.discount.fit
         for module in self.modules():
             if hasattr(module, "auto_model"):

@@ -336,10 +336,10 @@ def test_matching_that_runs_out_of_memory_shrinks(models, monkeypatch):
     def limited(a, *others):
         if len(a) > 3:
             raise torch.OutOfMemoryError
-        return best_matches(a, *others)
+        return both_ways(a, *others)
 
-    expected, best_matches = models["tokens"].compare(*ODD_TEXTS).score, matching._best_matches
-    monkeypatch.setattr(matching, "_best_matches", limited)
+    expected, both_ways = models["tokens"].compare(*ODD_TEXTS).score, matching._both_ways
+    monkeypatch.setattr(matching, "_both_ways", limited)
     np.testing.assert_allclose(models["tokens"].compare(*ODD_TEXTS).score, expected, atol=1e-6)
 
 
