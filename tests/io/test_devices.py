@@ -296,7 +296,7 @@ def little_memory(monkeypatch):
         def limited(network, ids, *args):
             if ids.numel() > tokens:
                 refused.append(ids.numel())
-                raise error
+                raise type(error)(*error.args)  # A kept error would keep the pass's frames alive.
             return forward(network, ids, *args)
 
         forward, refused = Network.__call__, []
