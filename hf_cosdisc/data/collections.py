@@ -55,6 +55,7 @@ class Collection:
     The corpus is in order of its ids, which breaks ties. `is_broken` says that so many judged
     queries or relevant documents are absent that the figures should decide nothing.
     `copied_queries` are also in the corpus, under their own ids, and must not retrieve themselves.
+    `unanswerable` has the texts of the queries that were judged to have no relevant document.
     """
 
     queries: dict[str, str]
@@ -63,6 +64,7 @@ class Collection:
     left_out: LeftOut
     is_broken: bool
     copied_queries: set[str]
+    unanswerable: dict[str, str]
 
     @classmethod
     def of(cls, queries: Any, corpus: Any, relevant: Any) -> "Collection":
@@ -74,6 +76,7 @@ class Collection:
         queries = {str(key): text for key, text in queries.items()}
         corpus = {str(key): corpus[key] for key in sorted(corpus, key=str)}
         judged = {str(key): grades for key in relevant if (grades := _grades(relevant[key]))}
+        unanswerable = [key for key in map(str, relevant) if key in queries and key not in judged]
         relevant = {key: judged[key] for key in queries if key in judged}
         _check_size(len(relevant), MAX_QUERIES, "queries with judgements")
         wanted = {document for grades in relevant.values() for document in grades}
@@ -89,19 +92,21 @@ class Collection:
             "judged queries that have no text": absent_queries,
             "relevant documents that are not in the corpus, and count as missed": absent_documents,
         }
-        queries = _checked_texts({key: queries[key] for key in relevant}, "query")
+        asked = [*relevant, *unanswerable[:MAX_QUERIES]]
+        queries = _checked_texts({key: queries[key] for key in asked}, "query")
         corpus = _checked_texts(corpus, "document")
         copied = {key for key in queries if _is_copy(queries[key], corpus.get(key, ""))}
-        copied -= {key for key in copied if key in relevant[key]}
+        copied -= {key for key in copied if key in relevant.get(key, ())}
         reasons["documents that are the query itself, for that query alone"] = copied
         absent_share = max(len(absent_queries) / len(judged), len(absent_documents) / len(wanted))
         return cls(
-            queries,
+            {key: queries[key] for key in relevant},
             corpus,
             relevant,
             LeftOut({reason: sorted(ids) for reason, ids in reasons.items() if ids}),
             absent_share > _MAX_ABSENT_SHARE,
             copied,
+            {key: queries[key] for key in unanswerable[:MAX_QUERIES]},
         )
 
 

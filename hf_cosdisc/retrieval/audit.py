@@ -53,8 +53,8 @@ def audit_retrieval(
     Args:
         encoder: A SentenceTransformer, a model's name, or a Reranker.
         queries, corpus, relevant_docs: As for `InformationRetrievalEvaluator`: texts by id, and
-            for each query the ids of its relevant documents, or a grade for each id. Queries with
-            none are left out, and counted in the report.
+            for each query the ids of its relevant documents, or a grade for each id. Queries that
+            are not listed there are left out. Those listed with none count as having no answer.
         candidates: How many of the model's best are reranked.
         seed: Seeds the intervals, and the folds on which cut-offs are tested.
         The others: As for `Reranker`.
@@ -140,13 +140,13 @@ def _search(
 ) -> tuple[dict[str, Run], float]:
     """Each first-stage system's best documents, and the model's seconds for the corpus."""
     model, (query_prompt, document_prompt) = reranker.retriever, reranker.prompts
-    queries, texts = list(collection.queries.values()), list(collection.corpus.values())
-    ids, seconds = list(collection.corpus), 0.0
+    asked, ids, seconds = collection.queries | collection.unanswerable, list(collection.corpus), 0.0
+    queries, texts = list(asked.values()), list(collection.corpus.values())
     runs: dict[str, Run] = defaultdict(dict)
 
     def keep_best(system: str, scores: Iterable[np.ndarray], first: int = 0) -> None:
         """`scores` has a row for each query, for the documents from number `first` on."""
-        for query, row in zip(collection.queries, scores, strict=True):
+        for query, row in zip(asked, scores, strict=True):
             numbers = np.argsort(-row, kind="stable")[: size + 1]
             if system == report.BM25:  # A keyword search returns only what has a keyword.
                 numbers = numbers[row[numbers] > 0]
@@ -173,11 +173,11 @@ def _search(
 
 def _rerank(reranker: Reranker, collection: Collection, alone: Run) -> tuple[Run, float]:
     """The reranked run, and the median seconds for a query."""
-    run, seconds = {}, []
+    run, seconds, asked = {}, [], collection.queries | collection.unanswerable
     for query, similarities in progress("Reranking", alone.items(), unit="query"):
         ids, started = list(similarities), time.perf_counter()
         texts = [collection.corpus[key] for key in ids]
-        hits = reranker.rank(collection.queries[query], texts, scores=list(similarities.values()))
+        hits = reranker.rank(asked[query], texts, scores=list(similarities.values()))
         seconds.append(time.perf_counter() - started)
         run[query] = {ids[hit["corpus_id"]]: hit["score"] for hit in hits}
     return run, float(np.median(seconds))

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import binomtest
 
 from hf_cosdisc.formula.calibration import matching_threshold
-from hf_cosdisc.formula.statistics import Array, assign_folds, held_out
+from hf_cosdisc.formula.statistics import Array
 
 FOLDS = 5
 
@@ -20,7 +20,8 @@ def _few_refusals(answerable: Array, unanswerable: Array) -> float:
 def _equal_errors(answerable: Array, unanswerable: Array) -> float:
     scores = np.r_[answerable, unanswerable]
     labels = np.r_[np.ones(len(answerable)), np.zeros(len(unanswerable))]
-    return matching_threshold(scores, labels, np.ones(len(scores)))
+    weights = np.where(labels, len(unanswerable), len(answerable))
+    return matching_threshold(scores, labels, weights)
 
 
 _RULES: dict[str, Callable[[Array, Array], float]] = {
@@ -32,18 +33,26 @@ _RULES: dict[str, Callable[[Array, Array], float]] = {
 def cut_offs(answerable: Array, unanswerable: Array, seed: int) -> Iterator[dict[str, Any]]:
     """Each rule's cut-off, and its error rates on queries that did not help to choose it.
 
-    The arrays have each query's best score, with and without its relevant documents.
+    The arrays have each query's best score. If they are equally long, their folds are alike, so a
+    query that is in both is held out of both.
     """
-    folds = assign_folds([str(row) for row in range(len(answerable))], FOLDS, seed)
+    answerable_folds, unanswerable_folds = (
+        np.random.default_rng(seed).permutation(len(scores)) % FOLDS
+        for scores in (answerable, unanswerable)
+    )
     for aim, rule in _RULES.items():
-        held_out_cut_offs = np.zeros(len(answerable))
-        for train, test in held_out(folds):
-            held_out_cut_offs[test] = rule(answerable[train], unanswerable[train])
+        without_fold = np.zeros(FOLDS)
+        for fold in range(FOLDS):
+            training = (
+                answerable[answerable_folds != fold],
+                unanswerable[unanswerable_folds != fold],
+            )
+            without_fold[fold] = rule(*training)
         yield {
             "aim": aim,
             "cut_off": rule(answerable, unanswerable),
-            "wrongly_refused": _rate(answerable < held_out_cut_offs),
-            "wrongly_answered": _rate(unanswerable >= held_out_cut_offs),
+            "wrongly_refused": _rate(answerable < without_fold[answerable_folds]),
+            "wrongly_answered": _rate(unanswerable >= without_fold[unanswerable_folds]),
         }
 
 

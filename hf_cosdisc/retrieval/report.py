@@ -1,6 +1,6 @@
 """A retrieval audit's report: a recommendation, and the figures behind it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -78,7 +78,7 @@ class RetrievalReport(Report):
             "systems": systems,
             "smallest_depth": _smallest_depth(by_depth) if self._can_advise else None,
             "by_depth": by_depth,
-            "no_answer": self._no_answer() if self._can_advise else [],
+            "no_answer": list(self._no_answer()) if self._can_advise else [],
             "seconds": asdict(self.costs),
             "by_frequency": self._by_frequency(),
             "moved": self._moved(),
@@ -123,10 +123,12 @@ class RetrievalReport(Report):
             f"{self.candidates} of each by reciprocal rank fusion. Neither is tuned."
         )
         if findings["no_answer"]:
+            unanswerable = "each query without its relevant documents, which is a hard case"
+            if self._has_unanswerable:
+                unanswerable = f"your {len(self.collection.unanswerable):,} queries with no answer"
             yield (
-                "A query is made unanswerable by taking its relevant documents away, so answers "
-                "that nobody judged count as errors. Error rates are for queries that did not help "
-                f"to choose the cut-off ({FOLDS} folds)."
+                f'"Unanswerable" stands for {unanswerable}. Error rates are measured on queries '
+                f"that did not help to choose the cut-off, in {FOLDS} folds."
             )
         yield from self.collection.left_out.notes()
         yield coverage_note(findings["coverage"], "the queries' words")
@@ -151,18 +153,22 @@ class RetrievalReport(Report):
     def _can_advise(self) -> bool:
         return len(self.collection.queries) >= _ENOUGH_QUERIES and not self.collection.is_broken
 
+    @property
+    def _has_unanswerable(self) -> bool:
+        return len(self.collection.unanswerable) >= _ENOUGH_QUERIES
+
     @cached_property
     def _measures(self) -> dict[str, dict[str, Array]]:
         """For each system and measure, a value for each query."""
-        return {name: self._measured(run.values()) for name, run in self.runs.items()}
+        return {name: self._measured(run) for name, run in self.runs.items()}
 
-    def _measured(self, rankings: Iterable[Iterable[str]]) -> dict[str, Array]:
+    def _measured(self, rankings: Mapping[str, Iterable[str]]) -> dict[str, Array]:
         """The measures of each query, given its documents' ids, best first."""
-        judgements = list(self.collection.relevant.values())
+        judgements = self.collection.relevant
         grades = np.zeros((len(judgements), CUT_OFF))
-        judged = np.zeros((len(judgements), max(map(len, judgements))))
-        for row, (ranking, relevant) in enumerate(zip(rankings, judgements, strict=True)):
-            first = [relevant.get(key, 0) for key in list(ranking)[:CUT_OFF]]
+        judged = np.zeros((len(judgements), max(map(len, judgements.values()))))
+        for row, (query, relevant) in enumerate(judgements.items()):
+            first = [relevant.get(key, 0) for key in list(rankings[query])[:CUT_OFF]]
             grades[row, : len(first)] = first
             judged[row, : len(relevant)] = list(relevant.values())
         return ranking_measures(grades, judged)
@@ -222,29 +228,25 @@ class RetrievalReport(Report):
 
     def _at_depth(self, depth: int) -> dict[str, Any]:
         """The result of reranking fewer candidates, whose scores do not depend on the others."""
-        rankings, recalls = [], []
+        rankings, recalls = {}, []
         for query, relevant in self.collection.relevant.items():
             candidates = set(list(self.runs[ALONE][query])[:depth])
-            rankings.append([key for key in self.runs[RERANKED][query] if key in candidates])
+            rankings[query] = [key for key in self.runs[RERANKED][query] if key in candidates]
             recalls.append(len(candidates & relevant.keys()) / len(relevant))
         gains = self._measured(rankings)[_NDCG] - self._measures[ALONE][_NDCG]
         recall = float(np.mean(recalls))
         return {"depth": depth, "candidate_recall": recall} | self._mean_gain(gains)
 
-    def _no_answer(self) -> list[dict[str, Any]]:
-        rows = []
+    def _no_answer(self) -> Iterator[dict[str, Any]]:
+        collection = self.collection
         for name in ALONE, RERANKED:
-            best_scores = []
-            for query, hits in self.runs[name].items():
-                relevant = self.collection.relevant[query]
-                # If every candidate is relevant, the next document would score about as the last.
-                others = [score for key, score in hits.items() if key not in relevant]
-                best_scores.append((max(hits.values()), max(others or [min(hits.values())])))
-            answerable, unanswerable = np.array(best_scores).T
-            rows += [
-                {"system": name} | row for row in cut_offs(answerable, unanswerable, self.seed)
-            ]
-        return rows
+            run = self.runs[name]
+            answerable = [_best_score(run[query]) for query in collection.queries]
+            unanswerable = [_best_score(run[query]) for query in collection.unanswerable]
+            if not self._has_unanswerable:
+                unanswerable = [_best_score(run[q], ids) for q, ids in collection.relevant.items()]
+            for choice in cut_offs(np.array(answerable), np.array(unanswerable), self.seed):
+                yield {"system": name, "is_simulated": not self._has_unanswerable} | choice
 
     def _by_frequency(self) -> list[dict[str, Any]]:
         log_frequency, gains = self._query_frequencies[0], self._gains(RERANKED)
@@ -312,12 +314,17 @@ class RetrievalReport(Report):
             QUERIES_ONLY: ["nothing", "nothing"],
             RERANKED: [
                 "nothing",
-                f"{with_scores:,.1f} ms with scores=, about {without:,.0f} without",
+                f"{with_scores:,.1f} ms with scores=, about {without:,.0f} ms without",
             ],
             HYBRID: ["build a keyword index, and keep it up to date", "a second search"],
         }
         rows = [[name, *cells] for name, cells in costs.items() if name in self.runs]
         return [["", "once", "more for each query"], *rows]
+
+
+def _best_score(hits: dict[str, float], without: Container[str] = ()) -> float:
+    """If no hit is left, the next document would score about as much as the last hit."""
+    return max([score for key, score in hits.items() if key not in without] or [min(hits.values())])
 
 
 def _smallest_depth(by_depth: list[dict[str, Any]]) -> int | None:

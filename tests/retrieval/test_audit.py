@@ -179,6 +179,19 @@ def test_unanswerable_is_a_query_without_its_relevant_documents(encoder, finding
     assert [choice["system"] for choice in findings["no_answer"][2:]] == ["reranked"] * 2
 
 
+def test_real_queries_with_no_answer_set_the_cut_off(encoder, findings):
+    others = {f"x{n}": " ".join(text.split()[:2]) for n, text in enumerate(tiny.sentences(30, 1))}
+    relevant = RELEVANT | {key: {"d0": 0} for key in others}
+    queries = {"not judged": "dog"} | others | QUERIES
+    report = audit_retrieval(encoder, queries, CORPUS, relevant, candidates=20)
+    assert report.to_dict()["systems"] == findings["systems"]
+    assert "your 30 queries with no answer" in str(report)
+    best = [similarities(encoder, asked).numpy().max(1) for asked in (QUERIES, others)]
+    choice = report.to_dict()["no_answer"][1]
+    refused, answered = (best[0] < choice["cut_off"]).mean(), (best[1] >= choice["cut_off"]).mean()
+    assert refused == pytest.approx(answered, abs=1 / 30) and not choice["is_simulated"]
+
+
 def test_it_names_its_prompts(base, report):
     assert "(cosine), with no prompts" in str(report)
     encoder = SentenceTransformer(base, prompts=dict(PROMPTS))
