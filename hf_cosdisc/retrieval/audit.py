@@ -104,7 +104,7 @@ def audit_collection(
         signature=reranker.signature,
         seed=seed,
         collection=collection,
-        runs=runs,
+        runs={name: runs[name] for name in report.SYSTEMS if name in runs},
         candidates=candidates,
         prompts=reranker.prompts,
         similarity=retriever.encoder.similarity_fn_name,

@@ -1,6 +1,6 @@
 """A retrieval audit's report: a recommendation, and the figures behind it."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -28,9 +28,10 @@ Run = dict[str, dict[str, float]]  # For each query's id, its documents' ids and
 
 ALONE, ATTACHED, QUERIES_ONLY, RERANKED = "model alone", "attached", "attached queries", "reranked"
 BM25, HYBRID = "BM25", "model + BM25"
+SYSTEMS = ALONE, RERANKED, ATTACHED, QUERIES_ONLY, BM25, HYBRID
 _NDCG = "ndcg@10"
 _TITLES = {_NDCG: "nDCG@10", "mrr@10": "MRR@10", "recall@10": "recall@10"}
-_ENOUGH_QUERIES, _FREQUENCY_BINS, _MOVED_EACH_WAY = 30, 4, 5
+_ENOUGH_QUERIES, _FREQUENCY_BINS, _MOVED_EACH_WAY, _CHARACTERS_SHOWN = 30, 4, 5, 110
 _DEPTHS, _SHARE_OF_GAIN_TO_KEEP = (10, 20, 30, 50, 100, 200, 500), 0.95
 _ADVICE = {
     RERANKED: "Keep your index and add the Reranker",
@@ -98,7 +99,7 @@ class RetrievalReport(Report):
             rows.append([f"{group['per_million']:.0f}", str(group["queries"]), _gain(group)])
         yield "Reranking, from rare queries to common ones", rows
         if findings["moved"]:
-            yield "The queries whose nDCG@10 moved most", _moved_rows(findings["moved"])
+            yield "The queries that reranking moved most", _moved_rows(findings["moved"])
 
     def notes(self) -> Iterator[str]:
         findings = self.to_dict()
@@ -366,21 +367,26 @@ def _no_answer_rows(choices: list[dict[str, Any]]) -> Rows:
 
 
 def _moved_rows(moved: list[dict[str, Any]]) -> Rows:
-    rows = [["", "id", "text", ALONE, RERANKED]]
+    rows = [["query", "nDCG@10", "document", "relevant", "rank"]]
     for query in moved:
-        texts = _shortened(query["id"], 30), _shortened(query["query"], 100)
-        rows.append(["query", *texts, points(query["before"]), points(query["after"])])
+        cells = [_labelled(query["id"], query["query"]), _change(query, points)]
         for document in query["documents"]:
-            kind = "· relevant" if document["grade"] else "· other"
-            texts = _shortened(document["id"], 30), _shortened(document["text"], 100)
-            rows.append([kind, *texts, f"rank {document['before']}", f"rank {document['after']}"])
+            text = _labelled(document["id"], document["text"])
+            rows.append(
+                [*cells, text, "yes" if document["grade"] else "no", _change(document, str)]
+            )
+            cells = ["", ""]
     return rows
+
+
+def _change(moved: Mapping[str, Any], show: Callable[[float], str]) -> str:
+    return f"{show(moved['before'])}→{show(moved['after'])}"
 
 
 def _gain(mean_gain: Mapping[str, Any]) -> str:
     return gain(mean_gain["difference"], mean_gain["interval"])
 
 
-def _shortened(text: str, length: int) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= length else f"{line[:length]}…"
+def _labelled(key: str, text: str) -> str:
+    line = " ".join(f"[{key[:30]}] {text}".split())
+    return line if len(line) <= _CHARACTERS_SHOWN else f"{line[:_CHARACTERS_SHOWN]}…"
