@@ -4,6 +4,7 @@ import doctest
 import random
 import re
 import runpy
+from importlib.util import find_spec
 from pathlib import Path
 
 import pandas
@@ -33,6 +34,8 @@ def blocks(page):
 def files(monkeypatch, tmp_path, write, small_default):
     """Those that the examples name, in the working directory."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LANGSMITH_TRACING_V2", "false")
+    monkeypatch.setenv("LLAMA_INDEX_CACHE_DIR", constants.HF_HUB_CACHE)
     for seed, name in enumerate(["train.csv", "dev.csv"]):
         pandas.DataFrame(tiny.word_pairs(80, seed)).to_csv(name, index=False)
     rated = pandas.DataFrame(tiny.text_pairs(10)).rename(columns={"label": "relatedness_score"})
@@ -68,6 +71,8 @@ def use_local_hub(request, monkeypatch):
 def test_snippets_run(page, bert, files, use_local_hub):
     names = {}
     for block in blocks(page):
+        if not all(map(find_spec, re.findall(r"from (langchain_\w+|llama_index)", block))):
+            continue
         if "push_to_hub" in block:
             hub, signature = use_local_hub(), names["model"].signature
         exec(block, names)

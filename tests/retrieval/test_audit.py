@@ -68,6 +68,15 @@ def test_the_model_alone_is_what_its_evaluator_measures(kind, base, other_base, 
         assert_as_evaluated(systems["attached"], attach(encoder))
 
 
+@pytest.mark.parametrize("backend", ["onnx", "openvino"])
+def test_an_exported_model(backend, base):
+    pytest.importorskip("optimum.onnxruntime" if backend == "onnx" else "optimum.intel")
+    encoder = SentenceTransformer(base, backend=backend)
+    systems = audit_retrieval(encoder, QUERIES, CORPUS, RELEVANT).to_dict()["systems"]
+    assert_as_evaluated(systems["model alone"], encoder)
+    assert list(systems) == ["model alone", "reranked", "BM25", "model + BM25"]
+
+
 def test_attached_queries_search_the_old_vectors(encoder, findings):
     old_vectors = encoder.encode(list(CORPUS.values()), convert_to_tensor=True)
     system = findings["systems"]["attached queries"]
