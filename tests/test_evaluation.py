@@ -6,12 +6,13 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from datasets import Dataset, DatasetInfo
 from sentence_transformers import SentenceTransformer
 
 from evaluation import public_data
-from evaluation.metric import ratings as translations
+from evaluation.metric import sets as metric_sets
 from evaluation.retrieval import collections as retrieval_data
 from evaluation.words import change
 from hf_cosdisc import CosDisc, DiscountTrainer
@@ -35,8 +36,8 @@ def test_each_imports_and_its_tables_are_published(script):
 
 
 def test_the_public_data_has_its_published_sizes(data):
-    assert [len(own) for own in (*translations.wmt16(), *translations.wmt17())] == [560] * 6
-    assert len(translations.ted()) == 529 * 13
+    assert [len(rated.rows) for rated in metric_sets.wmt17()] == [560] * 3
+    assert len(metric_sets.ted().rows) == 529 * 13
     sizes = [(len(own.queries), len(own.corpus)) for own in retrieval_data.collections()]
     assert sizes[:2] == [(225, 1400), (30, 1033)] and sizes[3] == (300, 5183)
     assert [queries for queries, _ in sizes].count(1190) == 3
@@ -99,10 +100,12 @@ def small(models, base, tmp_path_factory):
     (folder / "text").mkdir()
     (folder / "text" / "en_wiki.txt").write_text("\n".join(tiny.sentences(400)), "utf-8")
     words, rated = word_pairs("WiC"), tiny.text_pairs(40)
-    by_system = [
-        row | {"system": str(n % 4), "segment": str(n // 4)}
+    rows = [
+        (str(n // 4), str(n % 4), row["sentence1"], [row["sentence2"]], row["label"])
         for n, row in enumerate(tiny.text_pairs(400))
     ]
+    columns = ["segment", "system", "hypothesis", "references", "score"]
+    translations = metric_sets.Rated("TED", "en", pd.DataFrame(rows, columns=columns))
     others = [word_pairs(f"MCL-WiC dev {code}", code) for code in ("fr", "nb")]
     find, locate = resolving.find_by_name, loading.locate
     with pytest.MonkeyPatch.context() as patch:
@@ -123,13 +126,12 @@ def small(models, base, tmp_path_factory):
         patch.setattr(public_data, "word_training_sets", lambda: [words, words])
         patch.setattr(public_data, "other_languages", lambda: others)
         patch.setattr(public_data, "stsb", lambda *_: named(rated, "STS-B"))
-        for name in "wmt16", "wmt17":
-            patch.setattr(translations, name, lambda: [named(rated, "WMT de-en")])
-        patch.setattr(translations, "ted", lambda: named(by_system, "TED"))
-        patch.setattr("evaluation.metric.benchmark.ENGLISH", (public_data.BART,))
-        patch.setattr("evaluation.metric.benchmark.MULTILINGUAL", (public_data.XLMR,))
+        patch.setattr(metric_sets, "ted", lambda: translations)
+        for name in "wmt17", "other_languages":
+            patch.setattr(metric_sets, name, lambda: [translations.sampled(10)])
+        patch.setattr("evaluation.metric.benchmark.OTHER_ENGLISH_MODELS", ())
         patch.setattr(
-            "evaluation.metric.benchmark.peer_scores", lambda pairs, _: [pairs["label"]] * 2
+            "evaluation.metric.peers.bert_scores", lambda rated: {"f1": rated.rows.score.to_numpy()}
         )
         patch.setattr("evaluation.retrieval.runs.MODELS", (public_data.MINILM,))
         patch.setattr("evaluation.retrieval.runs._encoder", lambda *_: SentenceTransformer(base))
@@ -151,12 +153,12 @@ def small(models, base, tmp_path_factory):
         ("retrieval.benchmark", "choice", ()),
         ("retrieval.benchmark", "quality", ()),
         ("sentences", "sts", ()),
-        ("translation", "english", ()),
-        ("translation", "german", ()),
-        ("translation", "level", ()),
+        ("metric.benchmark", "english", ()),
+        ("metric.benchmark", "languages", ()),
+        ("metric.benchmark", "level", ()),
         ("words.tuned_languages", "main", ()),
         ("words.tuning", "shipped", ()),
-        ("unlabelled", "tokens", ()),
+        ("fits.unlabelled", "tokens", ()),
         ("words.benchmark", "table", ((public_data.DISTILBERT,),)),
     ],
 )

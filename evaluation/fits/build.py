@@ -8,7 +8,7 @@ import numpy as np
 from evaluation import public_data as data
 from evaluation.cached import cached
 from evaluation.fits import tuned as tuned_fits
-from evaluation.metric import ratings
+from evaluation.metric import fitting
 from evaluation.reporting import ROOT, chosen
 from evaluation.words import languages, tuned_languages
 from hf_cosdisc import CosDisc, DiscountTrainer
@@ -122,13 +122,11 @@ def sentences() -> None:
 
 
 def tokens(name: str) -> None:
-    fit = ratings.fitted_on_wmt16(name).fit
-    ship(fit, "It was fitted on English translations of news.")
-
-
-def bert_tokens() -> None:
-    fit = DiscountTrainer(data.BERT, ratings.wmt17(), level="tokens").train().fit
-    ship(fit, "It was fitted on lower-cased English translations of news.")
+    ship(
+        fitting.fitted(name),
+        "It was fitted on ratings of translations, and on paraphrases against altered copies.",
+        'Its penalties for task "answers" were fitted on English trivia.',
+    )
 
 
 if __name__ == "__main__":
@@ -139,8 +137,5 @@ if __name__ == "__main__":
     word_parts |= {f"tuned-{data.short(name)}": partial(tuned, name) for name in tuned_fits.PASSES}
     word_parts[f"tuned-languages-{data.short(data.XLMR)}"] = tuned_other_languages
     word_parts[f"semcor-{data.short(data.ROBERTA)}"] = semcor
-    token_parts = {
-        f"tokens-{data.short(name)}": partial(tokens, name) for name in data.TOKEN_MODELS
-    }
-    token_parts[f"tokens-{data.short(data.BERT)}"] = bert_tokens
+    token_parts = {f"tokens-{data.short(name)}": partial(tokens, name) for name in fitting.LAYERS}
     chosen({"paper": paper, **word_parts, "sentences": sentences, **token_parts})

@@ -7,8 +7,8 @@ import numpy as np
 
 from evaluation import public_data as data
 from evaluation.cached import cached
-from evaluation.metric import ratings
-from evaluation.metric.benchmark import Ratings
+from evaluation.metric import sets
+from evaluation.metric.benchmark import Ratings, our_scores
 from evaluation.reporting import chosen, difference, show
 from evaluation.sentences import sts_cells
 from evaluation.speed.timing import medians
@@ -94,18 +94,17 @@ def sentences() -> None:
 
 
 def tokens() -> None:
-    """The weights and α are those of BERT's labelled fit, so other models are measured."""
-    sets = ratings.wmt17()
-    sides = [[text for pairs in sets for text in pairs[f"sentence{n}"]] for n in "12"]
-    mean = Ratings.of(sets).pearson
+    """The weights, α and penalties are the same for every model."""
+    rated = sets.wmt17()
+    mean = Ratings.of(rated).pearson
     rows = [
         ["WMT17, mean Pearson", "the same layer, raw", "standardised", "unlabelled fit", "− raw"]
     ]
     for name in (data.ROBERTA, data.DISTILBERT, data.MINILM):
         model = fitted(name, "tokens")
-        bare = model.fit.with_parameters(weighting=None, discount=None)
+        bare = model.fit.with_parameters(weighting=None, discount=None, penalties=None)
         fits = replace(bare, transform=Transform()), bare, model.fit
-        scores = [cached(model, fit).compare(*sides).score for fit in fits]
+        scores = [our_scores(cached(model, fit), rated) for fit in fits]
         cells = [points(mean(values, np.ones(len(values)))) for values in scores]
         rows.append([data.short(name), *cells, difference(mean, scores[-1], scores[0])])
     show("unlabelled-tokens", rows)

@@ -1,198 +1,304 @@
-"""The metric against bert-score: python -m evaluation.metric.benchmark [PART]..."""
+"""The metric against its peers: python -m evaluation.metric.benchmark [PART]..."""
 
-import random
+import json
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import permutations
 
-import bert_score
-import evaluate
 import numpy as np
-from datasets import Dataset
+import pandas as pd
 from scipy.stats import kendalltau
 
 from evaluation import public_data as data
 from evaluation.cached import cached
-from evaluation.metric import ratings as translations
-from evaluation.metric.bertscore import DEFAULTS, peer_scores
+from evaluation.metric import peers, sets
+from evaluation.metric.sets import Rated
 from evaluation.reporting import chosen, difference, show
-from evaluation.retrieval import collections as retrieval_data
 from evaluation.speed.timing import RATIO_HEADER, hardware, ratio_row
-from hf_cosdisc import METRIC_PATH, CosDisc
+from hf_cosdisc import CosDisc
 from hf_cosdisc.fits.card import points
-from hf_cosdisc.formula.matching import SURPRISAL
-from hf_cosdisc.formula.statistics import bin_means, pearson
-from hf_cosdisc.formula.transform import Transform
+from hf_cosdisc.formula.penalties import Penalties
+from hf_cosdisc.formula.statistics import auc, pearson
+from hf_cosdisc.inputs.facts import conflicts
+from hf_cosdisc.inputs.targets import Use
+from hf_cosdisc.metric.scorer import ScorerCache
 from hf_cosdisc.metric.significance import paired_test
 
-# The default comes first.
-ENGLISH = (data.BART, data.ROBERTA_LARGE, data.MODERNBERT, data.ROBERTA, data.DISTILBERT)
-MULTILINGUAL = (data.XLMR, data.MBERT)
+Array = np.ndarray
+OTHER_ENGLISH_MODELS = (data.ROBERTA_LARGE, data.ROBERTA, data.DISTILBERT)
 
 
 @cache
-def fitted(name: str, language: str) -> CosDisc:
-    if name not in data.TOKEN_MODELS:
-        return cached(translations.fitted_on_wmt16(name))
-    return cached(CosDisc.from_pretrained(name, level="tokens", language=language))
+def shipped(name: str) -> CosDisc:
+    return cached(CosDisc.from_pretrained(name, level="tokens", dtype=peers.DTYPE))
 
 
-def choice() -> None:
-    """Each model's steps, as its fit recorded them out of fold."""
-    rows = [["WMT16, Pearson", "layer", "raw", "standardised", "weights", "α", "the fit"]]
-    for name in (*ENGLISH, *MULTILINGUAL):
-        fit = fitted(name, "en").fit
-        steps = fit.record.steps[1:]
-        cells = [points(own.measures["pearson"]) + " (left out)" * (not own.kept) for own in steps]
-        final = [own for own in fit.record.steps if own.kept][-1].measures["pearson"]
-        rows.append([data.short(name), fit.parameters.layers[0], *cells, points(final)])
-    show("wmt-choice", rows)
+def default_model(language: str) -> CosDisc:
+    return shipped(data.BART if language == "en" else data.XLMR)
 
 
-def variants(model: CosDisc) -> dict[str, CosDisc]:
-    """The fit with fewer of its steps, and with idf=True."""
-    fit = model.fit
-    unweighted = fit.with_parameters(weighting=None, discount=None)
-    fits = {
-        "its raw layer": replace(unweighted, transform=Transform()),
-        "standardised only": unweighted,
-        "without α": fit.with_parameters(discount=None),
-        "with `idf=True`": fit.with_parameters(weighting=SURPRISAL),
-    }
-    kinds = {own.digest: (name, own) for name, own in reversed(fits.items())}
-    others = [kind for digest, kind in reversed(kinds.items()) if digest != fit.digest]
-    return {name: CosDisc(model.backbone, own) for name, own in others}
+def with_penalties(model: CosDisc, **changes: float) -> CosDisc:
+    penalties = replace(model.fit.parameters.penalties or Penalties(), **changes)
+    return CosDisc(model.backbone, model.fit.with_parameters(penalties=penalties))
 
 
-def all_scores(sets: list[Dataset], names: tuple[str, ...], language: str) -> dict[str, np.ndarray]:
-    first, second = ([text for own in sets for text in own[f"sentence{n}"]] for n in "12")
-    plain, idf = np.concatenate([peer_scores(own, language) for own in sets], 1)
-    peer = f"bert-score ({data.short(DEFAULTS[language][0])})"
-    scores = {peer: plain, "bert-score, idf": idf}
-    for name in names:
-        model = fitted(name, language)
-        is_default = name == names[0]
-        title = f"**{data.short(name)}, the default**" if is_default else data.short(name)
-        scores[title] = model.compare(first, second).score
-        for kind, own in variants(model).items() if is_default else ():
-            scores[f"– {kind}"] = own.compare(first, second).score
-    return scores
+def without_penalties(model: CosDisc) -> CosDisc:
+    return CosDisc(model.backbone, model.fit.with_parameters(penalties=None))
+
+
+def computed(model: CosDisc, predictions: list, references: list, **options: object) -> dict:
+    """The result of the metric's `compute`."""
+    scorer = ScorerCache().get({"model": model, **options})
+    return scorer.score({"predictions": predictions, "references": references}, options)
+
+
+def our_scores(model: CosDisc, rated: Sequence[Rated], key: str = "scores", **options) -> Array:
+    results = (
+        computed(
+            model, list(r.rows.hypothesis), list(r.rows.references), language=r.language, **options
+        )
+        for r in rated
+    )
+    return np.concatenate([result[key] for result in results])
+
+
+def each(score: Callable[[Rated], Array], rated: Sequence[Rated]) -> Array:
+    return np.concatenate([score(one) for one in rated])
+
+
+def bert_scores(rated: Sequence[Rated], key: str = "f1") -> Array:
+    return each(lambda one: peers.bert_scores(one)[key], rated)
 
 
 @dataclass(frozen=True)
 class Ratings:
-    """People's ratings, and each one's language pair. A measure is the mean over those."""
+    """People's ratings in several sets. Each measure is a mean over the sets, under row weights."""
 
-    labels: np.ndarray
-    sets: np.ndarray
+    labels: Array
+    segments: list[str]
+    rows: list[Array]  # Each set's rows.
+    ranked: list[Array]  # Each set's (2, n) rows of one segment, of which the first is better.
 
     @classmethod
-    def of(cls, sets: list[Dataset]) -> "Ratings":
-        labels = np.concatenate([list(own["label"]) for own in sets])
-        return cls(labels, np.repeat(np.arange(len(sets)), list(map(len, sets))))
+    def of(cls, rated: Sequence[Rated]) -> "Ratings":
+        table = pd.concat([one.rows.assign(set=one.name) for one in rated], ignore_index=True)
+        table = table[["set", "segment", "score"]].reset_index()
+        pairs = table.merge(table, on=["set", "segment"]).query("score_x > score_y")
+        return cls(
+            table.score.to_numpy(float),
+            list(table.set + table.segment),
+            [np.flatnonzero(table.set == one.name) for one in rated],
+            [pairs[pairs.set == one.name][["index_x", "index_y"]].to_numpy().T for one in rated],
+        )
 
-    def pearsons(self, scores, weights) -> list[float]:
-        return [pearson(scores, self.labels, weights * (self.sets == n)) for n in set(self.sets)]
+    def pearson(self, scores: Array, weights: Array) -> float:
+        return np.mean([pearson(scores[n], self.labels[n], weights[n]) for n in self.rows])
 
-    def pearson(self, scores, weights) -> float:
-        return float(np.mean(self.pearsons(scores, weights)))
+    def kendall(self, scores: Array, weights: Array) -> float:
+        drawn = (np.repeat(rows, weights[rows].astype(int)) for rows in self.rows)
+        return np.mean([kendalltau(scores[n], self.labels[n])[0] for n in drawn])
 
-    def kendall(self, scores, weights) -> float:
-        drawn = np.repeat(np.arange(len(scores)), weights.astype(int))
-        each = (drawn[self.sets[drawn] == n] for n in set(self.sets))
-        return float(np.mean([kendalltau(scores[own], self.labels[own])[0] for own in each]))
+    def accuracy(self, scores: Array, weights: Array) -> float:
+        """How often the better of two outputs for one segment scores higher. A tie is half."""
+        wins = ((np.sign(scores[a] - scores[b]) / 2 + 0.5, weights[a]) for a, b in self.ranked)
+        return np.mean([np.average(won, weights=counts) for won, counts in wins])
+
+    def auc(self, scores: Array, weights: Array) -> float:
+        return auc(scores, self.labels, weights)
+
+    def value(self, measure: str, scores: Array) -> str:
+        return points(getattr(self, measure)(scores, np.ones(len(scores))))
+
+    def gain(self, measure: str, ours: Array, theirs: Array) -> str:
+        """With its 95% interval, over resamples of whole segments."""
+        return difference(getattr(self, measure), ours, theirs, self.segments)
+
+
+def steps() -> None:
+    """The default fits' steps, as they recorded them out of fold."""
+    records = [shipped(name).fit.record.steps for name in (data.BART, data.XLMR)]
+    rows = [["Pearson, out of fold", data.short(data.BART), data.short(data.XLMR)]]
+    for both in zip(*records, strict=True):
+        cells = [
+            f"{points(step.measures['pearson'])} ({step.detail or 'kept'})"
+            if step.kept
+            else "left out"
+            for step in both
+        ]
+        rows.append([both[0].name, *cells])
+    show("metric-steps", rows)
 
 
 def english() -> None:
-    sets = translations.wmt17()
-    ratings = Ratings.of(sets)
-    scores, ones = all_scores(sets, ENGLISH, "en"), np.ones(len(ratings.labels))
-    plain, idf, *_ = scores.values()
-    pairs = [own.info.dataset_name.split()[1] for own in sets]
-    rows = [["WMT17", *pairs, "Pearson", "− bert-score", "− with idf", "Kendall", "− bert-score"]]
-    for name, own in scores.items():
-        gain = partial(_gain, name, own)
-        rows.append(
-            [
-                name,
-                *map(points, ratings.pearsons(own, ones)),
-                points(ratings.pearson(own, ones)),
-                *(gain(ratings.pearson, peer) for peer in (plain, idf)),
-                points(ratings.kendall(own, ones)),
-                gain(ratings.kendall, plain),
-            ]
-        )
+    rated, model = sets.wmt17(), default_model("en")
+    ratings, peer = Ratings.of(rated), bert_scores(rated)
+    models = {
+        f"**{data.short(data.BART)}, the default**": model,
+        "– without the allowance for length": with_penalties(model, length=0),
+        "– without any penalty": without_penalties(model),
+    }
+    models |= {data.short(name): shipped(name) for name in OTHER_ENGLISH_MODELS}
+    systems = {"bert-score": peer, "chrF": each(peers.chrf, rated)}
+    systems |= {name: our_scores(model, rated) for name, model in models.items()}
+    rows = [["WMT17 into English", "Pearson", "− bert-score", "Kendall", "− bert-score"]]
+    for name, scores in systems.items():
+        rows.append([name])
+        for measure in "pearson", "kendall":
+            gain = "" if scores is peer else ratings.gain(measure, scores, peer)
+            rows[-1] += [ratings.value(measure, scores), gain]
     show("wmt", rows)
 
 
-def german() -> None:
-    pairs = translations.ted()
-    ratings = Ratings.of([pairs])
-    systems, segments = np.unique(pairs["system"], return_inverse=True)[1], list(pairs["segment"])
-
-    def of_systems(scores, weights) -> float:
-        return pearson(*(bin_means(own, systems, weights) for own in (scores, ratings.labels)))
-
-    measures = {"Pearson": ratings.pearson, "Kendall": ratings.kendall, "by system": of_systems}
-    scores = all_scores([pairs], MULTILINGUAL, "de")
-    peer, ones = next(iter(scores.values())), np.ones(len(pairs))
-    rows = [["TED, English to German", *(c for m in measures for c in (m, "− bert-score"))]]
-    for name, own in scores.items():
-        rows.append([name])
-        for measure in measures.values():
-            rows[-1] += [points(measure(own, ones)), _gain(name, own, measure, peer, segments)]
-    show("ted", rows)
+def _systems(rated: Rated, key: str = "f1") -> pd.DataFrame:
+    model = default_model(rated.language)
+    columns = {
+        "chrF": peers.chrf(rated),
+        "COMET": rated.rows.get("metric_COMET", np.nan),
+        "bert-score": bert_scores([rated], key),
+        "ours": our_scores(model, [rated], key),
+        "without length": our_scores(with_penalties(model, length=0), [rated], key),
+    }
+    return pd.DataFrame(columns).astype(float)
 
 
-def _gain(name: str, scores, measure, peer, groups=None) -> str:
-    return "" if name.startswith("bert-score") else difference(measure, scores, peer, groups)
+def _two_tables(name: str, lines: dict[str, tuple[list[Rated], pd.DataFrame]]) -> None:
+    """Correlations over all rows, and accuracy within segments."""
+    shown = ["chrF", "COMET", "bert-score", "ours"]
+    correlations = [["Pearson", "rows", *shown, "− bert-score", "without the allowance for length"]]
+    accuracies = [["accuracy within a segment", *shown, "− bert-score"]]
+    for title, (rated, systems) in lines.items():
+        ratings, scores = Ratings.of(rated), {key: systems[key].to_numpy() for key in systems}
+
+        def cells(measure: str, ratings: Ratings = ratings, scores: dict = scores) -> list[str]:
+            values = [
+                "" if np.isnan(scores[s]).any() else ratings.value(measure, scores[s])
+                for s in shown
+            ]
+            return [*values, ratings.gain(measure, scores["ours"], scores["bert-score"])]
+
+        ablated = ratings.gain("pearson", scores["without length"], scores["bert-score"])
+        correlations.append([title, f"{len(systems):,}", *cells("pearson"), ablated])
+        accuracies.append([title, *cells("accuracy")])
+    show(name, correlations)
+    show(f"{name}-accuracy", accuracies)
+
+
+def languages() -> None:
+    rated = sets.other_languages()
+    lines = {one.name: ([one], _systems(one)) for one in rated}
+    lines["**mean**"] = rated, pd.concat([systems for _, systems in lines.values()])
+    _two_tables("metric-languages", lines)
+
+
+def tasks() -> None:
+    lines = {}
+    for rated in sets.other_tasks():
+        lines[rated.name] = [rated], _systems(rated)
+        if rated.name == "REALSumm":  # Its ratings are of recall.
+            lines["REALSumm, by recall"] = [rated], _systems(rated, "recall")
+    _two_tables("metric-tasks", lines)
+
+
+def challenges() -> None:
+    header = ["the paraphrase wins", "triples", "chrF", "bert-score", "without penalties", "ours"]
+    rows, model = [[*header, "− bert-score"]], default_model("en")
+    for rated in *sets.menli(training=False), sets.semantoneg(training=False):
+        ratings, peer, ours = Ratings.of([rated]), bert_scores([rated]), our_scores(model, [rated])
+        # Triples with one reference are much alike, so they are resampled together.
+        ratings = replace(ratings, segments=list(rated.rows.reference))
+        systems = peers.chrf(rated), peer, our_scores(without_penalties(model), [rated]), ours
+        values = [ratings.value("accuracy", scores) for scores in systems]
+        rows.append([rated.name, len(ours) // 2, *values, ratings.gain("accuracy", ours, peer)])
+    show("metric-challenges", rows)
+
+
+def answers() -> None:
+    rated, model = sets.answers("NQ", 300), default_model("en")
+    ratings, ours = Ratings.of([rated]), our_scores(model, [rated], task="answers")
+    systems = {
+        "bert-score's F1": bert_scores([rated]),
+        "bert-score's recall": bert_scores([rated], "recall"),
+        "our F1": our_scores(model, [rated]),
+        "token F1": peers.token_f1(rated),
+        "containment": peers.containment(rated),
+    }
+    rows = [[f"EVOUNA NQ, {len(ours):,} answers", "AUC", '`task="answers"` − that']]
+    for name, scores in systems.items():
+        rows.append([name, ratings.value("auc", scores), ratings.gain("auc", ours, scores)])
+    show("metric-answers", [*rows, ['**`task="answers"`**', ratings.value("auc", ours), ""]])
+
+
+def flags() -> None:
+    """How often a translation is flagged, among those that people rated best and worst."""
+    kinds = "number", "negation", "language"
+    rows = [["% flagged: best quarter, worst quarter", *kinds]]
+    for rated in *sets.other_languages(), sets.other_tasks()[-1]:
+        use = partial(Use, spans=(), language=rated.language)
+        listed = [
+            [c.flag for c in conflicts(use(row.hypothesis).cleaned(), use(row.reference).cleaned())]
+            for row in rated.rows.itertuples()
+        ]
+        flagged = np.array([[kind in row for kind in kinds] for row in listed])
+        low, high = rated.rows.score.quantile([0.25, 0.75])
+        best, worst = flagged[rated.rows.score >= high], flagged[rated.rows.score <= low]
+        shares = zip(best.mean(0), worst.mean(0), strict=True)
+        rows.append([rated.name, *(f"{points(a)}, {points(b)}" for a, b in shares)])
+    show("metric-flags", rows)
 
 
 def rescaling() -> None:
-    """Unrelated texts are far apart in a data set, or drawn from it at random."""
-    metric, rows = evaluate.load(METRIC_PATH), [["unrelated pairs", "F1", "rescaled"]]
+    """The openings of Wikipedia articles on different subjects, against each other."""
+    lengths = 12, 50, 290, 600
+    rows = [["unrelated texts: F1, rescaled", *(f"{words} words" for words in lengths)]]
     for language in "en", "de", "zh":
-        sources = {
-            "STS-B": list(data.stsb("dev", language)["sentence1"]),
-            "XQuAD": list(retrieval_data.xquad(language).corpus.values()),
-        }
-        for name, texts in sources.items():
-            drawn = random.Random(0).sample(texts, 100)
-            call = partial(metric.compute, predictions=drawn[:50], references=drawn[50:])
-            means = (call(lang=language, rescale_with_baseline=on)["mean"] for on in (False, True))
-            rows.append([f"{name}, {language}", *(f"{mean:.2f}" for mean in means)])
+        articles = json.loads(data.path(f"xquad/xquad.{language}.json").read_text("utf-8"))["data"]
+        texts = [" ".join(p["context"] for p in article["paragraphs"]) for article in articles[-8:]]
+        rows.append([language])
+        for words in lengths:
+            # A Chinese word has about two characters.
+            cut = [
+                t[: 2 * words] if language == "zh" else " ".join(t.split()[:words]) for t in texts
+            ]
+            sides = map(list, zip(*permutations(cut, 2), strict=True))
+            call = partial(computed, default_model(language), *sides, language=language)
+            means = (call(rescale_with_baseline=on)["mean"] for on in (False, True))
+            rows[-1].append(", ".join(f"{mean:.2f}" for mean in means))
     show("rescaling", rows)
 
 
 def level() -> None:
     """Two systems are made equal by dealing two real ones' outputs out to them at random."""
-    pairs, random_ = translations.ted(), np.random.default_rng(0)
-    model, trials = fitted(MULTILINGUAL[0], "de"), 2000
-    scores = model.compare(list(pairs["sentence1"]), list(pairs["sentence2"])).score
-    order = np.lexsort((np.array(pairs["system"]), np.array(pairs["segment"])))
-    by_segment = scores[order].reshape(len(set(pairs["segment"])), -1)
+    rated, random, trials = sets.ted(), np.random.default_rng(0), 2000
+    scored = rated.rows.assign(ours=our_scores(default_model(rated.language), [rated]))
+    by_segment = scored.pivot(index="segment", columns="system", values="ours").to_numpy()
     rows = [[f"{trials:,} pairs of equal systems", "p < 0.05", "p < 0.01"]]
     for size in 20, 100, len(by_segment):
-        dealt = (
-            random_.permuted(random_.choice(by_segment, size, replace=False), axis=1)
-            for _ in range(trials)
-        )
-        p_values, _ = paired_test(np.array([own[:, 0] - own[:, 1] for own in dealt]), seed=0)
+        samples = (random.choice(by_segment, size, replace=False) for _ in range(trials))
+        dealt = np.array([random.permuted(sample, axis=1) for sample in samples])
+        p_values, _ = paired_test(dealt[..., 0] - dealt[..., 1], seed=0)
         rows.append([f"{size} rows", *(f"{(p_values < p).mean():.1%}" for p in (0.05, 0.01))])
     show("significance", rows)
 
 
 def speed() -> None:
-    """Each with its own default model and settings, loaded beforehand."""
-    metric, rows = evaluate.load(METRIC_PATH), [RATIO_HEADER]
-    for language, pairs in ("en", translations.wmt16()[1]), ("de", translations.ted()):
-        texts = [list(pairs[f"sentence{n}"])[:280] for n in "12"]
-        peer = bert_score.BERTScorer(*DEFAULTS[language])
-        ours = partial(metric.compute, lang=language)
-        ours(predictions=texts[0][:1], references=texts[1][:1])
-        runs = partial(ours, predictions=texts[0], references=texts[1]), partial(peer.score, *texts)
-        rows.append(ratio_row(f"280 pairs of {pairs.info.dataset_name}", "bert-score", *runs, 1))
+    """In float32, each with its default model, loaded beforehand."""
+    rows = [RATIO_HEADER]
+    for rated, name in (sets.training_ratings()[1], data.BART), (sets.ted(), data.XLMR):
+        sample = rated.sampled(150, 1).rows
+        texts = list(sample.hypothesis), list(sample.reference)
+        model = CosDisc.from_pretrained(name, level="tokens", language=rated.language)
+        ours = partial(computed, model, *texts)
+        others = {
+            "bert-score": partial(peers.bert_scorer(rated.language).score, *texts),
+            "no penalties or flags": partial(without_penalties(model).compare, *texts),
+        }
+        ours()
+        work = f"{len(sample)} pairs of {rated.name}"
+        rows += [ratio_row(work, title, ours, theirs, 1) for title, theirs in others.items()]
     show("speed-metric", rows, f"One run each. Hardware: {hardware()}.")
 
 
 if __name__ == "__main__":
-    chosen({own.__name__: own for own in (choice, english, german, rescaling, level, speed)})
+    parts = steps, english, languages, tasks, challenges, answers, flags, rescaling, level, speed
+    chosen({part.__name__: part for part in parts})

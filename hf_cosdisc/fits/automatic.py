@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 # A signature has these numbers in place of the results, so any change to the recipe, the reference
 # text or the unrelated sentences needs a new number.
-RECIPES, BASELINE = {"word": 1, "sentence": 1, "tokens": 2}, 1
+RECIPE_VERSIONS, BASELINE = {"word": 1, "sentence": 1, "tokens": 2}, 1
 _RANDOM_PASSAGES, _RANDOM_VOCABULARY = 400, 30_000
 # The keys of a model's config that only say how it was loaded.
 _LOADING_KEYS = ("_name_or_path", "architectures", "dtype", "transformers_version", "use_cache")
@@ -51,7 +51,7 @@ def reference_fit(
         method="unlabelled",
         lexicon=Lexicon(language, {}, stop_words),
         languages=(language,),
-        reference=f"reference-{RECIPES[level]}-{language}",
+        reference=f"reference-{RECIPE_VERSIONS[level]}-{language}",
     )
     root = default_cache() / "fits" / _cache_key(backbone, start, layer)
     fit = _read_cached(root, start.name)

@@ -11,6 +11,7 @@ from huggingface_hub import EvalResult, ModelCardData
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.fits.fit import METHODS, Fit, Record, Result
 from hf_cosdisc.formula.discount import DiscountCurve, PaperDiscount
+from hf_cosdisc.formula.penalties import Penalties
 from hf_cosdisc.frequency.lexicon import COVERAGE_REMEDY, LOW_COVERAGE
 
 Rows = list[list[str]]
@@ -51,6 +52,9 @@ def parameter_rows(fit: Fit) -> Rows:
         shared = ", shared among their tokens" if weighting.per_word else ""
         words = f"−ln({a} + frequency)" if weighting.surprisal else f"{a} / ({a} + frequency)"
         rows.append(["weights", f"words {words}{power}{shared}; {others}"])
+    for name, terms in ("", parameters.penalties), (" for answers", parameters.answer_penalties):
+        changed = vars(terms).items() - vars(Penalties()).items() if terms else ()
+        rows.append([f"penalties{name}", ", ".join(f"{k} {v}" for k, v in sorted(changed))])
     if reranking := parameters.reranking:
         rows.append(["query prompt", reranking.query_prompt])
         terms = {

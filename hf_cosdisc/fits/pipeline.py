@@ -16,6 +16,7 @@ from hf_cosdisc.fits.languages import calibrations_for, check_languages
 from hf_cosdisc.formula.calibration import Calibration, PairCalibrations
 from hf_cosdisc.formula.discount import Head
 from hf_cosdisc.formula.matching import MatchedTexts, best_matches
+from hf_cosdisc.formula.penalties import Penalties
 from hf_cosdisc.frequency.lexicon import Frequencies
 from hf_cosdisc.inputs.batch import Batch, RowNames, for_alpha
 from hf_cosdisc.inputs.levels import Level
@@ -81,7 +82,7 @@ class Pipeline:
         return vectors
 
     def token_vectors(self, states: Tensor, batch: Batch) -> MatchedTexts:
-        """A discounted vector and a weight for each token, from states of the fit's layers."""
+        """Each token's discounted vector, with its weight in `batch`, from the fit's layers."""
         vectors = self.head(states, batch.log_frequency)
         return MatchedTexts(vectors, batch.weights, batch.unknown, batch.tokens_per_use)
 
@@ -90,7 +91,7 @@ class Pipeline:
         return self.vectors(self.states(batch, batch_size=batch_size), batch.frequencies)
 
     def embed_tokens(self, batch: Batch, batch_size: int | None = None) -> MatchedTexts:
-        """A discounted vector and a weight for each token."""
+        """Each token's discounted vector, with its weight in `batch`."""
         return self.token_vectors(self.token_states(batch, batch_size=batch_size), batch)
 
     def compare(
@@ -118,20 +119,23 @@ class Pipeline:
         self, first: Sequence[Use], second: Sequence[Use], batch_size: int | None
     ) -> tuple["Comparison", Frequencies]:
         parameters, uses = self.fit.parameters, zip(first, second, strict=True)
+        penalties = parameters.penalties or Penalties()
         parts = list(parts_of_pairs(uses, lambda use: len(use.text), _CHARACTERS_AT_ONCE))
-        scores, first_frequencies, second_frequencies = [], [], []
+        scores, exponents, first_frequencies, second_frequencies = [], [], [], []
         for part in progress("Matching", parts or [[]], unit="part"):
             pairs = TokenPairs.of(self.preprocessor, part)
             batch, weights = pairs.texts.batch, pairs.weights(parameters.weighting)
             matches = best_matches(self.embed_tokens(batch, batch_size), torch.tensor(pairs.rows))
-            scores.append([pairs.scores(best, weights, parameters.penalties) for best in matches])
+            scores.append([penalties.scores(best, weights, pairs.evidence) for best in matches])
+            exponents.append(penalties.length_exponents(weights, pairs.evidence))
             first_frequencies.append(batch.frequencies[pairs.rows[:, 0]])
             second_frequencies.append(batch.frequencies[pairs.rows[:, 1]])
         frequencies = Frequencies.joined(first_frequencies + second_frequencies)
         with_alpha, without_alpha = torch.from_numpy(np.concatenate(scores, -1)).float()
         precision, recall, _ = with_alpha.numpy()
         comparison = _comparison(with_alpha[2], without_alpha[2], frequencies)
-        return replace(comparison, precision=precision, recall=recall), frequencies
+        comparison = replace(comparison, precision=precision, recall=recall)
+        return replace(comparison, length_exponents=np.concatenate(exponents)), frequencies
 
     def calibrate(self, pairs: "LabelledPairs", min_pairs: int | None = None) -> Fit:
         """The fit, with a threshold and a probability for each language of `pairs`."""
@@ -177,6 +181,7 @@ class Comparison:
     precision: np.ndarray | None = None
     recall: np.ndarray | None = None
     calibrations: PairCalibrations | None = None
+    length_exponents: np.ndarray | float = 1.0  # See `Penalties.length`.
 
     def __len__(self) -> int:
         return len(self.score)

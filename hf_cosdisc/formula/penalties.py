@@ -14,6 +14,7 @@ import numpy as np
 CONFLICTS = ("number", "negation", "language")
 # A word's rarity rises from 0 to 1 between these log2 frequencies.
 _COMMON, _RAREST = -15.0, -23.0
+_SHORT_TEXT = 15  # In tokens.
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +24,7 @@ class Evidence:
     sides: np.ndarray  # (tokens,) 2n in pair n's prediction, and 2n + 1 in its reference.
     log_frequency: np.ndarray  # (tokens,) Of the token's word.
     is_shared: np.ndarray  # (tokens,) The other text has the token's word.
-    is_missing: np.ndarray  # (tokens,) It does not. Punctuation is neither.
+    is_missing: np.ndarray  # (tokens,) It has no word that starts alike. Punctuation is neither.
     is_name: np.ndarray  # (tokens,)
     is_number: np.ndarray  # (tokens,)
     conflicts: np.ndarray  # (pairs, 3) Whether the pair has each of CONFLICTS.
@@ -39,6 +40,8 @@ class Penalties:
             any word, the rarest words, and names and numbers.
         shared: Multiplies the error of a word that the other text has, which is all from context.
         number, negation, language: The error that such a conflict adds.
+        length: A long text hides its errors in the mean, so precision and recall are raised to the
+            power (tokens of the reference / 15) ** length, if that is above 1.
         recall_only: The score is recall, and not F1.
     """
 
@@ -50,10 +53,11 @@ class Penalties:
     number: float = 0.0
     negation: float = 0.0
     language: float = 0.0
+    length: float = 0.0
     recall_only: bool = False
 
     def __post_init__(self) -> None:
-        shares = self.missing, self.rare, self.name, *self.conflict_errors
+        shares = self.missing, self.rare, self.name, self.length, *self.conflict_errors
         if not (1 <= self.power <= 10 and self.shared >= 0 and all(0 <= s <= 1 for s in shares)):
             raise ValueError("the power must be from 1 to 10, and penalties from 0 to 1")
 
@@ -71,6 +75,12 @@ class Penalties:
         if_shared = (self.shared * errors).clip(max=1) * ~evidence.is_number
         return np.where(evidence.is_shared, if_shared, errors)
 
+    def length_exponents(self, weights: np.ndarray, evidence: Evidence) -> np.ndarray:
+        """(pairs,) They depend on the reference alone, so its outputs keep their order."""
+        tokens = np.bincount(evidence.sides, weights > 0, 2 * len(evidence.conflicts))[1::2]
+        exponents: np.ndarray = (tokens / _SHORT_TEXT).clip(1) ** self.length
+        return exponents
+
     def scores(self, matches: np.ndarray, weights: np.ndarray, evidence: Evidence) -> np.ndarray:
         """(3, pairs) precision, recall and score. An empty text scores 0."""
         sides, count = evidence.sides, 2 * len(evidence.conflicts)
@@ -78,13 +88,16 @@ class Penalties:
         sums = np.bincount(sides, weights * self.errors(matches, evidence) ** self.power, count)
         means = np.where(totals > 0, sums / totals.clip(1e-30), 1).reshape(-1, 2).T
         conflicts = evidence.conflicts @ np.power(self.conflict_errors, self.power)
-        precision, recall = (1 - (means + conflicts) ** (1 / self.power)).clip(0)
+        similarities = (1 - (means + conflicts) ** (1 / self.power)).clip(0)
+        precision, recall = similarities ** self.length_exponents(weights, evidence)
         f1 = 2 * precision * recall / (precision + recall).clip(1e-30)
         return np.stack([precision, recall, recall if self.recall_only else f1])
 
 
 # For fits made without ratings or answers: the shipped fits' values, rounded.
-DEFAULT_PENALTIES = Penalties(2.5, rare=0.3, name=0.4, number=0.35, negation=0.3, language=0.7)
+DEFAULT_PENALTIES = Penalties(
+    power=2.5, name=0.5, shared=1.2, number=0.4, negation=0.4, language=0.7, length=0.15
+)
 ANSWER_PENALTIES = Penalties(
-    missing=0.4, name=0.6, shared=0.5, number=0.3, negation=0.2, language=0.7, recall_only=True
+    missing=0.9, rare=0.9, name=0.9, shared=0.1, negation=0.8, language=0.7, recall_only=True
 )

@@ -36,9 +36,9 @@ def conflicts(prediction: Use, reference: Use) -> list[Conflict]:
     listed = []
     if all(numbers := _conflicting_numbers(prediction, reference)):
         listed.append(Conflict("number", *numbers))
-    negations = _lone_negations(prediction, reference), _lone_negations(reference, prediction)
-    if any(negations):
-        listed.append(Conflict("negation", *negations))
+    lone = _lone_negations(prediction, reference), _lone_negations(reference, prediction)
+    if any(lone):
+        listed.append(Conflict("negation", *lone))
     if _is_in_wrong_language(prediction, reference):
         listed.append(Conflict("language", [], []))
     return listed
@@ -70,25 +70,31 @@ def _next_word(use: Use, number: Number) -> str:
 
 
 def _lone_negations(use: Use, other: Use) -> list[Span]:
-    """The negations of a word that the other text has too, and has in no negated clause.
+    """The negations of a word that the other text affirms more often, and never denies.
 
     So "not bad" conflicts with "bad", and not with "good".
     """
-    negation, other_negation = _negations(use.language), _negations(other.language)
+    negation = negations(use.language)
     count = len(negation.findall(use.text))
-    if not count or count <= len(other_negation.findall(other.text)):
+    if not count or count <= len(negations(other.language).findall(other.text)):
         return []
-    affirmed, denied = set[str](), set[str]()
-    for clause in _CLAUSE.findall(other.text):
-        words = (folded(word, other.language) for word in WORD.findall(clause))
-        (denied if other_negation.search(clause) else affirmed).update(words)
-    affirmed -= denied
+    other_affirms, other_denies = _words_by_polarity(other)
+    affirmed = (other_affirms - _words_by_polarity(use)[0]).keys() - other_denies.keys()
     return [
         match.span()
         for clause in _CLAUSE.finditer(use.text)
         for match in negation.finditer(use.text, *clause.span())
         if _negated_forms(use, clause.span(), match.span()) & affirmed
     ]
+
+
+def _words_by_polarity(use: Use) -> tuple[Counter[str], Counter[str]]:
+    """The words of the clauses that have no negation, and of those that have one."""
+    affirmed, denied = Counter[str](), Counter[str]()
+    for clause in _CLAUSE.findall(use.text):
+        words = (folded(word, use.language) for word in WORD.findall(clause))
+        (denied if negations(use.language).search(clause) else affirmed).update(words)
+    return affirmed, denied
 
 
 def _negated_forms(use: Use, clause: Span, negation: Span) -> set[str]:
@@ -101,8 +107,8 @@ def _negated_forms(use: Use, clause: Span, negation: Span) -> set[str]:
 
 
 @cache
-def _negations(language: str) -> regex.Pattern[str]:
-    """In the list, * marks a side on which a negation is joined to the rest of a word."""
+def negations(language: str) -> regex.Pattern[str]:
+    """A pattern for the language's negations. In their list, * is the rest of a word."""
     listed = json.loads(files(__package__).joinpath("negations.json").read_text("utf-8"))
     patterns = [
         ("" if entry.startswith("*") else r"\b")

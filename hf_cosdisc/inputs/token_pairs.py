@@ -1,15 +1,18 @@
 """Pairs of texts for the metric: their tokens, and which words and numbers they have in common."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 
 import numpy as np
 import regex
+import torch
 
 from hf_cosdisc.formula.matching import Weighting
-from hf_cosdisc.formula.penalties import CONFLICTS, Evidence, Penalties
+from hf_cosdisc.formula.penalties import CONFLICTS, Evidence
 from hf_cosdisc.inputs.batch import runs, text_starts
-from hf_cosdisc.inputs.facts import Conflict, conflicts
+from hf_cosdisc.inputs.facts import conflicts
 from hf_cosdisc.inputs.levels import Level, TokenLevel, Unweighted
 from hf_cosdisc.inputs.numbers import UNSPACED, WORD, find_numbers
 from hf_cosdisc.inputs.targets import Use
@@ -22,11 +25,9 @@ _MARKDOWN = regex.compile(
     r"|(?<!\S)#{1,6} |(?<=^|[.:!?] )[-*+•>] "  # The mark of a heading, an item or a quotation.
 )
 _NEEDLESS_SPACE = regex.compile(rf"(?<=[{UNSPACED}。、]) | (?=[{UNSPACED}。、])")
-# Words that start with the same so many letters count as forms of one word.
-_STEM = 6
-# A capitalised word is a name if its log2 frequency is under the first of these. Any word can have
-# a capital at the start of a sentence, so there it must be under the second.
-_NAME, _NAME_AT_START = -9.0, -13.0
+# Words that start with the same so many letters may be forms or spellings of one word.
+_STEM = 5
+_COMMONEST_NAME = -15.0  # In log2.
 
 
 def without_formatting(use: Use) -> Use:
@@ -46,7 +47,6 @@ class TokenPairs:
     rows: np.ndarray  # (pairs, 2) The numbers of each pair's prediction and reference in `uses`.
     tokens: np.ndarray  # For each token of `evidence`, its number in `texts`.
     evidence: Evidence
-    conflicts: list[list[Conflict]]
 
     @classmethod
     def of(cls, level: Level, pairs: Sequence[tuple[Use, Use]]) -> "TokenPairs":
@@ -62,59 +62,67 @@ class TokenPairs:
         sides = np.repeat(np.arange(len(flat)), sizes[flat])
 
         words = _words_of_tokens(uses if has_penalties else [], texts, level.prompt)
-        keys, is_name, is_number = (values[tokens] for values in words)
-        is_shared = np.isin(keys * len(flat) + sides, keys * len(flat) + (sides ^ 1)) & (keys > 0)
+        # The table ignores case, so it takes "WHO" for "who". No name is that common.
+        frequencies = texts.batch.log_frequency
+        frequencies[torch.from_numpy(words[2]) & (frequencies > _COMMONEST_NAME)] = _COMMONEST_NAME
+        keys, stems, is_name, is_number = (values[tokens] for values in words)
+
+        def in_other_text(keys: np.ndarray) -> np.ndarray:
+            return np.isin(keys * len(flat) + sides, keys * len(flat) + (sides ^ 1))
+
         listed = [conflicts(uses[a], uses[b]) if has_penalties else [] for a, b in rows]
         flags = [[any(c.flag == flag for c in pair) for flag in CONFLICTS] for pair in listed]
         evidence = Evidence(
             sides=sides,
             log_frequency=np.nan_to_num(texts.batch.log_frequency.numpy()[tokens]),
-            is_shared=is_shared,
-            is_missing=(keys > 0) & ~is_shared,
+            is_shared=(keys > 0) & in_other_text(keys),
+            is_missing=(keys > 0) & ~in_other_text(stems),
             is_name=is_name,
             is_number=is_number,
             conflicts=np.array(flags, bool).reshape(-1, len(CONFLICTS)),
         )
-        return cls(uses, texts, rows, tokens, evidence, listed)
+        return cls(uses, texts, rows, tokens, evidence)
 
     def weights(self, weighting: Weighting | None) -> np.ndarray:
         """The weight of each token of `evidence`. They add up to 1 in each text."""
         weights: np.ndarray = self.texts.weighted(weighting).weights.numpy()[self.tokens]
         return weights
 
-    def scores(
-        self, matches: np.ndarray, weights: np.ndarray, penalties: Penalties | None
-    ) -> np.ndarray:
-        """(3, pairs) precision, recall and score, from the tokens' best matches."""
-        return (penalties or Penalties()).scores(matches, weights, self.evidence)
 
-
-def _words_of_tokens(
-    uses: Sequence[Use], texts: Unweighted, prompt: str
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each token: a key that equal words and numbers share, or 0; whether it is in a name;
-    and whether it is in a number."""
-    starts = text_starts([prompt + use.text for use in uses]) + len(prompt)
-    length = max(texts.tokens.ends.max(initial=0), sum(len(prompt + u.text) + 1 for u in uses)) + 1
-    keys, is_number = np.zeros(length, int), np.zeros(length, bool)
-    name_below = np.full(length, -np.inf, np.float32)
-    key_of: dict[object, int] = {}
-    for use, offset in zip(uses, starts.tolist(), strict=True):
+def _words_of_tokens(uses: Sequence[Use], texts: Unweighted, prompt: str) -> list[np.ndarray]:
+    """For each token: a key that equal words and numbers share, or 0 outside them; the same for
+    stems; whether it is in a name; and whether it is in a number."""
+    offsets = text_starts([prompt + use.text for use in uses]) + len(prompt)
+    key_of: dict[object, int] = defaultdict(count(1).__next__)
+    entries = [(0, 0, -np.inf, False)]
+    # For each character of the joined texts, its entry.
+    length = max([texts.tokens.ends.max(initial=0), *(offsets + [len(use.text) for use in uses])])
+    entry_at = np.zeros(int(length) + 1, int)
+    for use, offset in zip(uses, offsets.tolist(), strict=True):
         for word in WORD.finditer(use.text):
-            start, end = word.span()
-            span = slice(offset + start, offset + end)
-            keys[span] = key_of.setdefault(word[0].casefold()[:_STEM], len(key_of) + 1)
-            if word[0].isupper() and end - start > 1:
-                name_below[span] = np.inf
-            elif word[0][0].isupper():
-                is_first = use.text[max(0, start - 2) : start] in ("", ". ", "! ", "? ")
-                name_below[span] = _NAME_AT_START if is_first else _NAME
+            entry_at[offset + word.start() : offset + word.end()] = len(entries)
+            folded = word[0].casefold()
+            entries.append((key_of[folded], key_of[folded[:_STEM]], _name_limit(use, word), False))
         for number in find_numbers(use.text, use.language):
-            span = slice(offset + number.start, offset + number.end)
-            keys[span] = key_of.setdefault(number.value, len(key_of) + 1)
-            is_number[span] = not number.is_ambiguous
+            entry_at[offset + number.start : offset + number.end] = len(entries)
+            entries.append(
+                (key_of[number.value], key_of[number.value], -np.inf, not number.is_ambiguous)
+            )
     # A token goes by its last character, or if that is punctuation, as in "5%", by its middle.
     first, last = texts.tokens.starts, texts.tokens.ends - 1
-    at = np.where(keys[last] > 0, last, (first + last) // 2)
-    at[first > last] = -1  # Special and blank tokens get the place after the texts.
-    return keys[at], texts.batch.log_frequency.numpy() < name_below[at], is_number[at]
+    places = np.where(entry_at[last] > 0, last, (first + last) // 2)
+    keys, stems, limits, is_number = np.array(entries)[entry_at[places] * (first <= last)].T
+    is_name = texts.batch.log_frequency.numpy() < limits
+    return [keys.astype(int), stems.astype(int), is_name, is_number > 0]
+
+
+def _name_limit(use: Use, word: regex.Match[str]) -> float:
+    """The log2 frequency below which a word that is written like this one is a name."""
+    if not word[0][0].isupper():
+        return -np.inf
+    if word[0][1:].isupper():
+        return np.inf
+    if use.language == "de":  # All its nouns have a capital.
+        return -np.inf
+    starts_sentence = use.text[max(0, word.start() - 2) : word.start()] in ("", ". ", "! ", "? ")
+    return -13.0 if starts_sentence else -9.0

@@ -159,6 +159,8 @@ def _summary(why: "Explanation") -> str:
         sentences.append(f"A {flag} conflict {effect}.")
     if why.power != 1:
         sentences.append(f"Errors add up with power {why.power:.1f}, so large ones count most.")
+    if why.length_exponent != 1:
+        sentences.append(f"For the text's length, scores are raised to {why.length_exponent:.2f}.")
     return "\n".join(sentences)
 
 

@@ -46,7 +46,8 @@ class Explanation:
 
     `prediction` and `reference` list their words, whose weights add up to 1. `conflicts` has the
     error that each flag adds. Over a side's words, `precision` or `recall` is
-    1 − (Σ weight · (1 − score)^power + Σ conflict^power)^(1/power), and at least 0.
+    1 − (Σ weight · (1 − score)^power + Σ conflict^power)^(1/power), at least 0, to the
+    power `length_exponent`.
     `scores` has the similarity of each word of the prediction to each of the reference.
     """
 
@@ -58,6 +59,7 @@ class Explanation:
     recall: float
     score: float
     power: float
+    length_exponent: float
     conflicts: dict[str, float]
     recall_only: bool
 
@@ -123,7 +125,7 @@ def explain(model: CosDisc, prediction: str, reference: str) -> Explanation:
     similarities = token_scores(a, b, unknown_a, unknown_b)[0].clamp(0, 1).cpu().numpy()
     best = np.concatenate([similarities.max(1), similarities.max(0)])
     penalties = parameters.penalties or Penalties()
-    precision, recall, score = pair.scores(best, weights, penalties)[:, 0].tolist()
+    precision, recall, score = penalties.scores(best, weights, evidence)[:, 0].tolist()
 
     errors = penalties.errors(best, evidence)
     notes = np.select(
@@ -151,6 +153,7 @@ def explain(model: CosDisc, prediction: str, reference: str) -> Explanation:
         recall=recall,
         score=score,
         power=penalties.power,
+        length_exponent=float(penalties.length_exponents(weights, evidence)[0]),
         conflicts={conflict.flag: getattr(penalties, conflict.flag) for conflict in listed},
         recall_only=penalties.recall_only,
     )

@@ -37,10 +37,13 @@ class Scorer:
 
     @cached_property
     def baseline(self) -> dict[str, float]:
-        """The mean of each measure on unrelated sentences, which rescaling moves to 0."""
+        """The mean of each measure on unrelated sentences, before the allowance for length."""
         texts = unrelated_pairs(*self.model.fit.lexicon.side_languages)
-        measures = _measures(self.model.pipeline.compare(*texts)[0])
-        return {name: float(values.mean(dtype=float)) for name, values in measures.items()}
+        pairs, _ = self.model.pipeline.compare(*texts)
+        return {
+            name: float(np.mean(values ** (1 / pairs.length_exponents), dtype=float))
+            for name, values in _measures(pairs).items()
+        }
 
     def score(
         self,
@@ -62,7 +65,10 @@ class Scorer:
         result: dict[str, Any] = {}
         for measure, values in _measures(pairs).items():
             chosen = _best_pairs(values, rows) if measure == "undiscounted_scores" else best
-            scores, zero = np.where(has_text, values[chosen], lowest), baseline.get(measure, 0.0)
+            scores = np.where(has_text, values[chosen], lowest)
+            # Length lowers the baseline as it does a score. An empty row keeps the highest one.
+            exponents = np.broadcast_to(pairs.length_exponents, len(pairs))[chosen]
+            zero = baseline.get(measure, 0.0) ** np.where(has_text, exponents, 1)
             result[measure] = ((scores - zero) / (1 - zero)).tolist()
         for mean, measure in ("mean", "scores"), ("undiscounted_mean", "undiscounted_scores"):
             result[mean] = float(np.mean(result[measure])) if rows else None

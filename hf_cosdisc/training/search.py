@@ -159,6 +159,13 @@ class ForwardSelection:
         self.current = choice
         return choice.key
 
+    def settle(self) -> None:
+        """Hold the next step to the kept scores themselves, and not to each fold's own choice.
+
+        Those choices score a little less, so a step that changes nothing could seem to gain.
+        """
+        self.current = self._choose({None: self.current.scores})
+
     def skip(self, name: str, reason: str) -> None:
         self.steps.append(Step(name=name, kept=False, detail=reason))
 

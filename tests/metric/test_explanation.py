@@ -13,7 +13,9 @@ from hf_cosdisc.formula.penalties import Penalties
 from tests.support import tiny
 
 PAIR = "the dogs sat by a river, zzz", "a river is by the cat."
-PENALTIES = Penalties(2.5, missing=0.1, rare=0.3, name=0.4, shared=0.5, number=0.35, negation=0.3)
+PENALTIES = Penalties(
+    2.5, missing=0.1, rare=0.3, name=0.4, shared=0.5, number=0.35, negation=0.3, length=0.15
+)
 STORY = " ".join(tiny.sentences(5))
 
 
@@ -47,7 +49,8 @@ def test_what_is_shown_adds_up_to_the_pairs_scores(model, prediction, reference)
     for words, text, total in zip(*sides, strict=True):
         errors = [word.weight * (1 - word.score) ** why.power for word in words]
         errors += [error**why.power for error in why.conflicts.values()]
-        assert max(0, 1 - sum(errors) ** (1 / why.power)) == pytest.approx(total[0], abs=1e-4)
+        shown = max(0, 1 - sum(errors) ** (1 / why.power)) ** why.length_exponent
+        assert shown == pytest.approx(total[0], abs=1e-4)
         assert "".join(text[slice(*word.span)] for word in words) == text.replace(" ", "")
     assert f"{why.score:.3f}" in str(why)
 
