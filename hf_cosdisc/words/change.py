@@ -121,11 +121,11 @@ class ChangeRanking:
         header = ["word", "change [95% interval]", "chance", "p", "shift", "uses"]
         rows = [[*header, "the most telling uses, before and after"]]
         for entry in self.changes:
-            amount = estimate(entry.change, entry.interval, ".3f")
+            amount = estimate(entry.change, entry.interval, ".4f")
             p_value = "<0.001" if entry.p_value < 0.001 else f"{entry.p_value:.3f}"
             cut = self.periods.index(entry.shift)
             uses = f"{sum(entry.uses[:cut])} + {sum(entry.uses[cut:])}"
-            cells = [entry.word, amount, f"{entry.chance:.3f}", p_value, entry.shift, uses]
+            cells = [entry.word, amount, f"{entry.chance:.4f}", p_value, entry.shift, uses]
             rows.append([*cells, around_target(entry.before[0])])
             rows.append([""] * len(cells) + [around_target(entry.after[0])])
         rows += [[word, "skipped", "", "", "", "", reason] for word, reason in self.reasons.items()]
@@ -137,10 +137,10 @@ class ChangeRanking:
         rows = [["word", "period", "uses", "change from the first [95% interval]", "chance"]]
         for entry in self.changes:
             for number, (period, point) in enumerate(entry.trajectory.items()):
-                amount = estimate(point.change, point.interval, ".3f")
+                amount = estimate(point.change, point.interval, ".4f")
                 uses = str(entry.uses[self.periods.index(period)])
                 rows.append(
-                    ["" if number else entry.word, period, uses, amount, f"{point.chance:.3f}"]
+                    ["" if number else entry.word, period, uses, amount, f"{point.chance:.4f}"]
                 )
         return rows
 

@@ -1,8 +1,10 @@
 """Drawing senses and change. Importing this loads matplotlib."""
 
 import math
+import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 # The largest senses have a colour each. Periods have a marker each, if there are enough.
 _COLOURED_SENSES, _MARKERS = 6, "o^sDv"
 _MAX_BARS, _RANKED_WORDS, _TRAJECTORIES = 100, 25, 9
+_CHANGE = "change, with its 95% interval"
 
 
 def senses_figure(result: Senses) -> Figure:
@@ -55,14 +58,15 @@ def senses_figure(result: Senses) -> Figure:
         for text in scatter.legend(scatter.collections[1::2], labels, **place).get_texts():
             text.set(**LITERAL)
     ticks = [f"{label} (n = {size})" for label, size in zip(labels, counts.sum(1), strict=True)]
+    margin = max(0.6, 2 - len(names) / 2)
     bars.set_yticks(range(len(names)), ticks, **LITERAL)
     bars.set(
-        title="the senses of each period", xlabel="uses", ylim=(max(len(names), 4) - 0.4, -0.6)
+        title="the senses of each period", xlabel="uses", ylim=(len(names) - 1 + margin, -margin)
     )
     bars.xaxis.set_major_locator(MaxNLocator(6, integer=True))
 
     coloured, others = result.senses[:_COLOURED_SENSES], result.senses[_COLOURED_SENSES:]
-    captions = [f"{n}: {around_target(sense.examples[0], 40)}" for n, sense in enumerate(coloured)]
+    captions = [f"{n}: {_caption(sense.examples[0])}" for n, sense in enumerate(coloured)]
     captions += [f"{len(others)} more, no larger"] if others else []
     captions = [f"{text} (n = {size})" for text, size in zip(captions, counts.sum(0), strict=False)]
     patches = [Patch(color=colour) for colour in colours[: len(captions)]]
@@ -81,10 +85,11 @@ def change_figure(ranking: "ChangeRanking") -> Figure:
         figure = Figure((6, 1.4 + 0.25 * len(entries)), layout="constrained")
         axes, rows = figure.subplots(), range(len(entries))
         axes.hlines(rows, *np.transpose([entry.interval for entry in entries]), color=BLUE)
-        axes.plot([entry.change for entry in entries], rows, "o", c=BLUE, label="95% interval")
+        axes.plot([entry.change for entry in entries], rows, "o", c=BLUE, label=_CHANGE)
         axes.plot([entry.chance for entry in entries], rows, "|", c=BLACK, label="by chance")
         ticks = [f"{e.word[:30]} (n = {e.uses[0]} + {e.uses[1]})" for e in entries]
         axes.set_yticks(rows, ticks, **LITERAL)
+        axes.xaxis.set_major_locator(MaxNLocator(6))
         axes.set_ylim(len(entries) - 0.4, -0.6)
         axes.set_xlabel(f"{ranking.measure}: {' to '.join(_short(ranking.periods))}", **LITERAL)
     else:
@@ -105,18 +110,24 @@ def change_figure(ranking: "ChangeRanking") -> Figure:
 def _trajectory(axes: Axes, entry: "WordChange", periods: tuple[str, ...]) -> None:
     x, points = list(map(periods.index, entry.trajectory)), list(entry.trajectory.values())
     axes.vlines(x, *np.transpose([point.interval for point in points]), color=BLUE)
-    axes.plot(x, [point.change for point in points], "o-", c=BLUE, ms=4, label="95% interval")
+    axes.plot(x, [point.change for point in points], "o-", c=BLUE, ms=4, label=_CHANGE)
     axes.plot(x, [point.chance for point in points], ":", c=BLACK, label="by chance")
     axes.axvline(periods.index(entry.shift) - 0.5, c=ORANGE, ls="--", label="largest shift")
     step = math.ceil(len(periods) / 6)
-    slanted = LITERAL | {"rotation": 35, "ha": "right", "rotation_mode": "anchor", "size": 8}
-    axes.set_xticks(range(0, len(periods), step), _short(periods)[::step], **slanted)
+    slanted: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor", "size": 8}
+    axes.set_xticks(range(0, len(periods), step), _short(periods)[::step], **slanted | LITERAL)
     axes.set_xlim(-0.5, len(periods) - 0.5)
     p_value = "< 0.001" if entry.p_value < 0.001 else f"= {entry.p_value:.3f}"
     axes.set_title(f"{entry.word[:20]} (n = {sum(entry.uses)}, p {p_value})", size=9, **LITERAL)
 
 
-def _short(periods: "list[str] | tuple[str, ...]") -> list[str]:
+def _caption(marked: str) -> str:
+    """As much of a use as fits on a line. Chinese or Japanese characters are twice as wide."""
+    is_wide = any(unicodedata.east_asian_width(c) == "W" for c in around_target(marked))
+    return around_target(marked, 20 if is_wide else 40)
+
+
+def _short(periods: Sequence[str]) -> list[str]:
     """Periods' names as labels. Files lose their folders, if that leaves them distinct."""
     names = [Path(name).name if Path(name).suffix[1:2].isalpha() else name for name in periods]
     names = names if len(set(names)) == len(names) else list(periods)
