@@ -74,8 +74,9 @@ class CosDisc(Shareable):
             name: A fit's folder or Hub id, or a model. By default, one that suits the level and
                 the language.
             level, method: Which of several fits. By default, level "word" and method "calibrated".
-                "tuned" is better where there is one, and "semcor" is tuned without non-commercial
-                data. "plain" turns every correction off.
+                "tuned" is better where there is one, and outside English a shipped one is the
+                default. "semcor" is tuned without non-commercial data. "plain" turns every
+                correction off.
             frequencies: A table, count file, counts or Hub id to use in place of the fit's.
             language: The texts' language, or one for each side of a pair.
             prompt, prompt_name: What goes before each text, as in sentence-transformers.
@@ -307,7 +308,10 @@ class CosDisc(Shareable):
 
     @property
     def threshold(self) -> float | None:
-        """The score above which two uses count as the same, if the default language has one."""
+        """The score above which two uses count as the same, if the default language has one.
+
+        In a fit for several languages, a pair's own threshold also moves with its length and form.
+        """
         calibration = self.fit.calibration_for(*self.fit.lexicon.side_languages)
         return calibration.threshold if calibration else None
 

@@ -66,8 +66,9 @@ def compare(
     rows = [[title, f"{result[name]:.3f}"] for name, title in _TITLES.items() if name in result]
     if comparison.calibrations and comparison.calibrations.withheld:
         rows.append(["verdict", f"none. {comparison.calibrations.withheld[0]}"])
-    elif "same" in result:
-        odds = f"threshold {model.threshold:.3f}, probability of same {result['probability']:.2f}"
+    elif comparison.calibrations:
+        threshold = comparison.calibrations.threshold[0]
+        odds = f"threshold {threshold:.3f}, probability of same {result['probability']:.2f}"
         rows.append(["verdict", f"{'same' if result['same'] else 'different'} meaning ({odds})"])
     for side, use, seen in zip("12", uses, (comparison.seen_a, comparison.seen_b), strict=True):
         rate = f"{1e6 * result[f'frequency{side}']:.4g} per million"
@@ -107,7 +108,7 @@ def score(
     from hf_cosdisc.io.processes import join, rank_and_size
     from hf_cosdisc.model import CosDisc
 
-    model = options.load(model=options.model_for(pairs), device=join(options.device))
+    model = options.for_files(pairs).load(device=join(options.device))
     rank, size = rank_and_size()
     if size > 1:
         model = CosDisc(model.backbone.distributed(), model.fit)

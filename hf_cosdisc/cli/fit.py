@@ -298,8 +298,9 @@ def audit(
             raise InputError("For pairs or a corpus, give one --prompt.")
         split = split or "validation"
         files = [find_pairs(pairs, split, options.language, columns=roles)] if pairs else []
-        model = options.model_for(*files)
-        report = hf_cosdisc.audit(model, *files, corpus=texts, seed=seed, **options.keywords())
+        options = options.for_files(*files)
+        keywords = options.keywords()
+        report = hf_cosdisc.audit(options.model, *files, corpus=texts, seed=seed, **keywords)
     for path in output or ():
         report.save(path)
         logger.info("Wrote %s.", path)

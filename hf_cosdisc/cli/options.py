@@ -4,13 +4,13 @@ import functools
 import inspect
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
 from hf_cosdisc.errors import InputError
-from hf_cosdisc.frequency.words import side_languages
 
 if TYPE_CHECKING:
     from hf_cosdisc.data.pair_files import PairFile
@@ -100,15 +100,19 @@ class ModelOptions:
         keywords = self.keywords() | changes
         return CosDisc.from_pretrained(keywords.pop("model", self.model), **keywords)
 
-    def model_for(self, *files: "PairFile") -> str:
-        """`--model`, or else the default model for `--language` or for the files' languages."""
-        from hf_cosdisc.fits.languages import default_model
+    def for_files(self, *files: "PairFile") -> "ModelOptions":
+        """With the default model and method for `--language`, or else for the files' languages."""
+        from hf_cosdisc.fits.catalog import shipped_by_name
+        from hf_cosdisc.fits.format import fits_in
+        from hf_cosdisc.fits.languages import default_method, default_model
 
-        if self.model is not None:
-            return self.model
-        stated = (language for file in files for language in file.stated_languages())
-        languages = side_languages(self.language) if self.language else stated
-        return default_model(self.level, languages, self.method)
+        if self.language or (self.model and (self.method or Path(self.model).is_dir())):
+            return self
+        languages = {language for file in files for language in file.stated_languages()}
+        model = self.model or default_model(self.level, languages, self.method)
+        shipped = fits_in(root) if (root := shipped_by_name(model)) else {}
+        method = self.method or default_method(shipped, self.level, languages)
+        return replace(self, model=model, method=method)
 
 
 def model_options(*, only: str = "", without: str = "") -> Callable[[Command], Command]:

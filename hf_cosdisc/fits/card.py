@@ -10,6 +10,7 @@ from huggingface_hub import EvalResult, ModelCardData
 
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.fits.fit import METHODS, Fit, Record, Result
+from hf_cosdisc.formula.calibration import Calibration
 from hf_cosdisc.formula.discount import DiscountCurve, PaperDiscount
 from hf_cosdisc.formula.penalties import Penalties
 from hf_cosdisc.frequency.lexicon import COVERAGE_REMEDY, LOW_COVERAGE
@@ -65,7 +66,7 @@ def parameter_rows(fit: Fit) -> Rows:
         added = "".join(f" + {weight:g} × {name}" for name, weight in terms.items() if weight)
         rows.append(["score", f"the model's own similarity{added}"])
     if calibration := parameters.calibration:
-        rows.append(["threshold", f"{calibration.threshold:.4f}"])
+        rows.append(["threshold", _threshold(calibration)])
     return [row for row in rows if row[1]]
 
 
@@ -74,7 +75,7 @@ def language_table(fit: Fit) -> Rows:
     rows = []
     for key, calibration in sorted(fit.parameters.calibrations.items()):
         discount = fit.parameters.discounts.get(key)
-        rows.append([key, f"{calibration.threshold:.4f}", f"{discount.m:.4f}" if discount else ""])
+        rows.append([key, _threshold(calibration), f"{discount.m:.4f}" if discount else ""])
     return rows and [["language", "threshold", "m"], *rows]
 
 
@@ -160,6 +161,13 @@ def _adapter(fit: Fit) -> str:
         return ""
     weights = sum(tensor.numel() for tensor in fit.adapter.tensors.values())
     return f"LoRA on {len(fit.adapter.layers)} linear layers, {weights:,} weights"
+
+
+def _threshold(calibration: Calibration) -> str:
+    text = f"{calibration.threshold:.4f}"
+    if calibration.length_slope or calibration.form_gap:
+        text += f" {calibration.length_slope:+.4f} × length {calibration.form_gap:+.4f} × form"
+    return text
 
 
 def _formula(discount: DiscountCurve | None) -> str:

@@ -9,11 +9,13 @@ import logging
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 
+import numpy as np
+
 from hf_cosdisc.encoder.backbone import Backbone, LoadedModel
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.fits.catalog import is_shipped_for_english
 from hf_cosdisc.fits.fit import METHODS, Fit, Method
-from hf_cosdisc.formula.calibration import PairCalibrations
+from hf_cosdisc.formula.calibration import PairCalibrations, relative_length
 from hf_cosdisc.frequency.words import other_language
 from hf_cosdisc.inputs.lemmas import is_form
 from hf_cosdisc.inputs.targets import Use
@@ -39,11 +41,23 @@ def default_model(
     level: str | None, languages: Iterable[str | None], method: Method | None = None
 ) -> str:
     """The Hub id of the model to use when the user names none."""
-    if not set(languages) <= {"en", None}:
+    if not _are_english(languages):
         return MULTILINGUAL_SENTENCES if level == "sentence" else MULTILINGUAL
     if method and METHODS.get(method) == "tuned":
         return ENGLISH_TUNED
     return ENGLISH_TOKENS if level == "tokens" else ENGLISH
+
+
+def default_method(
+    shipped: Collection[str], level: str | None, languages: Iterable[str | None]
+) -> Method | None:
+    """Outside English, "tuned" if the model's `shipped` fits include one. It is much the best."""
+    has_tuned = f"{level or 'word'}-tuned" in shipped
+    return "tuned" if has_tuned and not _are_english(languages) else None
+
+
+def _are_english(languages: Iterable[str | None]) -> bool:
+    return set(languages) <= {"en", None}
 
 
 def check_languages(
@@ -88,16 +102,24 @@ def calibrations_for(
         return None
     calibration_for = cache(fit.calibration_for)
     ignores_rest = fit.level == "word" and not fit.parameters.echo and backbone.network.is_causal
-    calibrations, withheld = [], {}
+    calibrations, shifts, withheld = [], np.zeros(len(first)), {}
     for row, (a, b) in enumerate(zip(first, second, strict=True)):
-        calibrations.append(calibration_for(a.language, b.language))
+        calibrations.append(calibration := calibration_for(a.language, b.language))
+        if calibration and (calibration.length_slope or calibration.form_gap):
+            shifts[row] = calibration.shift(*length_and_form(a, b))
         if not fit.allow_mismatch and (doubt := _doubt_about_pair(a, b)):
             withheld[row] = doubt
-        elif calibrations[row] is None:
+        elif calibration is None:
             withheld[row] = how_to_calibrate(a.language, b.language)
         elif ignores_rest and _differ_after_target_only(a, b):
             withheld[row] = _UNSEEN_CONTEXT
-    return PairCalibrations.of(calibrations, withheld)
+    return PairCalibrations.of(calibrations, shifts, withheld)
+
+
+def length_and_form(a: Use, b: Use) -> tuple[float, bool]:
+    """What moves a pair's threshold: the arguments of `Calibration.shift`."""
+    length = min(relative_length(a.text), relative_length(b.text))
+    return length, a.target.casefold() == b.target.casefold()
 
 
 @cache

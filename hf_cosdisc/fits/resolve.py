@@ -4,6 +4,7 @@
 2. A name is a folder, else a model with shipped fits, else a Hub repository. Only the first of
    these that exists is searched (`find_by_name`). A name with no owner may also be a model of
    sentence-transformers. Among several fits, `FitSelector` chooses, in the order of `METHODS`.
+   Outside English, a shipped tuned fit comes first (`default_method`).
 3. If that gives no fit, or there is only a model in memory, the model is loaded. Its fit is the
    one that it carries, else one shipped for its weights, else one saved where it was loaded from
    (`_find_for_model`).
@@ -24,7 +25,7 @@ from hf_cosdisc.errors import InputError, check_choice
 from hf_cosdisc.fits.catalog import shipped_by_name, shipped_for, shipped_model
 from hf_cosdisc.fits.fit import METHODS, Fit, Method, fit_command
 from hf_cosdisc.fits.format import CONFIG, FITS, fits_in, read_config, read_fit
-from hf_cosdisc.fits.languages import check_model_knows, default_model
+from hf_cosdisc.fits.languages import check_model_knows, default_method, default_model
 from hf_cosdisc.frequency.lexicon import Lexicon, Tables
 from hf_cosdisc.frequency.words import Languages, side_languages
 from hf_cosdisc.inputs.levels import LEVELS, LevelName
@@ -40,6 +41,7 @@ class FitSelector:
     level: LevelName | None = None
     method: Method | None = None
     default_level: LevelName = "word"
+    languages: tuple[str | None, ...] = ()
 
     def __post_init__(self) -> None:
         check_choice("level", self.preferred_level, LEVELS)
@@ -57,9 +59,11 @@ class FitSelector:
     def accepts(self, level: str, method: str) -> bool:
         return self.level in (None, level) and self.method in (None, method)
 
-    def for_shipped_fits(self) -> "FitSelector":
+    def for_shipped_fits(self, fits: Mapping[str, Path]) -> "FitSelector":
         """Shipped fits must match the level, whereas a user's only fit is taken at any level."""
-        return replace(self, level=self.preferred_level)
+        level = self.preferred_level
+        method = self.method or default_method(fits, level, self.languages)
+        return replace(self, level=level, method=method)
 
     def choose(self, fits: Mapping[str, Path], source: str) -> Path | None:
         """The folder of the best acceptable one of the `fits` that `source` has, if any."""
@@ -147,9 +151,9 @@ def resolve(
     The fit is None if there is none and the caller may make one. Raises InputError if the missing
     fit needs the user's data, or if the fit is for another model.
     """
+    selector = replace(selector, languages=side_languages(overrides.language))
     if source is None:
-        languages = side_languages(overrides.language)
-        source = default_model(selector.preferred_level, languages, selector.method)
+        source = default_model(selector.preferred_level, selector.languages, selector.method)
     saved = None
     if isinstance(source, str | Path) and selector.method != "plain":
         saved = find_by_name(source, selector, options)
@@ -189,7 +193,7 @@ def find_by_name(name: str | Path, selector: FitSelector, options: LoadOptions) 
         raise FileNotFoundError(f"No such folder: {name}")
     if shipped := shipped_by_name(str(name)):
         fits = fits_in(shipped)
-        if folder := selector.for_shipped_fits().choose(fits, str(name)):
+        if folder := selector.for_shipped_fits(fits).choose(fits, str(name)):
             saved = _read(folder)
             return saved._replace(revision=options.revision or saved.revision)
         if selector.can_be_made:
@@ -234,10 +238,11 @@ def _find_for_model(
     carried = getattr(getattr(model, "discount", model), "fit", None)  # Attached, or a CosDisc.
     if isinstance(carried, Fit) and selector.accepts(carried.level, carried.method):
         return carried
-    source, selector = backbone.source, selector.for_shipped_fits()
+    source = backbone.source
     # A fit that is found by the weights knows nothing of modules added after the pooling.
-    has_later_modules = selector.level == "sentence" and backbone.settings.is_composite
+    has_later_modules = selector.preferred_level == "sentence" and backbone.settings.is_composite
     fits = {} if has_later_modules else shipped_for(backbone.fingerprint)
+    selector = selector.for_shipped_fits(fits)
     if folder := selector.choose(fits, source.name):
         return read_fit(folder)[0]
     if source.name and not (fits or has_later_modules or isinstance(model, str | Path)):

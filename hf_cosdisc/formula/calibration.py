@@ -3,6 +3,8 @@
 Labels run from 0 (different) to 1 (same), and ratings lie between.
 """
 
+import math
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass
 
@@ -14,6 +16,8 @@ from hf_cosdisc.formula.statistics import Array
 
 # From the pairs' scores, labels and weights to a threshold.
 ThresholdRule = Callable[[Array, Array, Array], float]
+# In characters: the length that a threshold is stated for, and the range in which it moves.
+USUAL_LENGTH, _SHORTEST, _LONGEST = 80, 10, 320
 
 
 def candidate_thresholds(sorted_scores: Array) -> Array:
@@ -76,18 +80,38 @@ def sharpness(scores: Array, threshold: float, labels: Array, weights: Array) ->
     return float(minimize_scalar(loss, bounds=(0.01, 50), method="bounded").x) / spread
 
 
+def relative_length(text: str) -> float:
+    """How many doublings the text is longer than usual. A wide character, as in Chinese, is 3."""
+    start = text[:_LONGEST]
+    length = len(start) + 2 * sum(unicodedata.east_asian_width(c) == "W" for c in start)
+    return math.log2(min(max(length, _SHORTEST), _LONGEST) / USUAL_LENGTH)
+
+
 @dataclass(frozen=True)
 class Calibration:
     """A threshold on the score, and the slope of a logistic curve around it.
 
     The other two thresholds let an audit compare fairly. They are for plain cosine and for the fit
     without α, and come from the same pairs.
+
+    A score counts for less in a short context, and between two targets that are spelled alike. So
+    the fit's thresholds move with both, as `shift` says.
     """
 
     threshold: float
     sharpness: float
     plain_threshold: float
     undiscounted_threshold: float
+    length_slope: float = 0.0
+    form_gap: float = 0.0
+
+    def shift(self, lengths: Array | float, is_same_form: Array | float = 0.5) -> Array | float:
+        """What is added to a pair's threshold.
+
+        `lengths` is the `relative_length` of its shorter text, and `is_same_form` is whether its
+        targets are spelled alike. Both broadcast.
+        """
+        return self.length_slope * lengths + self.form_gap * (is_same_form - 0.5)
 
     @classmethod
     def fitted(
@@ -128,13 +152,13 @@ class PairCalibrations:
 
     @classmethod
     def of(
-        cls, calibrations: Sequence[Calibration | None], withheld: Mapping[int, str]
+        cls, calibrations: Sequence[Calibration | None], shifts: Array, withheld: Mapping[int, str]
     ) -> "PairCalibrations":
         # Pairs share a few calibrations, and `astuple` is slow.
-        fields = {each: astuple(each) if each else (np.nan,) * 4 for each in set(calibrations)}
-        table = np.reshape([fields[calibration] for calibration in calibrations], (-1, 4))
-        threshold, slope, plain, undiscounted = table.T
-        return cls(threshold, slope, plain, undiscounted, withheld)
+        fields = {each: astuple(each) if each else (np.nan,) * 6 for each in set(calibrations)}
+        table = np.reshape([fields[calibration] for calibration in calibrations], (-1, 6))
+        threshold, slope, plain, undiscounted = table.T[:4]
+        return cls(threshold + shifts, slope, plain, undiscounted + shifts, withheld)
 
     def same(self, scores: Array) -> Array:
         return scores > self.threshold

@@ -10,6 +10,7 @@ from scipy.optimize import bisect
 from scipy.special import expit
 
 from hf_cosdisc.fits.fit import Fit, Step
+from hf_cosdisc.fits.languages import length_and_form
 from hf_cosdisc.formula.calibration import Calibration, best_threshold
 from hf_cosdisc.formula.discount import DiscountCurve, ExponentialDiscount
 from hf_cosdisc.formula.statistics import (
@@ -37,6 +38,9 @@ _MAX_M = 0.05
 _MIN_FREQUENCY_SPREAD = 0.25
 # A language's own estimate counts as much as that of all languages at so many words, or pairs.
 _WORDS_FOR_M, _PAIRS_FOR_THRESHOLD, _PAIRS_FOR_SHARPNESS = 300, 5, 50
+_WORDS_FOR_BALANCED_THRESHOLD = 30
+# With fewer pairs than this, thresholds do not move with the length or the form.
+_PAIRS_FOR_SLOPES = 1000
 
 _threshold = partial(best_threshold, spare=_ACCURACY_TO_SPARE)
 
@@ -63,7 +67,7 @@ def with_calibration(
     discount = None
     if may_discount and len(examples) >= PAIRS_FOR_STEPS:
         discount = fitter.offer_to(selection)
-    scores = fitter.discounted(cosines, discount) if discount else cosines
+    scores = fitter.scores_with(cosines, discount) if discount else cosines
     calibration = Calibration.fitted(
         scores, cosines, selection.plain, examples.labels, examples.weights, _threshold
     )
@@ -117,7 +121,7 @@ class DiscountFitter:
     def threshold(self, scores: Array, rows: Array) -> float:
         return _threshold(scores[rows], self.examples.labels[rows], self.examples.weights[rows])
 
-    def discounted(self, cosines: Array, discount: ExponentialDiscount) -> Array:
+    def scores_with(self, cosines: Array, discount: ExponentialDiscount) -> Array:
         no_stop_words = np.zeros(self.log_frequency.shape, bool)
         scores: Array = cosines * discount_factors(discount, self.log_frequency, no_stop_words)
         return scores
@@ -136,7 +140,7 @@ class DiscountFitter:
 
         def bias(m: float) -> float:
             """The slope of (predicted − labelled) against frequency. It rises with m."""
-            scores = self.discounted(cosines, ExponentialDiscount(m, pivot, low, high))
+            scores = self.scores_with(cosines, ExponentialDiscount(m, pivot, low, high))
             margins = (scores - self.threshold(scores, rows)) / (0.1 * scores.std() + 1e-12)
             excess = expit(margins) - examples.labels
             return examples.mean_over_sets(
@@ -179,7 +183,7 @@ class DiscountFitter:
 
         def measures_at(strength: float) -> dict[str, float]:
             scores_by_fold = [
-                self.discounted(cosines, replace(curve, m=curve.m * strength))
+                self.scores_with(cosines, replace(curve, m=curve.m * strength))
                 for cosines, curve in fitted_folds
             ]
             return selection.measures(scores_by_fold)
@@ -211,6 +215,9 @@ class Multilingual:
 
     `cosines` are the pairs' scores under `fit`, which has no α yet, and `plain` are plain cosine's.
     A language with few pairs is drawn towards what the others have in common.
+
+    Thresholds say "same" as often as the labels do. With `is_balanced`, they do so as if half of
+    each set were "same", which suits sets whose shares say nothing of the pairs to come.
     """
 
     fit: Fit
@@ -218,6 +225,23 @@ class Multilingual:
     frequencies: Frequencies
     cosines: Array
     plain: Array
+    is_balanced: bool = False
+
+    @cached_property
+    def lengths_and_forms(self) -> Array:
+        """(2, pairs): the arguments of `Calibration.shift`."""
+        uses, count = self.examples.uses, len(self.examples)
+        return np.array(list(map(length_and_form, uses[:count], uses[count:]))).T
+
+    @cached_property
+    def weights(self) -> Array:
+        """What each pair counts for in its language's threshold."""
+        sets, labels = self.examples.sets, self.examples.labels
+        weights: Array = bin_means(self.examples.weights, sets)[sets]
+        if self.is_balanced:
+            share = bin_means(labels, sets)[sets]
+            weights = weights * (labels / share + (1 - labels) / (1 - share)) / 2
+        return weights
 
     def calibrated(self, may_discount: bool = True) -> Fit:
         """The finished fit. It has α only if that narrows the frequency gaps out of fold."""
@@ -240,20 +264,32 @@ class Multilingual:
         keys = self.examples.language_keys
         masks = {key: rows & (keys == key) for key in np.unique(keys[rows]).tolist()}
         fit = self.fit.with_parameters(discounts=self._discounts(masks)) if with_alpha else self.fit
-        columns = np.array([self.scores(fit), self.cosines, self.plain, self.examples.labels])
+        scores = self.scores(fit)
+        length_slope, form_gap = self._slopes(scores, rows)
+        lengths, is_same_form = self.lengths_and_forms
+        shifts = length_slope * lengths + form_gap * (is_same_form - 0.5)
+        columns = np.array(
+            [scores - shifts, self.cosines - shifts, self.plain, self.examples.labels, self.weights]
+        )
+        alone = {key: Calibration.fitted(*columns[:, mask]) for key, mask in masks.items()}
         calibrations = {}
         for key, mask in masks.items():
-            scores, cosines, plain, labels = columns[:, mask]
-            weights = self._fitter(mask).even_weights
-            calibrations[key] = Calibration.fitted(scores, cosines, plain, labels, weights)
-        threshold = float(np.median([each.threshold for each in calibrations.values()]))
-        sharpness = float(np.median([each.sharpness for each in calibrations.values()]))
-        for key, alone in calibrations.items():
-            pairs = masks[key].sum()
+            # Pairs across two languages score lower than those within one.
+            alike = [each for other, each in alone.items() if ("-" in other) == ("-" in key)]
+            common = np.median([(each.threshold, each.sharpness) for each in alike], 0)
+            pairs, words = mask.sum(), len(set(self.examples.groups[mask]))
+            trust = pairs / _PAIRS_FOR_THRESHOLD
+            if self.is_balanced:
+                trust = words / _WORDS_FOR_BALANCED_THRESHOLD
+            threshold = _shrunk(alone[key].threshold, common[0], trust)
+            pull = threshold - alone[key].threshold
             calibrations[key] = replace(
-                alone,
-                threshold=_shrunk(alone.threshold, threshold, pairs / _PAIRS_FOR_THRESHOLD),
-                sharpness=_shrunk(alone.sharpness, sharpness, pairs / _PAIRS_FOR_SHARPNESS),
+                alone[key],
+                threshold=threshold,
+                sharpness=_shrunk(alone[key].sharpness, common[1], pairs / _PAIRS_FOR_SHARPNESS),
+                undiscounted_threshold=alone[key].undiscounted_threshold + pull,
+                length_slope=length_slope,
+                form_gap=form_gap,
             )
         return fit.with_parameters(calibrations=calibrations)
 
@@ -271,7 +307,8 @@ class Multilingual:
             scores = self.scores(fit)
             for key, calibration in fit.parameters.calibrations.items():
                 rows = test & (self.examples.language_keys == key)
-                same[rows] = scores[rows] > calibration.threshold
+                shifts = calibration.shift(*self.lengths_and_forms[:, rows])
+                same[rows] = scores[rows] > calibration.threshold + shifts
         return same
 
     def _measures(self, same: Array) -> dict[str, float]:
@@ -283,6 +320,24 @@ class Multilingual:
                 lambda rows: frequency_gap(same[rows], labels[rows], frequency[rows])
             ),
         }
+
+    def _slopes(self, scores: Array, rows: Array) -> tuple[float, float]:
+        """How far the score at which "same" is as likely as not moves with length, and with form.
+
+        They are from one logistic regression, in which each language has its own intercept.
+        """
+        from sklearn.linear_model import LogisticRegression
+
+        if rows.sum() < _PAIRS_FOR_SLOPES:
+            return 0.0, 0.0
+        keys, labels = self.examples.language_keys, self.examples.labels[rows]
+        terms = np.c_[scores, self.lengths_and_forms.T, keys[:, None] == np.unique(keys)][rows]
+        # Each pair is there as "same" and as "different", so that a rating can be partly both.
+        weights = np.tile(self.weights[rows], 2) * np.r_[labels, 1 - labels] * len(labels)
+        regression = LogisticRegression(C=100, solver="newton-cholesky")
+        regression.fit(np.r_[terms, terms], np.repeat([1, 0], len(labels)), weights)
+        score, length, form = regression.coef_[0, :3].tolist()
+        return (-length / score, -form / score) if score > 0 else (0.0, 0.0)
 
     def _fitter(self, rows: Array) -> DiscountFitter:
         log_frequency = self.frequencies.log.reshape(2, -1)

@@ -10,6 +10,7 @@ import pytest
 from sentence_transformers import SentenceTransformer
 
 from hf_cosdisc import METRIC_PATH, CosDisc, DiscountTrainer, FrequencyTable, attach, audit
+from hf_cosdisc.formula.calibration import Calibration
 from hf_cosdisc.frequency.words import other_language
 from tests.support import tiny
 from tests.support.hub_server import TOKEN
@@ -86,14 +87,28 @@ def test_the_default_for_another_language_is_multilingual(bert, pretrained, cosd
     model = CosDisc.from_pretrained(language="de")
     assert f"model:{name}|" in model.signature
     pairs = write("a.jsonl", json.dumps({"text1": GERMAN[0], "text2": GERMAN[1], "language": "de"}))
-    assert f"model:{name}|" in cosdisc("score", pairs).stderr
+    signature = cosdisc("score", pairs).stderr
+    assert f"model:{name}|" in signature and "|method:tuned|" in signature
     with pytest.raises(ValueError, match=f"English only.*{name}"):
         bert.compare(*GERMAN, language="de")
 
 
-def test_a_german_bench_is_no_bank(pretrained):
+def test_the_tuned_fit_is_the_default_outside_english_only(pretrained, cosdisc, write):
     name = pretrained("FacebookAI/xlm-roberta-base")
-    model = CosDisc.from_pretrained(name, method="tuned", language="de")
+    english = CosDisc.from_pretrained(name)
+    assert english.method == "calibrated"
+    for options, method in [
+        ({"language": ("en", "de")}, "tuned"),
+        ({"language": "de", "method": "calibrated"}, "calibrated"),
+        ({"language": "de", "level": "tokens"}, "calibrated"),
+    ]:
+        assert CosDisc.from_pretrained(name, base_model=english, **options).method == method
+    assert CosDisc.from_pretrained(english.backbone, language="de").method == "tuned"
+
+
+def test_by_default_a_german_bench_is_no_bank(pretrained):
+    pretrained("FacebookAI/xlm-roberta-base")
+    model = CosDisc.from_pretrained(language="de")
     account = "Ich habe ein Konto bei der <t>Bank</t>."
     assert model.compare([GERMAN[0], account], [GERMAN[1]] * 2).same.tolist() == [False, True]
 
@@ -190,6 +205,19 @@ def test_a_prediction_never_depends_on_the_other_rows(model, first, second, is_c
         result = model.compare(*map(list, zip((first, second), *others, strict=True)))
         assert (0 not in result.calibrations.withheld) == is_calibrated
     assert ("same=array([None]" not in str(model.compare(first, second))) == is_calibrated
+
+
+def test_each_pairs_threshold_moves_with_its_own_length_and_form(model, tmp_path):
+    calibration = Calibration(0.5, 4, 0.9, 0.5, length_slope=-0.05, form_gap=0.1)
+    moving = CosDisc(model.backbone, model.fit.with_parameters(calibration=calibration))
+    loaded = CosDisc.from_pretrained(moving.save_pretrained(tmp_path))
+    first = ["the <t>dog</t> is in a house", "a <t>Dog</t>" + " is a" * 31]  # 21 and 160 long.
+    second = ["a <t>cat</t>" + " is a" * 3, "a <t>dog</t>" + " is a" * 50]  # 20 and 255.
+    thresholds = np.array([0.5 + 0.1 - 0.05, 0.5 - 0.05 + 0.05])
+    for rows in slice(2), slice(1), slice(1, 2):
+        result = loaded.compare(first[rows], second[rows])
+        expected = 1 / (1 + np.exp(-4 * (result.score - thresholds[rows])))
+        np.testing.assert_allclose(result.probability, expected, atol=1e-6)
 
 
 def test_few_pairs_never_cost_a_fit_its_transform(model, saved, cosdisc, write, tmp_path):
