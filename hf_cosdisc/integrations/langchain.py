@@ -31,13 +31,16 @@ class CosDiscRerank(BaseDocumentCompressor):
         hits = [(document, document.metadata.get("score")) for document in documents]
         return _reranked(self._ranker, query, hits)
 
-    def as_retriever(self, store: VectorStore, k: int = 50, **search: Any) -> BaseRetriever:
+    def as_retriever(
+        self, store: VectorStore, k: int = 50, search_kwargs: dict[str, Any] | None = None
+    ) -> BaseRetriever:
         """Reranks the store's best `k` by their scores, which `store.as_retriever()` would drop.
 
-        `search`, such as a filter, goes to the store's `similarity_search_with_score`.
+        `search_kwargs`, such as a filter, go to the store's `similarity_search_with_score`.
         """
         ranker = StoreReranker(self._ranker.reranker, self._ranker.top_n, self._ranker.min_score)
-        return RerankingRetriever(store=store, ranker=ranker, search_kwargs={"k": k} | search)
+        search_kwargs = {"k": k} | (search_kwargs or {})
+        return RerankingRetriever(store=store, ranker=ranker, search_kwargs=search_kwargs)
 
 
 class RerankingRetriever(BaseRetriever):

@@ -42,8 +42,7 @@ class StoreReranker:
     def _similarities(self, query: str, texts: list[str], scores: np.ndarray) -> np.ndarray | None:
         """The model's similarities that the scores stand for, or None if they stand for none."""
         readings, kind = _readings(scores), self._kind
-        # A store gives its best hit first. In another order, the hits may be from another store.
-        if kind and kind in readings and (np.diff(readings[kind]) <= 0).all():
+        if kind in readings and self._are_plausible(readings[kind]):
             return readings[kind]
         if kind == "" or not np.ptp(scores):  # One value fits several kinds.
             return None
@@ -63,6 +62,12 @@ class StoreReranker:
                 "will encode every candidate. If the store uses this model, check the prompts."
             )
         return readings.get(self._kind)
+
+    def _are_plausible(self, similarities: np.ndarray) -> bool:
+        """Hits out of order may be another store's. Fused ranks are near 0, and BM25 is over 1."""
+        is_cosine = self.reranker.retriever.encoder.similarity_fn_name == "cosine"
+        is_in_range = 0.05 < similarities[0] < 1.01 or not is_cosine
+        return bool(is_in_range and (np.diff(similarities) <= 0).all())
 
 
 def _readings(scores: np.ndarray) -> dict[str, np.ndarray]:

@@ -103,6 +103,15 @@ def test_a_second_store_is_not_ranked_backwards(kinds, encoder, reranker):
     assert_reranked(ranked(ranker, *search_faiss(encoder, QUERY, *KINDS[kinds[1]])), reranker)
 
 
+@pytest.mark.parametrize(
+    "scores", [1 / np.r_[61:81], np.linspace(12, 3, 20)], ids=["fused", "BM25"]
+)
+def test_another_retrievers_scores_are_noticed(scores, encoder, reranker):
+    ranker = StoreReranker(reranker, 5, None)
+    ranker.rank(*search_faiss(encoder, FIRST, *KINDS["cosine"]))
+    assert_reranked(ranked(ranker, *search_faiss(encoder, QUERY, DOT, lambda _: scores)), reranker)
+
+
 def test_odd_hits(reranker):
     ranker = StoreReranker(reranker, None, None)
     assert ranker.rank(QUERY, [], []) == []
@@ -164,6 +173,7 @@ def test_langchain_with_the_stores_scores(store, reranker, encoded):  # noqa: F8
     only = {"filter": lambda document: document.metadata["number"] == 7}
     assert [document.page_content for document in retriever.invoke(QUERY, **only)] == [TEXTS[7]]
     assert len(asyncio.run(retriever.ainvoke(QUERY, **only))) == 1
+    assert len(CosDiscRerank(reranker).as_retriever(store, search_kwargs=only).invoke(QUERY)) == 1
     third_best = documents[2].metadata["relevance_score"]
     strict = CosDiscRerank(reranker, top_n=None, min_score=third_best).as_retriever(store, k=20)
     assert strict.invoke(QUERY) == documents[:3]
