@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from numbers import Real
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 from sentence_transformers import SentenceTransformer
@@ -19,7 +20,7 @@ from hf_cosdisc.retrieval.reranker import Hit, Reranker
 
 logger = logging.getLogger(__name__)
 
-Model = Reranker | SentenceTransformer | str | Path
+Model: TypeAlias = Reranker | SentenceTransformer | str | Path
 
 
 class StoreReranker:
