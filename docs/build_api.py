@@ -36,13 +36,13 @@ def page() -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def described(name: str, own: object) -> Iterator[str]:
+def described(name: str, public: object) -> Iterator[str]:
     yield f"### {name}"
-    is_called = inspect.isfunction(own) or "Args:" in own.__doc__
+    is_called = inspect.isfunction(public) or "Args:" in public.__doc__
     if is_called:
-        yield f"`{name}{parameters(own)}`"
-    yield from sections(inspect.getdoc(own))
-    for member, function in members(own) if inspect.isclass(own) else ():
+        yield f"`{name}{parameters(public)}`"
+    yield from sections(inspect.getdoc(public))
+    for member, function in members(public) if inspect.isclass(public) else ():
         yield f"#### {name}.{member}"
         if callable(function):
             yield f"`{member}{parameters(function)}`"
@@ -51,8 +51,8 @@ def described(name: str, own: object) -> Iterator[str]:
 
 def members(kind: type) -> Iterator[tuple[str, object]]:
     """The documented ones, in the order of the source."""
-    for owner in (own for own in kind.__mro__ if own.__module__.startswith("hf_cosdisc")):
-        for name in (own for own in vars(owner) if not own.startswith("_")):
+    for owner in (base for base in kind.__mro__ if base.__module__.startswith("hf_cosdisc")):
+        for name in (key for key in vars(owner) if not key.startswith("_")):
             member = getattr(kind, name)
             is_code = inspect.isroutine(member) or isinstance(member, property)
             if is_code and member.__doc__:
@@ -62,7 +62,11 @@ def members(kind: type) -> Iterator[tuple[str, object]]:
 def parameters(function: object) -> str:
     """Without the types, which an editor shows better."""
     listed = inspect.signature(function).parameters.values()
-    bare = [own.replace(annotation=own.empty) for own in listed if own.name != "self"]
+    bare = [
+        argument.replace(annotation=argument.empty)
+        for argument in listed
+        if argument.name != "self"
+    ]
     return str(inspect.Signature(bare))
 
 
@@ -72,9 +76,9 @@ def sections(docstring: str) -> Iterator[str]:
         if title == "Example":
             yield "```pycon\n" + textwrap.dedent(body) + "\n```"
         elif title == "Args":
-            items = (" ".join(own.split()) for own in re.split(r"\n    (?! )", body))
+            items = (" ".join(item.split()) for item in re.split(r"\n    (?! )", body))
             yield "\n".join(
-                "- " + re.sub(r"^([a-z0-9_, ]+):", r"`\1`:", text(own)) for own in items
+                "- " + re.sub(r"^([a-z0-9_, ]+):", r"`\1`:", text(item)) for item in items
             )
         else:
             yield text(" ".join(paragraph.split()))
@@ -82,7 +86,7 @@ def sections(docstring: str) -> Iterator[str]:
 
 def text(prose: str) -> str:
     """Markers such as <t> are no HTML."""
-    return re.sub(r"(`[^`]*`)|<", lambda found: found[1] or "&lt;", prose)
+    return re.sub(r"(`[^`]*`)|<", lambda match: match[1] or "&lt;", prose)
 
 
 if __name__ == "__main__":

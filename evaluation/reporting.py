@@ -33,14 +33,14 @@ def show(name: str, rows: Sequence[Sequence[object]], note: str = "", keyed_by: 
         page = ROOT / "docs" / "results.md"
         place = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
         content = page.read_text("utf-8")
-        if not (found := place.search(content)):
+        if not (match := place.search(content)):
             sys.exit(f"docs/results.md has no place for {name}.")
         if keyed_by:
-            earlier = content[found.end(1) : found.start(2)].splitlines()
+            earlier = content[match.end(1) : match.start(2)].splitlines()
             text = "\n".join(
                 {tuple(x.split("|")[: keyed_by + 1]): x for x in earlier + lines}.values()
             )
-        page.write_text(f"{content[: found.end(1)]}{text}\n{content[found.start(2) :]}", "utf-8")
+        page.write_text(f"{content[: match.end(1)]}{text}\n{content[match.start(2) :]}", "utf-8")
 
 
 def difference(

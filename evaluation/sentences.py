@@ -30,7 +30,7 @@ def sts_scores(model: CosDisc, prompt: str = "", language: str = "en") -> np.nda
 def sts_cells(model: CosDisc, prompt: str = "", language: str = "en") -> list[str]:
     """STS-B dev Spearman for the plain model and the fit, and their difference."""
     labels, plain = np.array(data.stsb("dev")["label"]), CosDisc.plain(model, level="sentence")
-    before, after = (sts_scores(own, prompt, language) for own in (plain, model))
+    before, after = (sts_scores(system, prompt, language) for system in (plain, model))
     gain = difference(lambda scores, weights: spearman(scores, labels, weights), after, before)
     return [points(spearman(before, labels)), points(spearman(after, labels)), gain]
 

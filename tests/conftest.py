@@ -119,8 +119,8 @@ def model(models):
 def saved(models, tmp_path_factory):
     """A folder with all of `models`. Tests must not change it."""
     folder = tmp_path_factory.mktemp("saved")
-    for own in models.values():
-        own.save_pretrained(folder)
+    for fitted in models.values():
+        fitted.save_pretrained(folder)
     return str(folder)
 
 
@@ -224,8 +224,12 @@ def hub(monkeypatch, tmp_path):
     copy = "huggingface_hub.file_download.HUGGINGFACE_CO_URL_TEMPLATE"
     monkeypatch.setattr(copy, template, raising=False)
     # transformers 5 keeps a client. transformers 4 keeps its own copy of two settings.
-    own = {"_hf_api": None, "_is_offline_mode": False, "TRANSFORMERS_CACHE": constants.HF_HUB_CACHE}
-    for name, value in own.items():
+    patched = {
+        "_hf_api": None,
+        "_is_offline_mode": False,
+        "TRANSFORMERS_CACHE": constants.HF_HUB_CACHE,
+    }
+    for name, value in patched.items():
         monkeypatch.setattr(f"transformers.utils.hub.{name}", value, raising=False)
     monkeypatch.setattr(datasets.config, "HF_ENDPOINT", server.url)
     files = server.url + "/datasets/{repo_id}/resolve/{revision}/{path}"

@@ -89,7 +89,9 @@ def test_links_lead_somewhere(page):
         assert target.exists(), link
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", own).replace(" ", "-") for own in titles], link
+            assert anchor in [
+                re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles
+            ], link
 
 
 @pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
@@ -114,7 +116,9 @@ def test_the_docstrings_examples_run(bert, files, use_local_hub):
     public = {name: getattr(hf_cosdisc, name) for name in hf_cosdisc.__all__}
     reference = (ROOT / "docs" / "api.md").read_text("utf-8")
     listed = "\n".join(re.findall(r"```pycon\n(.*?)```", reference, re.DOTALL))
-    examples = dict.fromkeys(own.source for own in doctest.DocTestParser().get_examples(listed))
+    examples = dict.fromkeys(
+        example.source for example in doctest.DocTestParser().get_examples(listed)
+    )
     texts = tiny.sentences(12) * 2
     names = public | {"Path": Path, "SentenceTransformer": SentenceTransformer, "texts": texts}
     names |= {"queries": {0: texts[0]}, "corpus": dict(enumerate(texts)), "relevant": {0: {0}}}
@@ -156,6 +160,6 @@ def test_the_example_of_reranking(pretrained):
 
 def test_the_example_of_word_meaning(pretrained):
     pretrained("FacebookAI/roberta-base")
-    found = example("word_meaning")
-    assert set(found["senses"].labels[:5]).isdisjoint(found["senses"].labels[5:])
-    assert found["ranking"].changes[0].word == "mouse"
+    results = example("word_meaning")
+    assert set(results["senses"].labels[:5]).isdisjoint(results["senses"].labels[5:])
+    assert results["ranking"].changes[0].word == "mouse"

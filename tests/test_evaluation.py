@@ -38,7 +38,9 @@ def test_each_imports_and_its_tables_are_published(script):
 def test_the_public_data_has_its_published_sizes(data):
     assert [len(rated.rows) for rated in metric_sets.wmt17()] == [560] * 3
     assert len(metric_sets.ted().rows) == 529 * 13
-    sizes = [(len(own.queries), len(own.corpus)) for own in retrieval_data.collections()]
+    sizes = [
+        (len(dataset.queries), len(dataset.corpus)) for dataset in retrieval_data.collections()
+    ]
     assert sizes[:2] == [(225, 1400), (30, 1033)] and sizes[3] == (300, 5183)
     assert [queries for queries, _ in sizes].count(1190) == 3
 
@@ -50,12 +52,12 @@ def named(rows, name):
 def word_pairs(name, language="en"):
     rows = []
     for row in tiny.word_pairs(60):
-        own = {"label": row["label"], "language": language}
+        record = {"label": row["label"], "language": language}
         for n in "12":
-            before, own["word"], after = re.split("</?t>", row[f"sentence{n}"])
-            own[f"sentence{n}"] = before + own["word"] + after
-            own[f"start{n}"], own[f"end{n}"] = len(before), len(before + own["word"])
-        rows.append(own)
+            before, record["word"], after = re.split("</?t>", row[f"sentence{n}"])
+            record[f"sentence{n}"] = before + record["word"] + after
+            record[f"start{n}"], record[f"end{n}"] = len(before), len(before + record["word"])
+        rows.append(record)
     return named(rows, name)
 
 
@@ -93,8 +95,8 @@ def small(models, base, tmp_path_factory):
     folder = tmp_path_factory.mktemp("evaluation")
     verdict = models["word"].fit.parameters.calibration
     fit = replace(models["word"].fit.with_parameters(calibrations={"nb": verdict}), method="tuned")
-    for own in *models.values(), CosDisc(models["word"].backbone, fit):
-        own.save_pretrained(folder / "fits")
+    for fitted in *models.values(), CosDisc(models["word"].backbone, fit):
+        fitted.save_pretrained(folder / "fits")
     for name in "dwug_en", "nordiachange":
         write_uses(folder / name)
     (folder / "text").mkdir()

@@ -23,7 +23,7 @@ from hf_cosdisc.formula.statistics import auc, pearson
 from hf_cosdisc.inputs.facts import conflicts
 from hf_cosdisc.inputs.targets import Use
 from hf_cosdisc.metric.scorer import ScorerCache
-from hf_cosdisc.metric.significance import paired_test
+from hf_cosdisc.metric.systems import paired_test
 
 Array = np.ndarray
 OTHER_ENGLISH_MODELS = (data.ROBERTA_LARGE, data.ROBERTA, data.DISTILBERT)

@@ -74,7 +74,7 @@ def words() -> None:
     pairs = data.wic("dev")
     first, second, labels = data.uses(pairs, 1), data.uses(pairs, 2), np.array(pairs["label"])
     model, half = (CosDisc.from_pretrained(data.BERT, dtype=d) for d in ("float32", "bfloat16"))
-    layers, uses, found = model.fit.parameters.layers, first + second, {}
+    layers, uses, output = model.fit.parameters.layers, first + second, {}
     ways = {
         "cosdisc": lambda _: model.compare(first, second),
         "cosdisc, bfloat16": lambda _: half.compare(first, second),
@@ -83,22 +83,24 @@ def words() -> None:
         ALONE: peers.one_at_a_time(data.BERT, layers),
     }
     seconds = medians(
-        {n: lambda n=n, way=way: found.update({n: way(uses)}) for n, way in ways.items()}
+        {n: lambda n=n, way=way: output.update({n: way(uses)}) for n, way in ways.items()}
     )
     frequencies = model.preprocessor.batch(model.preprocessor.parse(uses)).frequencies
-    exact = compare_vectors(model.head(found[ALONE], *for_alpha(frequencies)), frequencies).score
+    exact = compare_vectors(model.head(output[ALONE], *for_alpha(frequencies)), frequencies).score
     rate = best_rate(model.backbone.device)
     limit = needed_flops(model, uses) / rate
     rows = [["WiC dev, 638 pairs", "seconds", "× sentence-transformers", "share of the limit"]]
-    for name, own in seconds.items():
-        share = f"{limit / own:.0%}" if name == "cosdisc" else ""
-        rows.append([name, f"{own:.1f}", f"{seconds['sentence-transformers'] / own:.2f}", share])
-    full, rounded = (points((found[name].same == labels).mean()) for name in list(ways)[:2])
+    for name, taken in seconds.items():
+        share = f"{limit / taken:.0%}" if name == "cosdisc" else ""
+        rows.append(
+            [name, f"{taken:.1f}", f"{seconds['sentence-transformers'] / taken:.2f}", share]
+        )
+    full, rounded = (points((output[name].same == labels).mean()) for name in list(ways)[:2])
     note = (
         f"The limit is {limit:.1f} s: the FLOPs that cosdisc runs, at {rate / 1e9:.0f} GFLOP/s, "
         f"the best float32 rate measured. It stops at layer {max(layers)}, and runs most of "
         f"that one at the target only. Its scores are within "
-        f"{np.abs(found['cosdisc'].score - exact).max():.0e} of a plain forward pass. Accuracy is "
+        f"{np.abs(output['cosdisc'].score - exact).max():.0e} of a plain forward pass. Accuracy is "
         f"{full}, and {rounded} in bfloat16. Hardware: {hardware()}."
     )
     show("speed-words", rows, note)
@@ -119,12 +121,12 @@ def words_with_avx2() -> None:
     pairs, model = data.wic("dev"), CosDisc.from_pretrained(data.BERT)
     first, second = data.uses(pairs, 1), data.uses(pairs, 2)
     peer = partial(peers.sentence_transformers(data.BERT), first + second)
-    own, other = medians({"ours": partial(model.compare, first, second), "peer": peer}).values()
+    ours, other = medians({"ours": partial(model.compare, first, second), "peer": peer}).values()
     rate = best_rate(model.backbone.device)
-    share = needed_flops(model, first + second) / rate / own
+    share = needed_flops(model, first + second) / rate / ours
     header = ["held to AVX2", "seconds", "× sentence-transformers", "share of the limit"]
     rows = [
-        ["cosdisc", f"{own:.1f}", f"{other / own:.2f}", f"{share:.0%}"],
+        ["cosdisc", f"{ours:.1f}", f"{other / ours:.2f}", f"{share:.0%}"],
         ["sentence-transformers", f"{other:.1f}", "1.00", ""],
     ]
     show("speed-avx2", [header, *rows], f"The best rate is then {rate / 1e9:.0f} GFLOP/s.")
@@ -170,15 +172,15 @@ def fitting() -> None:
     texts = [*pairs["sentence1"], *pairs["sentence2"]]
     with tempfile.TemporaryDirectory() as folder:
         train = data.path("wic/train.data.txt")
-        own, memory = seconds_and_megabytes(
+        ours, memory = seconds_and_megabytes(
             COSDISC, "fit", "--train", train, "--no-cache", "-o", folder
         )
     (other,) = medians({"peer": partial(peer.encode, texts)}, rounds=1).values()
     header = ["BERT on WiC train", "`SentenceTransformer.encode`", "time ratio", "peak memory"]
     row = [
-        f"`cosdisc fit`, {own:.0f} s",
+        f"`cosdisc fit`, {ours:.0f} s",
         f"{other:.0f} s",
-        f"{own / other:.2f}",
+        f"{ours / other:.2f}",
         f"{memory / 1000:.1f} GB",
     ]
     show("speed-fit", [header, row])

@@ -17,10 +17,10 @@ def span_means(tokenizer, uses: Uses, states: Sequence[torch.Tensor]) -> torch.T
     offsets = tokenizer([text for text, _ in uses], return_offsets_mapping=True)["offset_mapping"]
     return torch.stack(
         [
-            own[[n for n, (left, right) in enumerate(spans) if left < end and start < right]].mean(
-                0
-            )
-            for (_, (start, end)), spans, own in zip(uses, offsets, states, strict=True)
+            layers[
+                [n for n, (left, right) in enumerate(spans) if left < end and start < right]
+            ].mean(0)
+            for (_, (start, end)), spans, layers in zip(uses, offsets, states, strict=True)
         ]
     )
 
@@ -43,8 +43,8 @@ def one_at_a_time(name: str, layers: Sequence[int]) -> Peer:
 
     @torch.no_grad()
     def states(text: str) -> torch.Tensor:
-        found = model(**tokenizer(text, return_tensors="pt").to(DEVICE), output_hidden_states=True)
-        return torch.stack([found.hidden_states[layer][0] for layer in layers], 1)
+        output = model(**tokenizer(text, return_tensors="pt").to(DEVICE), output_hidden_states=True)
+        return torch.stack([output.hidden_states[layer][0] for layer in layers], 1)
 
     return lambda uses: span_means(tokenizer, uses, [states(text) for text, _ in uses])
 

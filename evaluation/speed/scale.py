@@ -92,14 +92,14 @@ def counting() -> None:
                 "ours": partial(run, *command),
                 "loop": partial(run, sys.executable, "-c", LOOP, corpus),
             }
-            own, loop = medians(runs).values()
+            ours, loop = medians(runs).values()
             memory = seconds_and_megabytes(*command)[1]
             rows.append(
                 [
                     f"{millions} million words",
-                    f"{own:.1f}",
+                    f"{ours:.1f}",
                     f"{loop:.1f}",
-                    f"{loop / own:.1f}",
+                    f"{loop / ours:.1f}",
                     f"{memory:.0f}",
                 ]
             )

@@ -22,12 +22,12 @@ def medians(runs: Mapping[str, Callable[[], object]], rounds: int = 3) -> dict[s
             start = time.perf_counter()
             run()
             seconds[name].append(time.perf_counter() - start)
-    return {name: statistics.median(own) for name, own in seconds.items()}
+    return {name: statistics.median(times) for name, times in seconds.items()}
 
 
 def ratio_row(work: str, peer: str, ours, theirs, rounds: int = 3) -> list[str]:
-    own, other = medians({"ours": ours, "theirs": theirs}, rounds).values()
-    return [work, f"{own:.2f}", peer, f"{other:.2f}", f"{own / other:.2f}"]
+    our_time, other = medians({"ours": ours, "theirs": theirs}, rounds).values()
+    return [work, f"{our_time:.2f}", peer, f"{other:.2f}", f"{our_time / other:.2f}"]
 
 
 def run(*command: object) -> None:

@@ -56,7 +56,7 @@ def evaluate(
 ) -> None:
     """Score systems' outputs against references, and test each against the first."""
     from hf_cosdisc.data.outputs import from_line_files, from_table
-    from hf_cosdisc.metric.significance import MIN_ROWS
+    from hf_cosdisc.metric.systems import MIN_ROWS
 
     named = column_roles(columns)
     for role, names in ("system", system_column), ("reference", reference_column):

@@ -56,6 +56,6 @@ def test_offsets_that_miss_and_a_missing_file_are_errors(write):
     ],
 )
 def test_as_published(data, source, language):
-    found = targets(load_pairs(data / source, language=language))
-    assert len(found) > 30 and {1, 4} <= {label for *_, label in found}
-    assert all(a.strip() == a and b.strip() == b for a, b, _ in found)
+    spans = targets(load_pairs(data / source, language=language))
+    assert len(spans) > 30 and {1, 4} <= {label for *_, label in spans}
+    assert all(a.strip() == a and b.strip() == b for a, b, _ in spans)

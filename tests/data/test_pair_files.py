@@ -80,7 +80,7 @@ def test_cross_lingual_mcl_wic(write):
     path = write(
         "test.en-fr.data", json.dumps([row | {"ranges1": "0-4,8-10", "ranges2": "0-7"}], indent=4)
     )
-    (found,) = load_pairs(path)
+    (loaded,) = load_pairs(path)
     expected = {
         "word": "give up",
         "ranges1": "0-4,8-10",
@@ -89,7 +89,7 @@ def test_cross_lingual_mcl_wic(write):
         "language2": "fr",
         "label": 1,
     }
-    assert expected.items() <= found.items()
+    assert expected.items() <= loaded.items()
 
 
 def test_xl_wic_scws_raw_c_and_sts(write):

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from hf_cosdisc.metric.significance import MIN_ROWS, paired_test
+from hf_cosdisc.metric.systems import MIN_ROWS, paired_test
 
 
 def test_the_p_value_is_that_of_scipys_exact_test():

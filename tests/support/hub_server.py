@@ -133,8 +133,8 @@ class Handler(BaseHTTPRequestHandler):
     def lfs_batch(self):
         self.authorise()
         objects = json.loads(self.body)["objects"]
-        for own in objects:
-            own["actions"] = {"upload": {"href": f"{self.server.url}/lfs/{own['oid']}"}}
+        for item in objects:
+            item["actions"] = {"upload": {"href": f"{self.server.url}/lfs/{item['oid']}"}}
         self.send({"transfer": "basic", "objects": objects})
 
     def lfs_put(self, oid):
@@ -160,10 +160,10 @@ class Handler(BaseHTTPRequestHandler):
             return self.send({})
         if action == "preupload":
             listed = json.loads(self.body)["files"]
-            for own in listed:
-                large = own["path"].endswith((".parquet", ".safetensors"))
-                large = large or rules.needs_lfs(own["size"], base64.b64decode(own["sample"]))
-                own |= {"uploadMode": "lfs" if large else "regular", "shouldIgnore": False}
+            for entry in listed:
+                large = entry["path"].endswith((".parquet", ".safetensors"))
+                large = large or rules.needs_lfs(entry["size"], base64.b64decode(entry["sample"]))
+                entry |= {"uploadMode": "lfs" if large else "regular", "shouldIgnore": False}
             return self.send({"files": listed})
         header, *changes = map(json.loads, self.body.splitlines())
         if header["key"] != "header" or not header["value"]["summary"]:
