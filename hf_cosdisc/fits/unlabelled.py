@@ -47,8 +47,8 @@ _SHRINKAGE_AND_POWER = (10, 2)
 RULE_SHARE, RULE_POLYSEMY = 0.45, 0.0125
 _RAW_WEIGHTS = Weighting(1e-4, punctuation=0.01, special=0.01, per_word=True)
 _TUNED_WEIGHTS = Weighting(0.1, punctuation=0.1, special=1.0)
-_TOKEN_WEIGHTS = Weighting(1e-7, punctuation=0.3, special=0.0, power=0.15, per_word=True)
-_TOKEN_DISCOUNT = token_discount(0.005)
+_TOKEN_WEIGHTS = Weighting(1e-5, punctuation=0.05, special=0.0, power=0.2, per_word=True)
+_TOKEN_DISCOUNT = token_discount(0.003)
 # Mild whitening carries over to other kinds of text better than full strength.
 _WHITENING = 0.25
 

@@ -168,8 +168,11 @@ def word_spans(text: str, language: str) -> Iterator[tuple[int, int]]:
             start += length
 
 
-def other_language(text: str, language: str) -> str | None:
-    """The language that `text` is plainly in, if that is not `language`."""
+def other_language(text: str, language: str, strictness: float = 1) -> str | None:
+    """The language that `text` is plainly in, if that is not `language`.
+
+    `strictness` scales the lead that the other language needs.
+    """
     evidence_of = _common_words(language)
     first_words = _LETTER_RUN.findall(text[:_DETECTION_CHARACTERS].lower())
     if not evidence_of or len(first_words) < _MIN_DETECTION_WORDS:
@@ -178,14 +181,14 @@ def other_language(text: str, language: str) -> str | None:
         evidence_of.get(word) or evidence_of.get(_spelled(word, language), 0)
         for word in first_words
     )
-    if evidence >= _FLUENT_BITS_PER_WORD * len(first_words):
+    if evidence >= _FLUENT_BITS_PER_WORD / strictness * len(first_words):
         return None  # The usual case, which loads no other language's words.
     rivals: Counter[str] = Counter()
     for word in first_words:
         rivals.update(_in_every_language().get(word.casefold(), {}))
     if language in ("zh", "ja"):  # They share too many characters to be told apart.
         del rivals["zh"], rivals["ja"]
-    min_lead = max(_MIN_LEAD_BITS, _MIN_LEAD_BITS_PER_WORD * len(first_words))
+    min_lead = strictness * max(_MIN_LEAD_BITS, _MIN_LEAD_BITS_PER_WORD * len(first_words))
     for rival, rival_evidence in rivals.most_common(1):
         if rival_evidence - evidence > min_lead:
             return rival

@@ -20,6 +20,7 @@ Span = tuple[int, int]
 _CLAUSE = regex.compile(r"[^.,;:!?()。，、；：！？।،]+")
 # Words more frequent than this, in log2, say too little to be what a negation is about.
 _FUNCTION_WORDS = -8.5
+_NEARBY = 80  # In characters.
 
 
 @dataclass(frozen=True)
@@ -57,15 +58,14 @@ def _conflicting_numbers(first: Use, second: Use) -> tuple[list[Span], list[Span
 
 def _certain(use: Use, numbers: list[Number], other: Use, rivals: list[Number]) -> list[Span]:
     """An ambiguous number counts only beside a rival for the same thing: one tablet, 2 tablets."""
-    counted = {_next_word(other, rival) for rival in rivals if any(n.is_ambiguous for n in numbers)}
-    return [
-        (n.start, n.end) for n in numbers if not n.is_ambiguous or _next_word(use, n) in counted
-    ]
+    counted = {_next_word(other, rival) for rival in rivals}
+    certain = (n for n in numbers if not n.is_ambiguous or _next_word(use, n) in counted)
+    return [(number.start, number.end) for number in certain]
 
 
 def _next_word(use: Use, number: Number) -> str:
     """Its first letters, which a plural shares."""
-    word = WORD.search(use.text, number.end)
+    word = WORD.search(use.text, number.end, number.end + _NEARBY)
     return word[0][:3].casefold() if word else ""
 
 
@@ -99,8 +99,8 @@ def _words_by_polarity(use: Use) -> tuple[Counter[str], Counter[str]]:
 
 def _negated_forms(use: Use, clause: Span, negation: Span) -> set[str]:
     """The forms of the next content word in a negation's clause, or else of the last before it."""
-    after = WORD.findall(use.text, negation[1], clause[1])
-    before = WORD.findall(use.text, clause[0], negation[0])
+    after = WORD.findall(use.text, negation[1], min(clause[1], negation[1] + _NEARBY))
+    before = WORD.findall(use.text, max(clause[0], negation[0] - _NEARBY), negation[0])
     table = default_table(use.language)
     content = (word for word in after + before[::-1] if table.look_up(word)[0] < _FUNCTION_WORDS)
     return next((listed_forms(word, use.language) for word in content), set())
@@ -120,8 +120,12 @@ def negations(language: str) -> regex.Pattern[str]:
 
 
 def _is_in_wrong_language(prediction: Use, reference: Use) -> bool:
-    """Where the reference may be in that language too, it is the setting that is wrong."""
-    language = other_language(prediction.text, prediction.language)
-    if language is None or prediction.language != reference.language:
+    """Where the reference may be in that language too, it is the setting that is wrong.
+
+    Two texts that differ in language are twice the evidence, so each needs only half the lead.
+    """
+    is_across = prediction.language != reference.language
+    language = other_language(prediction.text, prediction.language, 1 if is_across else 0.5)
+    if language is None or is_across:
         return language is not None
-    return other_language(reference.text, language) is not None
+    return other_language(reference.text, language, 0.5) is not None

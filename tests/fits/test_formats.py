@@ -10,6 +10,7 @@ import pytest
 from sentence_transformers import SentenceTransformer
 
 from hf_cosdisc import CosDisc, Reranker, WordIndex, load_sentence_transformer
+from hf_cosdisc.metric.scorer import ScorerCache
 from tests.support.versions import saved_by_transformers_5
 
 ROOT = Path(__file__).with_name("format_1_more")
@@ -96,6 +97,19 @@ def test_an_attached_model_of_format_2_scores_as_it_did():
     vectors = model.encode(expected["texts"])
     similarity = model.similarity(vectors, vectors)
     np.testing.assert_allclose(similarity, expected["similarity"], atol=1e-5)
+
+
+@saved_by_transformers_5
+@pytest.mark.parametrize("task", ["similarity", "answers"])
+def test_a_fit_of_format_3_scores_as_it_did(task):
+    root = ROOT.with_name("format_3")
+    expected = json.loads((root / "expected.json").read_text("utf-8"))
+    model = CosDisc.from_pretrained(root, base_model=ROOT.with_name("format_1"))
+    options = {"model": model, "task": task}
+    rows = {name: expected[name] for name in ("predictions", "references")}
+    result = ScorerCache().get(options).score(rows, options)
+    assert model.fit.digest == expected["digest"]
+    assert result["scores"] == pytest.approx(expected[task], abs=1e-5)
 
 
 def set_line_endings(folder, ending, spared=""):
