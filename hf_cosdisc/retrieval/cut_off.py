@@ -14,7 +14,8 @@ FOLDS = 5
 
 def _few_refusals(answerable: Array, unanswerable: Array) -> float:
     # With this method a new query falls below the quantile 5% of the time, even in a small sample.
-    return float(np.quantile(answerable, 0.05, method="weibull"))
+    quantile = float(np.quantile(answerable, 0.05, method="weibull"))
+    return min(quantile, _equal_errors(answerable, unanswerable))
 
 
 def _equal_errors(answerable: Array, unanswerable: Array) -> float:

@@ -126,7 +126,10 @@ class RetrievalReport(Report):
         if findings["no_answer"]:
             unanswerable = "each query without its relevant documents, which is a hard case"
             if self._has_unanswerable:
-                unanswerable = f"your {len(self.collection.unanswerable):,} queries with no answer"
+                count = len(self.collection.unanswerable)
+                unanswerable = (
+                    f"your {count:,} queries with no answer, which other tables leave out"
+                )
             yield (
                 f'"Unanswerable" stands for {unanswerable}. Error rates are measured on queries '
                 f"that did not help to choose the cut-off, in {FOLDS} folds."
@@ -348,7 +351,7 @@ def _ranking_rows(systems: dict[str, Any]) -> Rows:
 
 def _depth_table(by_depth: list[dict[str, Any]], smallest: int | None) -> tuple[str, Rows]:
     title = "How many candidates to rerank"
-    if smallest == by_depth[-1]["depth"]:
+    if smallest == by_depth[-1]["depth"] and by_depth[-1]["candidate_recall"] < 1:
         title += f": all {smallest}, and more may gain more"
     elif smallest:
         title += f": {smallest} keep at least {_SHARE_OF_GAIN_TO_KEEP:.0%} of the gain"

@@ -178,6 +178,12 @@ def test_a_cut_offs_error_rates_hold_for_new_queries():
     assert actual[1] == pytest.approx(norm.sf(1), abs=0.015)
 
 
+def test_a_cut_off_refuses_nothing_where_it_need_not():
+    for choice in cut_offs(np.linspace(0.5, 1, 100), np.linspace(0, 0.3, 40), seed=0):
+        assert choice["cut_off"] == pytest.approx(0.4)
+        assert choice["wrongly_refused"]["rate"] == choice["wrongly_answered"]["rate"] == 0
+
+
 def test_unanswerable_is_a_query_without_its_relevant_documents(encoder, findings):
     scores = similarities(encoder).numpy()
     is_relevant = np.array([[key in RELEVANT[query] for key in CORPUS] for query in QUERIES])
