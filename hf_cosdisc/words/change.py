@@ -27,6 +27,7 @@ from hf_cosdisc.words.senses import (
     save_result,
     sense_calibration,
     sense_labels,
+    threshold_shifts,
 )
 
 if TYPE_CHECKING:
@@ -295,9 +296,10 @@ def likeness(model: CosDisc, measure: Measure, uses: list[Use], vectors: np.ndar
     if measure not in ("divergence", "senses"):
         return scores
     calibration = sense_calibration(model, [], "")
+    shifts = threshold_shifts(calibration, uses)
     if measure == "divergence":
-        return np.asarray(expit(calibration.sharpness * (scores - calibration.threshold)))
-    labels = sense_labels(model, vectors, calibration.threshold)
+        return np.asarray(expit(calibration.sharpness * (scores - calibration.threshold - shifts)))
+    labels = sense_labels(model, vectors, calibration.threshold, shifts)
     return np.asarray(labels[:, None] == labels, float)
 
 

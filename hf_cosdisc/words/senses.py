@@ -11,7 +11,7 @@ import numpy as np
 
 from hf_cosdisc.errors import InputError, LeftOut, as_list, check_choice, check_rows
 from hf_cosdisc.fits.languages import check_languages, how_to_calibrate
-from hf_cosdisc.formula.calibration import Calibration
+from hf_cosdisc.formula.calibration import Calibration, relative_length
 from hf_cosdisc.inputs.targets import CLOSE, OPEN, Use, Uses
 from hf_cosdisc.io.terminal import for_stdout, text_table
 from hf_cosdisc.io.writing import save_csv
@@ -126,7 +126,8 @@ def cluster_uses(
         model: A CosDisc at level "word".
         uses: Up to 5,000 uses of a word, in the forms that `encode` takes.
         language: Theirs, if not the model's default.
-        threshold: By default the fit's own for the language. A lower one gives fewer senses.
+        threshold: By default the one that `compare` has for each pair. A lower one gives
+            fewer senses.
 
     Example:
         >>> cluster_uses(model, ["The river <t>bank</t>.", "A <t>bank</t> lent it."])
@@ -184,10 +185,12 @@ def senses_by_period(
             f"There are {len(parsed)} uses and {len(periods)} periods. Give one for each."
         )
     check_languages(model.backbone, model.fit, parsed)
+    shifts = None
     if threshold is None:
-        threshold = sense_calibration(model, parsed, "Or give threshold= yourself.").threshold
+        calibration = sense_calibration(model, parsed, "Or give threshold= yourself.")
+        threshold, shifts = calibration.threshold, threshold_shifts(calibration, parsed)
     vectors = model.encode(parsed)
-    labels = sense_labels(model, vectors, threshold)
+    labels = sense_labels(model, vectors, threshold, shifts)
     in_period = {name: np.array(periods) == name for name in order}
     senses = [_sense(labels == label, parsed, vectors, in_period) for label in np.unique(labels)]
     return Senses(labels, senses, periods or [], vectors, model.signature, parsed)
@@ -208,7 +211,18 @@ def sense_calibration(model: CosDisc, uses: Sequence[Use], alternative: str) -> 
     return calibration
 
 
-def sense_labels(model: CosDisc, vectors: np.ndarray, threshold: float) -> np.ndarray:
+def threshold_shifts(calibration: Calibration, uses: Sequence[Use]) -> np.ndarray:
+    """(n, n) What `compare` adds to each pair's threshold, for its length and word forms."""
+    lengths = np.array([relative_length(use.text) for use in uses])
+    forms = np.unique([use.target.casefold() for use in uses], return_inverse=True)[1]
+    return np.asarray(
+        calibration.shift(np.minimum.outer(lengths, lengths), forms[:, None] == forms)
+    )
+
+
+def sense_labels(
+    model: CosDisc, vectors: np.ndarray, threshold: float, shifts: np.ndarray | None = None
+) -> np.ndarray:
     """Each vector's cluster by average linkage, numbered by size and then by first use."""
     from sklearn.cluster import AgglomerativeClustering
 
@@ -220,7 +234,8 @@ def sense_labels(model: CosDisc, vectors: np.ndarray, threshold: float) -> np.nd
     clustering = AgglomerativeClustering(
         None, metric="precomputed", linkage="average", distance_threshold=max_distance
     )
-    clusters = clustering.fit_predict(model.distance(vectors))
+    scores = (vectors @ vectors.T).astype(float) - (0 if shifts is None else shifts)
+    clusters = clustering.fit_predict(model.head.as_distance(scores))
     rank_of = {cluster: rank for rank, (cluster, _) in enumerate(Counter(clusters).most_common())}
     return np.array([rank_of[cluster] for cluster in clusters])
 

@@ -1,5 +1,6 @@
 import json
 import random
+from dataclasses import replace
 from typing import get_args
 
 import numpy as np
@@ -57,10 +58,13 @@ def test_the_measures_by_hand(model):
 
 
 def test_divergence_by_hand_from_the_probabilities_of_compare(model):
-    both = BEFORE["pebble"] + AFTER["pebble"]
+    moving = replace(model.fit.parameters.calibration, length_slope=-0.1, form_gap=0.1)
+    model = CosDisc(model.backbone, model.fit.with_parameters(calibration=moving))
+    later = [use.replace("pebble<", "pebbles<") for use in AFTER["pebble"]]
+    both = BEFORE["pebble"] + later
     same = model.compare(np.repeat(both, 40).tolist(), both * 40).probability.reshape(40, 40)
     bits = [1 - stats.entropy([row[:20].sum(), row[20:].sum()], base=2) for row in same]
-    result = rank_change(model, BEFORE, AFTER, ["pebble"])
+    result = rank_change(model, BEFORE, {"pebble": later}, ["pebble"])
     assert result.measure == "divergence"
     assert result.changes[0].change == pytest.approx(np.mean(bits), rel=1e-3)
 

@@ -1,4 +1,5 @@
 import json
+from itertools import product
 from xml.etree import ElementTree
 
 import numpy as np
@@ -12,6 +13,7 @@ from hf_cosdisc import CosDisc, InputError, cluster_uses, find_senses
 from hf_cosdisc.fits.catalog import shipped_by_name
 from hf_cosdisc.fits.format import fits_in
 from hf_cosdisc.fits.languages import default_model
+from hf_cosdisc.formula.calibration import Calibration
 from tests.support import tiny
 
 USES = [f"{text} <t>bank</t>" for text in tiny.sentences(30)]
@@ -31,6 +33,15 @@ def test_it_is_average_linkage_cut_at_the_threshold(model):
         == cluster_uses(model, USES, threshold=model.threshold).tolist()
     )
     assert cluster_uses(model, []).tolist() == [] and cluster_uses(model, USES[0]).tolist() == [0]
+
+
+def test_two_uses_share_a_sense_when_compare_says_so(model):
+    short, long = ([f"{'9 ' * n}{x} <t>bank</t>" for x in ("a", "the")] for n in (0, 40))
+    for pair, slope in product((short, long), (-1, 1)):
+        score = float(model.compare(*pair).score[0])
+        calibration = Calibration(score - 0.01, 8, 0, 0, length_slope=slope, form_gap=0.04)
+        moved = CosDisc(model.backbone, model.fit.with_parameters(calibration=calibration))
+        assert (cluster_uses(moved, pair)[1] == 0) == moved.compare(*pair).same[0]
 
 
 def test_the_distance_suits_clustering_libraries_where_scores_pass_one(model):
