@@ -26,7 +26,7 @@ from hf_cosdisc.metric.scorer import ScorerCache
 from hf_cosdisc.metric.systems import paired_test
 
 Array = np.ndarray
-OTHER_ENGLISH_MODELS = (data.ROBERTA_LARGE, data.ROBERTA, data.DISTILBERT)
+OTHER_ENGLISH_MODELS = (data.ROBERTA, data.DISTILBERT)
 
 
 @cache

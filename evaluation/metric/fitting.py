@@ -39,7 +39,9 @@ LAYERS = {
 def fitted(name: str) -> Fit:
     """The two default models are fitted on more of the data than the others."""
     is_default = name in (data.BART, data.XLMR)
-    ratings = [rated if is_default else rated.sampled(150) for rated in sets.training_ratings()]
+    ratings = [
+        rated.sampled(150) if name == data.MBERT else rated for rated in sets.training_ratings()
+    ]
     if name not in (data.XLMR, data.MBERT):
         ratings = [rated for rated in ratings if rated.language == "en"]
     challenges = [*sets.menli(training=True), sets.semantoneg(training=True)]
