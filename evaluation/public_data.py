@@ -2,7 +2,6 @@
 
 import csv
 import os
-import random
 import sys
 from pathlib import Path
 
@@ -28,14 +27,6 @@ WORD_MODELS = (
 )
 TOKEN_MODELS = (BART, ROBERTA_LARGE, ROBERTA, DISTILBERT, XLMR, MBERT)
 SENTENCE_MODELS = (BERT, MINILM, MPNET)
-_COMEDI = {
-    "chinese": "zh",
-    "german": "de",
-    "norwegian": "nb",
-    "russian": "ru",
-    "spanish": "es",
-    "swedish": "sv",
-}
 # WiC comes first where the two training sets pull apart.
 WORD_SET_WEIGHTS = (3, 1)
 
@@ -72,23 +63,6 @@ def word_training_sets() -> list[Dataset]:
     return [wic("train"), mcl.select([n for n in range(len(mcl)) if n // 4 % 2 == 0])]
 
 
-def other_languages() -> list[Dataset]:
-    """Word pairs in every language but English, and across languages. Large sets are sampled."""
-    sets = [
-        _pairs(f"mcl_wic/dev.{code}-{code}.data", f"MCL-WiC dev {code}", "CC BY-NC-SA 4.0")
-        for code in ("ar", "fr", "ru", "zh")
-    ]
-    for code in ("bg", "da", "et", "fa", "hr", "ja", "ko", "nl", "zh"):
-        sets.append(
-            _sampled(_pairs(f"xl_wic/valid.{code}.txt", f"XL-WiC dev {code}", "CC BY-NC 4.0"), 1000)
-        )
-    sets += [_sampled(comedi(name, code), 600) for name, code in _COMEDI.items()]
-    for code in ("de", "zh"):
-        sets.append(load_pairs(path(f"am2ico/{code}/dev.tsv"), language=(code, "en")))
-        sets[-1].info.dataset_name, sets[-1].info.license = f"AM2iCo dev {code}-en", "CC BY 4.0"
-    return sets
-
-
 def comedi(name: str, code: str) -> Dataset:
     """Ratings of 3 and 4 count as the same meaning, and 1 and 2 as different."""
 
@@ -113,10 +87,6 @@ def comedi(name: str, code: str) -> Dataset:
         if row["identifier1"] in marked and row["identifier2"] in marked
     ]
     return Dataset.from_list(pairs, info=DatasetInfo(dataset_name=f"CoMeDi dev {code}"))
-
-
-def _sampled(pairs: Dataset, most: int) -> Dataset:
-    return pairs.select(sorted(random.Random(0).sample(range(len(pairs)), min(most, len(pairs)))))
 
 
 def scws() -> Dataset:

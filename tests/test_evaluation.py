@@ -16,6 +16,7 @@ from evaluation.metric import sets as metric_sets
 from evaluation.retrieval import collections as retrieval_data
 from evaluation.words import change
 from hf_cosdisc import CosDisc, DiscountTrainer
+from hf_cosdisc.data.pairs import labelled_pairs
 from hf_cosdisc.encoder import loading
 from hf_cosdisc.fits import resolve as resolving
 from tests.support import tiny
@@ -94,7 +95,10 @@ def small(models, base, tmp_path_factory):
     """Every model's name stands for the tiny one, and every data set is made up."""
     folder = tmp_path_factory.mktemp("evaluation")
     verdict = models["word"].fit.parameters.calibration
-    fit = replace(models["word"].fit.with_parameters(calibrations={"nb": verdict}), method="tuned")
+    fit = replace(
+        models["word"].fit.with_parameters(calibrations={"nb": verdict, "fr": verdict}),
+        method="tuned",
+    )
     for fitted in *models.values(), CosDisc(models["word"].backbone, fit):
         fitted.save_pretrained(folder / "fits")
     for name in "dwug_en", "nordiachange":
@@ -108,7 +112,10 @@ def small(models, base, tmp_path_factory):
     ]
     columns = ["segment", "system", "hypothesis", "references", "score"]
     translations = metric_sets.Rated("TED", "en", pd.DataFrame(rows, columns=columns))
-    others = [word_pairs(f"MCL-WiC dev {code}", code) for code in ("fr", "nb")]
+    others = [
+        labelled_pairs(word_pairs(name, name[-2:]), targets=True)
+        for name in ("MCL-WiC dev fr", "CoMeDi dev nb")
+    ]
     find, locate = resolving.find_by_name, loading.locate
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("COSDISC_DATA", str(folder))
@@ -126,7 +133,7 @@ def small(models, base, tmp_path_factory):
         for name in "wic", "mcl_dev", "scws", "raw_c":
             patch.setattr(public_data, name, lambda *_: words)
         patch.setattr(public_data, "word_training_sets", lambda: [words, words])
-        patch.setattr(public_data, "other_languages", lambda: others)
+        patch.setattr("evaluation.words.language_sets.split", lambda: ([], others))
         patch.setattr(public_data, "stsb", lambda *_: named(rated, "STS-B"))
         patch.setattr(metric_sets, "ted", lambda: translations)
         for name in "wmt17", "other_languages":
@@ -148,7 +155,8 @@ def small(models, base, tmp_path_factory):
         ("words.change", "ranking", (change.ENGLISH,)),
         ("words.change", "unchanged", ()),
         ("words.change", "senses", ()),
-        ("words.languages", "table", (public_data.XLMR,)),
+        ("words.languages", "steps", ()),
+        ("words.languages", "tuned", ()),
         ("words.lemmas", "main", ()),
         ("words.paper", "fitted", ()),
         ("words.paper", "published", ()),
@@ -158,7 +166,6 @@ def small(models, base, tmp_path_factory):
         ("metric.benchmark", "english", ()),
         ("metric.benchmark", "languages", ()),
         ("metric.benchmark", "level", ()),
-        ("words.tuned_languages", "main", ()),
         ("words.tuning", "shipped", ()),
         ("fits.unlabelled", "tokens", ()),
         ("words.benchmark", "table", ((public_data.DISTILBERT,),)),

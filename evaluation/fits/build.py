@@ -1,5 +1,6 @@
 """Rebuild the shipped fits and their cards: python -m evaluation.fits.build [PART]..."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -10,22 +11,25 @@ from evaluation.cached import cached
 from evaluation.fits import tuned as tuned_fits
 from evaluation.metric import fitting
 from evaluation.reporting import ROOT, chosen
-from evaluation.words import languages, tuned_languages
+from evaluation.words import languages
 from hf_cosdisc import CosDisc, DiscountTrainer
 from hf_cosdisc.auditing.measures import results_on
 from hf_cosdisc.data.pairs import LabelledPairs, labelled_pairs
 from hf_cosdisc.fits.card import render_card
-from hf_cosdisc.fits.catalog import SHIPPED
+from hf_cosdisc.fits.catalog import SHIPPED, shipped_by_name
 from hf_cosdisc.fits.fit import Fit, TrainingSet
-from hf_cosdisc.fits.format import write_fit
+from hf_cosdisc.fits.format import read_fit, write_fit
 from hf_cosdisc.formula.calibration import Calibration, best_threshold, sharpness
 from hf_cosdisc.formula.discount import Line, PaperDiscount
 from hf_cosdisc.frequency.lexicon import Lexicon, choose_stop_words
-from hf_cosdisc.training.thresholds import Multilingual
 
 # As published by Wannasuphoprasit, Zhou and Bollegala (2023), for bert-base-uncased.
 PAPER_DISCOUNT = PaperDiscount(stop=Line(0.00422, 0.643), other=Line(0.00427, 4.821))
 PAPER_THRESHOLD = 0.545
+MULTILINGUAL = (
+    'The languages\' thresholds are set as if half of each data set were "same".',
+    "Norwegian has the median of the other languages' thresholds.",
+)
 ENGLISH = "It was fitted on English only."
 
 
@@ -69,25 +73,29 @@ def words(name: str) -> None:
 
 
 def other_languages(name: str) -> None:
-    """Adds to the shipped English fit, whose vectors and English scores stay as they are."""
-    pairs, sets = languages.multilingual(CosDisc.from_pretrained(name))
-    note = (
-        "Its layers and transform are from English. The last two steps are on the other languages."
+    """Adds to the shipped English fit, whose vectors and English predictions stay as they are."""
+    model = languages.load(name, "calibrated")
+    sets = languages.to_calibrate_on(model)
+    ship(
+        _with_languages(model, sets, model.fit.record.data[: len(data.WORD_SET_WEIGHTS)]),
+        "Its layers and transform are from English. The last two steps are on the other languages.",
+        *MULTILINGUAL,
     )
-    ship(_with_languages(pairs, sets, len(data.WORD_SET_WEIGHTS)), note)
 
 
-def _with_languages(pairs: Multilingual, sets: list[LabelledPairs], english_sets: int) -> Fit:
-    """Calibrate on the other languages, replacing what an earlier run recorded of them."""
-    record = pairs.fit.record
-    english = pairs.fit.with_record(
-        data=record.data[:english_sets],
-        steps=tuple(step for step in record.steps if "each language" not in step.name),
-        notes=(),
-    )
-    fit = replace(pairs, fit=english).calibrated()
-    used = (TrainingSet(name=s.name, rows=len(s), licence=s.licence) for s in sets)
-    return fit.with_record(data=(*fit.record.data, *used))
+def _with_languages(
+    model: CosDisc, sets: list[LabelledPairs], earlier_data: Sequence[TrainingSet]
+) -> Fit:
+    """Calibrate on the sets, replacing what an earlier run recorded of them."""
+    pairs = languages.scored(model, sets)
+    used = [_listed(each, ", for the thresholds") for each in sets]
+    steps = (step for step in pairs.fit.record.steps if "each language" not in step.name)
+    start = pairs.fit.with_record(data=(*earlier_data, *used), steps=tuple(steps), notes=())
+    return languages.with_norwegian(replace(pairs, fit=start).calibrated())
+
+
+def _listed(pairs: LabelledPairs, purpose: str = "") -> TrainingSet:
+    return TrainingSet(name=pairs.name + purpose, rows=len(pairs), licence=pairs.licence)
 
 
 def tuned(name: str) -> None:
@@ -101,14 +109,23 @@ def semcor() -> None:
 
 
 def tuned_other_languages() -> None:
-    model = tuned_languages.tuned()
-    pairs, sets, _ = tuned_languages.pairs_of(model)
-    fit = _with_languages(pairs, sets, len(tuned_fits.PASSES[data.XLMR]))
+    model = languages.load(tuned_fits.ENGLISH_STAGE, "tuned")
+    fit = _with_languages(model, languages.to_calibrate_on(model), model.fit.record.data[:3])
     ship(
-        tuned_languages.completed(fit, CosDisc.from_pretrained(model, method="calibrated").fit),
+        _with_plain_thresholds(fit),
         "Its adapter was trained on English. The last two steps are on the other languages.",
-        "Norwegian has the Swedish threshold.",
+        *MULTILINGUAL,
     )
+
+
+def _with_plain_thresholds(fit: Fit) -> Fit:
+    """Plain cosine's thresholds, for audits, are those that the model's frozen fit has."""
+    frozen, _ = read_fit(shipped_by_name(fit.hub_model) / "cosdisc" / "word-calibrated")
+    calibrations = {
+        key: replace(each, plain_threshold=frozen.calibration_for(key, key).plain_threshold)
+        for key, each in fit.parameters.calibrations.items()
+    }
+    return fit.with_parameters(calibrations=calibrations)
 
 
 def sentences() -> None:

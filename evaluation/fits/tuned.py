@@ -3,10 +3,13 @@
 from evaluation import public_data as data
 from evaluation.speed.timing import has_bfloat16
 from hf_cosdisc import CosDisc, DiscountTrainer, Tuning
+from hf_cosdisc.fits.catalog import RETIRED
 
 # Passes over WiC train, MCL-WiC train and SemCor.
 PASSES = {data.ROBERTA: (3, 1, 0.6), data.XLMR: (1.5, 1.2, 0.35)}
 SEMCOR_PASSES = 0.3
+# What `on_all_data` made of XLM-R, as release 0.2.0 shipped it.
+ENGLISH_STAGE = RETIRED / "0.2.0" / data.XLMR.replace("/", "--")
 
 
 def on_all_data(name: str) -> CosDisc:

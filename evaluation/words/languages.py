@@ -1,115 +1,200 @@
-"""A threshold for each language, out of fold by lemma.
+"""Same or different in many languages: python -m evaluation.words.languages [PART]...
 
-python -m evaluation.words.languages [PART]...
+The pairs are the held-out ones of `language_sets`, and the thresholds are out of fold by word.
 """
 
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from evaluation import public_data as data
-from evaluation.cached import compared
+from evaluation.fits.tuned import ENGLISH_STAGE
 from evaluation.reporting import chosen, difference, show, weighted_mean
+from evaluation.words import language_sets
+from evaluation.words.pair_scores import cosines, readable, without_languages
 from hf_cosdisc import CosDisc
-from hf_cosdisc.data.pairs import LabelledPairs, labelled_pairs
-from hf_cosdisc.fits.card import points
+from hf_cosdisc.data.pairs import LabelledPairs
+from hf_cosdisc.fits.card import bracket, points
 from hf_cosdisc.fits.fit import Fit
+from hf_cosdisc.fits.languages import calibrations_for
 from hf_cosdisc.formula.calibration import best_threshold
-from hf_cosdisc.formula.statistics import Array, frequency_gap
+from hf_cosdisc.formula.statistics import Array, bootstrap, frequency_gap
 from hf_cosdisc.training.examples import Examples
 from hf_cosdisc.training.thresholds import Multilingual
 
 MODELS = (data.XLMR, data.MBERT)
-# A set counts as its number of lemmas, up to this many. Some have thousands of pairs for a few.
-_MAX_LEMMAS = 300
+# No threshold is fitted on these. The first is drawn from NorDiaChange, which is kept for measuring
+# change, and the sentences of the second differ by one word.
+ONLY_MEASURED = ("CoMeDi dev nb", "SAW-C")
+# A set counts as its number of words, up to this many.
+_MAX_WORDS = 100
 
 
-def readable(model: CosDisc, pairs: LabelledPairs) -> LabelledPairs:
-    """Without the pairs whose target is not in the model's vocabulary."""
-    bad = {use % len(pairs) for use in model.preprocessor.batch(pairs.uses).problems}
-    return pairs.subset([row not in bad for row in range(len(pairs))])
+def load(name: object, method: str) -> CosDisc:
+    return CosDisc.from_pretrained(name, method=method, dtype="bfloat16", allow_mismatch=True)
 
 
-def examples_of(sets: list[LabelledPairs]) -> Examples:
-    return Examples.of(sets, [min(len(set(pairs.groups)), _MAX_LEMMAS) for pairs in sets], seed=0)
+def held_out(model: CosDisc) -> list[LabelledPairs]:
+    return [readable(model, pairs) for pairs in language_sets.split()[1]]
 
 
-def english_part(fit: Fit) -> Fit:
-    return replace(fit.with_parameters(discounts={}, calibrations={}), allow_mismatch=True)
+def to_calibrate_on(model: CosDisc) -> list[LabelledPairs]:
+    return [pairs for pairs in held_out(model) if pairs.name not in ONLY_MEASURED]
 
 
-def multilingual(model: CosDisc) -> tuple[Multilingual, list[LabelledPairs]]:
-    """The other languages' pairs, under the English part of the model's fit."""
-    sets = [readable(model, labelled_pairs(dataset, True)) for dataset in data.other_languages()]
-    fit, examples = english_part(model.fit), examples_of(sets)
-    cosines, plain = (
-        compared(model, variant, examples.uses).cosine.astype(float)
-        for variant in (fit, fit.uncorrected(model.backbone))
-    )
+def scored(model: CosDisc, sets: list[LabelledPairs]) -> Multilingual:
+    """The pairs under the model's vectors. A tuned fit's cosines stand in for plain ones."""
+    weights = [min(len(set(pairs.groups)), _MAX_WORDS) for pairs in sets]
+    fit, examples = without_languages(model.fit), Examples.of(sets, weights, seed=0)
+    by_set = [cosines(model, pairs) for pairs in sets]
+    fitted = np.concatenate([columns["fitted"] for columns in by_set])
+    plain = np.concatenate([columns.get("plain", columns["fitted"]) for columns in by_set])
     frequencies = fit.lexicon.look_up([(use.target, use.language) for use in examples.uses])
-    return Multilingual(fit, examples, frequencies, cosines, plain), sets
+    return Multilingual(fit, examples, frequencies, fitted, plain, is_balanced=True)
 
 
-def plain_predictions(pairs: Multilingual) -> Array:
-    """Plain cosine, with its own threshold for each language from the other folds."""
+def with_norwegian(fit: Fit) -> Fit:
+    """Norwegian takes the calibration, and any α, of the language with the median threshold."""
+    calibrations, discounts = fit.parameters.calibrations, fit.parameters.discounts
+    codes = [key for key in calibrations if "-" not in key]
+    median = sorted(codes, key=lambda code: calibrations[code].threshold)[len(codes) // 2]
+    return fit.with_parameters(
+        calibrations=calibrations | {"nb": calibrations[median]},
+        discounts=discounts and discounts | {"nb": discounts[median]},
+    )
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One system's "same" for each pair of a set."""
+
+    pairs: LabelledPairs
+    same: Array
+
+    @property
+    def correct(self) -> Array:
+        return self.same == self.pairs.labels
+
+    @property
+    def excess(self) -> Array:
+        return self.same - self.pairs.labels
+
+    def summary(self) -> str:
+        return f"{points(self.correct.mean())} ({points(self.excess.mean(), '+')})"
+
+    def estimate(self, values: Array, sign: str = "") -> str:
+        interval = bootstrap(lambda w: {0: weighted_mean(values, w)}, self.pairs.groups)[0]
+        return f"{points(values.mean(), sign)} {bracket(interval, sign)}"
+
+    def gain_over(self, other: "Predictions") -> str:
+        return difference(weighted_mean, self.correct, other.correct, self.pairs.groups)
+
+
+def as_saved(model: CosDisc, pairs: LabelledPairs, plain: bool = False) -> Predictions | None:
+    """By the thresholds that the fit has. None if it has none for the pairs' language."""
+    calibrations = calibrations_for(model.backbone, model.fit, pairs.first, pairs.second)
+    if calibrations.withheld:
+        return None
+    if plain:
+        return Predictions(pairs, cosines(model, pairs)["plain"] > calibrations.plain_threshold)
+    return Predictions(pairs, calibrations.same(scored(model, [pairs]).scores(model.fit)))
+
+
+def by_set(model: CosDisc, same: Array, plain: bool = False) -> dict[str, Predictions]:
+    """Split predictions for the pairs `to_calibrate_on`, and add those of the other sets."""
+    sets = to_calibrate_on(model)
+    parts = np.split(same, np.cumsum(list(map(len, sets)))[:-1])
+    predictions = {s.name: Predictions(s, part) for s, part in zip(sets, parts, strict=True)}
+    others = (pairs for pairs in held_out(model) if pairs.name in ONLY_MEASURED)
+    return predictions | {pairs.name: as_saved(model, pairs, plain) for pairs in others}
+
+
+def plain_out_of_fold(pairs: Multilingual) -> Array:
+    """Plain cosine, with its most accurate threshold for each language."""
     examples, same = pairs.examples, np.zeros(len(pairs.examples), bool)
     for key in np.unique(examples.language_keys):
+        in_language = examples.language_keys == key
         for train, test in examples.splits():
-            in_language = examples.language_keys == key
-            if (rows := in_language & train).any():
-                threshold = best_threshold(
-                    pairs.plain[rows], examples.labels[rows], examples.weights[rows]
-                )
-                same[in_language & test] = pairs.plain[in_language & test] > threshold
+            rows, tested = in_language & train, in_language & test
+            threshold = best_threshold(
+                pairs.plain[rows], examples.labels[rows], pairs.weights[rows]
+            )
+            same[tested] = pairs.plain[tested] > threshold
     return same
 
 
-def left_out(pairs: Multilingual, key: str, alpha: bool) -> Array:
-    """Predictions by the median threshold of all other languages."""
-    fit = pairs.fitted(pairs.examples.language_keys != key, alpha)
-    median = np.median(
-        [
-            calibration.threshold
-            for k, calibration in fit.parameters.calibrations.items()
-            if "-" not in k
-        ]
-    )
-    return pairs.scores(fit) > median
+def tuned() -> None:
+    """The default outside English, against the tuned fit that release 0.2.0 shipped."""
+    model, earlier = load(data.XLMR, "tuned"), load(ENGLISH_STAGE, "tuned")
+    pairs = scored(model, to_calibrate_on(model))
+    ours = by_set(model, pairs.out_of_fold(bool(model.fit.parameters.discounts)))
+    before = {name: as_saved(earlier, each.pairs) for name, each in ours.items()}
+    mcl = [name for name in ours if name.startswith("MCL-WiC")]
+    for system in ours, before:
+        joined = LabelledPairs.joined([system[name].pairs for name in mcl])
+        same = np.concatenate([system[name].same for name in mcl])
+        system["MCL-WiC dev, all four"] = Predictions(joined, same)
+    header = ["data", "pairs (words)", "length", "people's share", "ours − people's", "accuracy"]
+    rows = [[*header, "0.2.0", "accuracy − 0.2.0's"]]
+    for name in sorted(ours):
+        new, old, labelled = ours[name], before[name], ours[name].pairs
+        size = f"{len(labelled):,} ({len(set(labelled.groups))})"
+        length = round(np.median([len(use.text) for use in labelled.uses]))
+        cells = [new.estimate(new.excess, "+"), new.estimate(new.correct)]
+        cells += [old.summary(), new.gain_over(old)] if old else ["", ""]
+        rows.append([name, size, length, points(labelled.labels.mean()), *cells])
+    show("languages-tuned", rows)
 
 
-def cell(same: Array, labels: Array, frequency: Array) -> str:
-    return f"{points((same == labels).mean())} ({points(frequency_gap(same, labels, frequency))})"
+def frozen() -> None:
+    header, cells = ["data"], {}
+    for name, title in zip(MODELS, ("XLM-R", "mBERT"), strict=True):
+        model = load(name, "calibrated")
+        pairs = scored(model, to_calibrate_on(model))
+        ours = by_set(model, pairs.out_of_fold(bool(model.fit.parameters.discounts)))
+        plain = by_set(model, plain_out_of_fold(pairs), plain=True)
+        header += [title, "− plain"]
+        for key in sorted(ours):
+            cells.setdefault(key, []).extend([ours[key].summary(), ours[key].gain_over(plain[key])])
+    show("languages-frozen", [header, *([key, *row] for key, row in cells.items())])
 
 
-def table(name: str) -> None:
-    model = CosDisc.from_pretrained(name)
-    pairs, _ = multilingual(model)
-    examples, alpha = pairs.examples, bool(model.fit.parameters.discounts)
-    frequency, labels = pairs.frequencies.log.reshape(2, -1).mean(0), examples.labels
-    plain, without, with_alpha = plain_predictions(pairs), *map(pairs.out_of_fold, (False, True))
-    ours = with_alpha if alpha else without
-    header = ["language", "pairs (lemmas)", "people's share", "ours − people's", "left out"]
-    rows = [[*header, "plain", "no α", "with α", "accuracy − plain"]]
-    for key in np.unique(examples.language_keys).tolist():
-        mask = examples.language_keys == key
-        excess = [
-            (same[mask] - labels[mask]).mean() for same in (ours, left_out(pairs, key, False))
-        ]
-        cells = [
-            cell(same[mask], labels[mask], frequency[mask]) for same in (plain, without, with_alpha)
-        ]
-        right = [(same == labels)[mask] for same in (ours, plain)]
-        groups = examples.groups[mask].tolist()
-        size = f"{mask.sum():,} ({len(set(groups))})"
-        shares = [points(labels[mask].mean()), *(points(value, "+") for value in excess)]
-        rows.append([key, size, *shares, *cells, difference(weighted_mean, *right, groups)])
-    show(
-        f"languages-{data.short(name)}",
-        rows,
-        f"The shipped fit is the one with{' ' if alpha else 'out '}α.",
-    )
+class _FixedThresholds(Multilingual):
+    def _slopes(self, scores: Array, rows: Array) -> tuple[float, float]:
+        return 0.0, 0.0
+
+
+def steps() -> None:
+    """What balancing, the slopes and α each do, as means over the sets."""
+    header = ["fit", "thresholds", "accuracy", "error in the share", "sets over 8", "frequency gap"]
+    rows = [header]
+    for name, method in (data.XLMR, "tuned"), *((name, "calibrated") for name in MODELS):
+        model = load(name, method)
+        pairs = scored(model, to_calibrate_on(model))
+        fixed = _FixedThresholds(**vars(pairs))
+        variants = {
+            "by each set's share": replace(fixed, is_balanced=False).out_of_fold(False),
+            "balanced": fixed.out_of_fold(False),
+            "and by length and form": pairs.out_of_fold(False),
+            "and with α": pairs.out_of_fold(True),
+        }
+        for title, same in variants.items():
+            rows.append([f"{data.short(name)}, {method}", title, *_means(pairs, same)])
+    show("languages-steps", rows)
+
+
+def _means(pairs: Multilingual, same: Array) -> list[str]:
+    labels, sets = pairs.examples.labels, pairs.examples.sets
+    frequency = pairs.frequencies.log.reshape(2, -1).mean(0)
+    masks = [sets == number for number in np.unique(sets)]
+    errors = np.array([abs((same - labels)[mask].mean()) for mask in masks])
+    return [
+        points(np.mean([(same == labels)[mask].mean() for mask in masks])),
+        points(errors.mean()),
+        f"{(errors > 0.08).sum()} of {len(masks)}",
+        points(np.mean([frequency_gap(same[m], labels[m], frequency[m]) for m in masks])),
+    ]
 
 
 if __name__ == "__main__":
-    chosen({data.short(name): partial(table, name) for name in MODELS})
+    chosen({"tuned": tuned, "frozen": frozen, "steps": steps})

@@ -1,15 +1,18 @@
 """The fits that ship with the package, looked up by a model's name or by its weights."""
 
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from hf_cosdisc.encoder.weights import Fingerprint
 from hf_cosdisc.fits.fit import BaseModelRecord, Fit
 from hf_cosdisc.fits.format import fits_in, read_config, read_fit
+from hf_cosdisc.frequency.lexicon import Lexicon
 
 # Each model has a folder, "<owner>--<name>", laid out as `save_pretrained` writes it.
 SHIPPED = Path(__file__).with_name("shipped")
-# Fits of earlier releases. An index of format 1 records only the digest of its fit.
+# Each earlier release's fits that have changed since. An index of format 1, or one with a counted
+# table, records only the digest of its fit.
 RETIRED = Path(__file__).with_name("retired")
 
 
@@ -43,14 +46,16 @@ def is_shipped_for_english(fingerprint: Fingerprint) -> bool:
     return bool(configs) and not any(config.parameters.calibrations for config in configs)
 
 
-def once_shipped(model: str, digest: str) -> Fit | None:
-    """The fit with this digest, if any release has shipped it for the Hub model."""
-    shipped, retired = (fits_in(root / model.replace("/", "--")) for root in (SHIPPED, RETIRED))
-    for name, folder in (*shipped.items(), *retired.items()):
+def once_shipped(model: str, digest: str, lexicon: Lexicon | None = None) -> Fit | None:
+    """The fit with this digest, under `lexicon` if given, if any release has shipped it."""
+    releases = [fits_in(root / model.replace("/", "--")) for root in (SHIPPED, *RETIRED.glob("*"))]
+    shipped = releases[0]
+    for name, folder in (item for fits in releases for item in fits.items()):
         config = read_config(folder)
         # A retired fit whose transform is still shipped has no copy of its own.
         has_transform = not config.transform or (folder / config.transform).exists()
         fit, _ = read_fit(folder if has_transform else shipped[name], config)
+        fit = replace(fit, lexicon=lexicon or fit.lexicon)
         if fit.digest == digest:
             return fit
     return None

@@ -21,7 +21,7 @@ from hf_cosdisc.errors import (
     check_rows,
     excerpt,
 )
-from hf_cosdisc.fits.catalog import once_shipped
+from hf_cosdisc.fits.fit import Fit
 from hf_cosdisc.fits.pipeline import Pipeline
 from hf_cosdisc.fits.resolve import base_model_of
 from hf_cosdisc.formula.similarity import Vectors, matrices
@@ -122,7 +122,7 @@ class WordIndex:
         self._row_of = {word: row for row, word in enumerate(self.words)}
         self.left_out = LeftOut()
         if model is not None:
-            self._check(model)
+            self._fit_for(model)
 
     @classmethod
     def build(
@@ -326,23 +326,18 @@ class WordIndex:
                 "This query is not in the index, so it needs the index's model: give it as model= "
                 f"or --model. Its signature is {self.signature}"
             )
-        self._check(model)
-        if fit and model.fit.digest != config.fit:
+        if (fit := self._fit_for(model)) is not model.fit:
             model = CosDisc(model.backbone, fit)
         return Space(_pipeline(model, config.space), config.prompt, self._contents.corrections)
 
-    def _check(self, model: CosDisc) -> None:
-        config, fit = self._config, self._contents.fit
-        # Another version of a shipped fit is accepted, and the index then uses the fit it saved.
-        is_same_kind = fit and fit.method == model.method and model.preprocessor.has_targets
-        is_accepted = model.fit.digest == config.fit or (
-            is_same_kind and once_shipped(config.hub_model or "", model.fit.digest)
-        )
-        if not is_accepted or not model.backbone.fingerprint.matches(config.fingerprint):
+    def _fit_for(self, model: CosDisc) -> Fit:
+        config, fit = self._config, self._contents.fit_for(model)
+        if fit is None or not model.backbone.fingerprint.matches(config.fingerprint):
             raise InputError(
                 f"This index was built with another model or fit, so it cannot answer this one's "
                 f"queries. Its signature is {self.signature}, and the model's {model.signature}"
             )
+        return fit
 
 
 def _pipeline(model: CosDisc, space: str) -> Pipeline:

@@ -69,6 +69,19 @@ class IndexContents:
     corrections: dict[str, Tensor]
     fit: Fit | None
 
+    def fit_for(self, model: CosDisc) -> Fit | None:
+        """The index's fit, if the model has it, or has a shipped fit that took its place."""
+        config, name = self.config, self.config.hub_model or ""
+        if model.fit.digest == config.fit:
+            return model.fit
+        # Outside English, the tuned fit has become the default.
+        methods = (config.method, "tuned") if config.language != "en" else (config.method,)
+        lexicon = None if self.fit else model.fit.lexicon
+        is_same_kind = model.method in methods and model.preprocessor.has_targets
+        if is_same_kind and once_shipped(name, model.fit.digest, lexicon):
+            return self.fit or once_shipped(name, config.fit, lexicon)
+        return None
+
 
 def write_index(contents: IndexContents, path: str | Path) -> None:
     fields = contents.config.model_dump()

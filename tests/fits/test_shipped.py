@@ -5,7 +5,7 @@ import pytest
 from huggingface_hub import ModelCard, constants
 from sentence_transformers import SentenceTransformer
 
-from hf_cosdisc import CosDisc, attach, load_pairs
+from hf_cosdisc import CosDisc, WordIndex, attach, load_pairs
 from hf_cosdisc.fits.card import render_card
 from hf_cosdisc.fits.catalog import SHIPPED, once_shipped, shipped_by_name
 from hf_cosdisc.fits.format import fits_in, read_fit
@@ -26,11 +26,26 @@ def test_the_shipped_fits_are_those_that_have_a_card():
         ("FacebookAI/xlm-roberta-base", "e25969c934"),
         ("google-bert/bert-base-multilingual-cased", "3c5669c67c"),
         ("openai-community/gpt2", "69a98270dd"),
+        ("FacebookAI/xlm-roberta-base", "8d22d358a0"),
+        ("FacebookAI/xlm-roberta-base", "f702a15f96"),
+        ("google-bert/bert-base-multilingual-cased", "d60bb871b3"),
     ],
 )
 def test_a_retired_fit_is_found_by_the_digest_that_old_indexes_hold(model, digest):
     fit = once_shipped(model, digest)
     assert fit.hub_model == model and fit.transform.basis is not None
+
+
+def test_an_index_built_with_the_earlier_default_takes_todays(pretrained, tmp_path):
+    name = pretrained("FacebookAI/xlm-roberta-base")
+    backbone = CosDisc.from_pretrained(name).backbone
+    for counts in None, {"haus": 900, "hund": 90, "maus": 9}:
+        today = CosDisc.from_pretrained(backbone, language="de", frequencies=counts)
+        earlier = once_shipped(name, "8d22d358a0").with_frequencies(counts, "de")
+        index = WordIndex.build(CosDisc(backbone, earlier), ["Haus", "Hund", "Maus"])
+        index.save(tmp_path)
+        neighbours = WordIndex.load(tmp_path, today).most_similar("Katze")
+        assert dict(neighbours) == pytest.approx(dict(index.most_similar("Katze")), abs=1e-5)
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda f: f"{f.parents[1].name}.{f.name}")

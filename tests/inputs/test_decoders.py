@@ -48,7 +48,7 @@ def test_new_fits_echo_the_text_and_their_baseline_does_not(gpt2, method):
 
 
 def test_an_earlier_fit_keeps_its_vectors_and_withholds_such_a_verdict(gpt2, cosdisc, write):
-    folder = RETIRED / GPT2.replace("/", "--")
+    folder = RETIRED / "0.1.0" / GPT2.replace("/", "--")
     earlier = CosDisc.from_pretrained(folder, base_model=gpt2)
     other = "She sat on the <t>bank</t> of the river.", "The <t>bank</t> raised its rates."
     assert earlier.compare(*other).score[0] == pytest.approx(0.423422, abs=1e-4)
