@@ -19,6 +19,7 @@ hits = util.semantic_search(encoder.encode_query([QUERY]), index, top_k=50)[0]
 
 reranker = Reranker(encoder)
 candidates = [DOCUMENTS[hit["corpus_id"]] for hit in hits]
-ranked = reranker.rank(QUERY, candidates, top_k=3, return_documents=True)
+scores = [hit["score"] for hit in hits]
+ranked = reranker.rank(QUERY, candidates, top_k=3, return_documents=True, scores=scores)
 for hit in ranked:
     print(f"{hit['score']:.2f}  {hit['text']}")

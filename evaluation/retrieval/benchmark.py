@@ -5,6 +5,7 @@ python -m evaluation.retrieval.benchmark [PART]...
 
 import random
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import chain
 
 import numpy as np
@@ -28,32 +29,37 @@ from hf_cosdisc.retrieval.setup import BALANCE, CONTEXTUAL_BALANCE
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 # SciFact is for comparing with published figures, and LIMIT is synthetic.
 NEVER_CHOSEN_ON = {"SciFact", "LIMIT"}
+# A user has one collection, so in choosing, a loss on one counts more than a gain on another.
+LOSS_FACTOR = 3
 # The cross-encoder is slow, so it gets a sample of each collection's queries.
 SAMPLED_QUERIES = {
-    "Cranfield": 30,
-    "Medline": 20,
-    "XQuAD en": 120,
-    "SciFact": 40,
-    "WikiQA": 120,
-    "COVID-FAQ en": 120,
-    "CoSQA": 60,
-    "LIMIT": 20,
+    "Cranfield": 25,
+    "Medline": 15,
+    "XQuAD en": 100,
+    "SciFact": 30,
+    "WikiQA": 100,
+    "COVID-FAQ en": 80,
+    "CoSQA": 50,
+    "LIMIT": 10,
 }
 
 
 def best(settings: Sequence, results: Callable[[Run], dict], without: str = ""):
-    """The setting with the highest mean over the families of collections, but for `without`."""
+    """The setting that gains most over the families of collections, but for `without`."""
     families = {run.family for run in runs()} - NEVER_CHOSEN_ON - {without}
 
+    def worth(run: Run, setting) -> float:
+        change = (results(run)[setting] - run.alone).mean()
+        return change if change > 0 else LOSS_FACTOR * change
+
     def total(setting) -> float:
-        return sum(
-            np.mean([results(run)[setting].mean() for run in runs() if run.family == family])
-            for family in families
-        )
+        by_family = ([run for run in runs() if run.family == family] for family in families)
+        return sum(np.mean([worth(run, setting) for run in family]) for family in by_family)
 
     return max(settings, key=total)
 
 
+@cache
 def _choices(without: str) -> tuple:
     """The best balance without contextual matching, the best with it, and BM25's best weight."""
     return (
@@ -67,9 +73,9 @@ def choice() -> None:
     families = [f for f in dict.fromkeys(run.family for run in runs()) if f not in NEVER_CHOSEN_ON]
     choices = {f"without {family}": _choices(family) for family in families}
     choices |= {"on all": _choices(""), "**shipped**": (BALANCE, CONTEXTUAL_BALANCE, "")}
-    rows = [["best", "embeddings, stems", "with contextual matching", "BM25"]]
-    for name, (words, contextual, hybrid) in choices.items():
-        rows.append([name, ", ".join(map(str, words[:2])), ", ".join(map(str, contextual)), hybrid])
+    rows = [["best", "default", "`contextual=True`", "BM25"]]
+    for name, (*balances, hybrid) in choices.items():
+        rows.append([name, *(", ".join(f"{n:g}" for n in each) for each in balances), hybrid])
     show("reranking-choice", rows)
 
 

@@ -20,21 +20,20 @@ from hf_cosdisc.formula.matching import match_query
 from hf_cosdisc.frequency.table import common_words_table
 from hf_cosdisc.io.parts import parts
 from hf_cosdisc.retrieval.contextual import ContextualMatcher, read
-from hf_cosdisc.retrieval.lexical import match_words
+from hf_cosdisc.retrieval.lexical import length_discount, match_words, split_words
 from hf_cosdisc.retrieval.retriever import DocumentCache
-from hf_cosdisc.retrieval.setup import BALANCE, CONTEXTUAL_BALANCE
+from hf_cosdisc.retrieval.setup import Balance, Scale
 
 MODELS = (data.MINILM, data.E5, data.MPNET, data.MULTILINGUAL_MINILM)
 CANDIDATES = 50
 # To save time, the models other than MiniLM search this many documents of the two largest.
-THINNED = {"SciFact": 1200, "CoSQA": 1200}
+THINNED = {"SciFact": 700, "CoSQA": 1200}
 
-Balance = tuple[float, float, float]
-_SHARES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.6, 0.8)
-WORD_BALANCES = sorted({BALANCE, *itertools.product(_SHARES, _SHARES, [0.0])})
-CONTEXTUAL_BALANCES = sorted(
-    {CONTEXTUAL_BALANCE, *itertools.product(_SHARES, _SHARES, (0.15, 0.3, 0.5, 0.75))}
-)
+_SHARES = (0.0, 0.1, 0.2, 0.3, 0.45), (0.1, 0.2, 0.3, 0.45), (0.0, 0.05, 0.1)
+WORD_BALANCES = [Balance(*each) for each in itertools.product(*_SHARES, [0.0], (0, 1, 2))]
+CONTEXTUAL_BALANCES = [
+    Balance(*each) for each in itertools.product(*_SHARES, (0.15, 0.3), (0, 1, 2))
+]
 BM25_WEIGHTS = (0.05, 0.1, 0.15, 0.25, 0.5, 0.75, 1.0)
 
 
@@ -70,9 +69,13 @@ class Run:
         levels = remembered((*key[:2], collection.language), lambda: _levels(name, collection))
         in_context = first_stage["matching"] / (1 - levels["matching"])
         self.contextual_only = self.ndcg(self.cosines + (1 - levels["cosine"]) * in_context)
-        self.word_scores, self.span = self._word_scores()
+        word_terms, self.scale = self._word_terms()
+        lengths = np.array([len(split_words(text)) for text in collection.corpus.values()])
+        above_chance = in_context - levels["matching"] / (1 - levels["matching"])
+        discounted = in_context - above_chance * (1 - length_discount(lengths[self.candidates]))
+        self.terms = np.concatenate([word_terms, discounted[None]])
         self.reranked = {
-            balance: self.ndcg(self.scores(balance) + self.span * balance[2] * in_context)
+            balance: self.ndcg(self.scores(balance))
             for balance in WORD_BALANCES + CONTEXTUAL_BALANCES
         }
         dense, lexical = (
@@ -89,25 +92,24 @@ class Run:
         return self.collection.name.split()[0]
 
     def scores(self, balance: Balance) -> np.ndarray:
-        """(queries, candidates) without contextual matching."""
-        return self.cosines + self.span * self.word_scores[balance[:2]]
+        """(queries, candidates)."""
+        return self.cosines + np.tensordot(self.scale.weights(balance), self.terms, 1)
 
     def ndcg(self, scores: np.ndarray, rows=slice(None)) -> np.ndarray:
         """Of the queries in `rows`, with their candidates in the order of `scores`."""
         order = np.argsort(-scores, axis=1, kind="stable")
         return self.collection.ndcg(np.take_along_axis(self.candidates[rows], order, 1), rows)
 
-    def _word_scores(self) -> tuple[dict[tuple[float, float], np.ndarray], float]:
-        """The words' term under each balance, and the span of the model's similarities."""
+    def _word_terms(self) -> tuple[np.ndarray, Scale]:
+        """(3, queries, candidates), and the scale of the model's similarities."""
         language, texts = self.collection.language, list(self.collection.corpus.values())
         reranker, table = reranker_for(self.name, language), common_words_table(language)
-        scores = {balance[:2]: [] for balance in WORD_BALANCES + CONTEXTUAL_BALANCES}
+        terms = []
         for query, numbers in zip(self.collection.queries.values(), self.candidates, strict=True):
             documents = [texts[number] for number in numbers]
             matches = match_words(query, documents, reranker.retriever.embeddings, table)
-            for weights, rows in scores.items():
-                rows.append(matches.scores(*weights).sum(0))
-        return {weights: np.array(rows) for weights, rows in scores.items()}, reranker.settings.span
+            terms.append(matches.weights @ matches.terms)
+        return np.stack(terms, 1), Scale.of(reranker.retriever, reranker.prompts, language)
 
 
 @cache

@@ -61,6 +61,7 @@ def parameter_rows(fit: Fit) -> Rows:
         terms = {
             "input embeddings": reranking.embeddings,
             "stems": reranking.stems,
+            "phrases": reranking.phrases,
             "contextual matching": reranking.weight,
         }
         added = "".join(f" + {weight:g} × {name}" for name, weight in terms.items() if weight)

@@ -34,27 +34,34 @@ class Frozen(BaseModel):
 
 
 class Reranking(Frozen):
-    """A pair scores the model's own similarity, plus up to three weighted terms.
+    """A pair scores the model's own similarity, plus up to four weighted terms.
 
     Attributes:
-        embeddings, stems, weight: The weights of matching by input embeddings, by stems, and in
-            context. Format 2 has only the last.
+        weight: That of contextual matching, which is the only one in format 2.
+        embeddings, stems, phrases: Those of the three ways to match the query's words.
         unrelated, span: The similarity of unrelated texts, and how far above it a copy scores.
+        unrelated_matching: Their contextual matching, towards which a long document's is drawn.
         dimensions: The width that the model's vectors are truncated to.
     """
 
     weight: NonNegativeFloat
     embeddings: NonNegativeFloat = 0
     stems: NonNegativeFloat = 0
+    phrases: NonNegativeFloat = 0
     unrelated: float = 0
     span: NonNegativeFloat = 1
+    unrelated_matching: float | None = None
     query_prompt: str = ""
     dimensions: PositiveInt | None = None
     backend: Literal["torch", "onnx", "openvino"] = "torch"
 
     @property
+    def word_weights(self) -> tuple[float, float, float]:
+        return self.embeddings, self.stems, self.phrases
+
+    @property
     def matches_words(self) -> bool:
-        return bool(self.embeddings or self.stems)
+        return any(self.word_weights)
 
     @property
     def is_contextual(self) -> bool:

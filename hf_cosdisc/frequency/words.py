@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
@@ -183,16 +182,16 @@ def other_language(text: str, language: str, strictness: float = 1) -> str | Non
     )
     if evidence >= _FLUENT_BITS_PER_WORD / strictness * len(first_words):
         return None  # The usual case, which loads no other language's words.
-    rivals: Counter[str] = Counter()
-    for word in first_words:
-        rivals.update(_in_every_language().get(word.casefold(), {}))
+    folded = [word.casefold() for word in first_words]
+    rivals = {
+        rival: sum(known[word] for word in folded if word in known)
+        for rival, known in _in_every_language().items()
+    }
     if language in ("zh", "ja"):  # They share too many characters to be told apart.
         del rivals["zh"], rivals["ja"]
     min_lead = strictness * max(_MIN_LEAD_BITS, _MIN_LEAD_BITS_PER_WORD * len(first_words))
-    for rival, rival_evidence in rivals.most_common(1):
-        if rival_evidence - evidence > min_lead:
-            return rival
-    return None
+    best = max(rivals, key=rivals.__getitem__)
+    return best if rivals[best] - evidence > min_lead else None
 
 
 def _spelled(word: str, language: str) -> str:
@@ -201,14 +200,11 @@ def _spelled(word: str, language: str) -> str:
 
 @cache
 def _in_every_language() -> dict[str, dict[str, float]]:
-    """The evidence that each of the commonest words gives for each language."""
+    """For each language, the evidence that each of its commonest words gives."""
     import wordfreq
 
-    evidence: dict[str, dict[str, float]] = defaultdict(dict)
-    for language in sorted(wordfreq.available_languages("small")):
-        for word, bits in _word_evidence(language, _RIVAL_CENTIBELS).items():
-            evidence[word][language] = bits
-    return dict(evidence)
+    languages = sorted(wordfreq.available_languages("small"))
+    return {language: _word_evidence(language, _RIVAL_CENTIBELS) for language in languages}
 
 
 @cache
@@ -221,8 +217,7 @@ def _word_evidence(language: str, max_centibels: int) -> dict[str, float]:
 
     path = wordfreq.available_languages("small").get(language)
     bands = wordfreq.read_cBpack(path)[:max_centibels] if path else []
-    return {
-        word: (_UNLISTED_CENTIBELS - centibels) / _CENTIBELS_PER_BIT
-        for centibels, band in enumerate(bands)
-        for word in band
-    }
+    evidence: dict[str, float] = {}
+    for centibels, band in enumerate(bands):
+        evidence |= dict.fromkeys(band, (_UNLISTED_CENTIBELS - centibels) / _CENTIBELS_PER_BIT)
+    return evidence

@@ -67,6 +67,14 @@ def attach(
     backbone, loaded = load(fit or model, selector, LoadOptions(revision, token), overrides, model)
     loaded.check_shape(backbone)
     attached_fit = loaded.attachable_to(backbone)
+    uses_lengths = model.similarity_fn_name != "cosine" and not earlier
+    is_normalised = type(route_of(model)[-1]).__name__ == "Normalize"
+    if uses_lengths and not is_normalised and attached_fit.level == "sentence":
+        raise InputError(
+            f"This model's similarity, {model.similarity_fn_name!r}, uses its vectors' lengths, "
+            "which attaching would replace. For search, use Reranker(model). To attach all the "
+            'same, first set model.similarity_fn_name = "cosine".'
+        )
 
     # The Discount replaces everything after the Transformer, unless the sentence vector needs it.
     modules, width, pooling = route_of(model)[:1], backbone.network.width, backbone.settings.pooling

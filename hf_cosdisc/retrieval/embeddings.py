@@ -11,8 +11,8 @@ from torch.nn.functional import embedding_bag, normalize
 
 from hf_cosdisc.errors import InputError
 
-_ROWS_AT_ONCE = 1024
-_REMEMBERED_WORDS, _LONGEST_WORD = 30_000, 40
+_ROWS_AT_ONCE, _WORDS_AT_ONCE = 1024, 256
+_REMEMBERED_WORDS, _LONGEST_WORD = 20_000, 40
 _CHARACTERS_TO_JUDGE = 200
 # How SentencePiece and byte-level tokenizers write the space before a word.
 _SPACES = ("▁", "Ġ")
@@ -32,6 +32,7 @@ class InputEmbeddings:
         added = tokenizer.get_added_tokens_decoder()
         self._unknown = {number for number, token in added.items() if token.special}
         self._unknown.add(tokenizer.token_to_id(getattr(tokenizer.model, "unk_token", "") or ""))
+        self._space = next((t.value[0] for t in self._tokens("a") if t.value[0] in _SPACES), "")
         self._token_ids: dict[str, tuple[int, ...]] = {}
 
     @classmethod
@@ -47,9 +48,14 @@ class InputEmbeddings:
         read = {"torch": _torch_table, "onnx": _onnx_table, "openvino": _openvino_table}
         return cls(read[module.backend](module.auto_model), module.tokenizer.backend_tokenizer)
 
+    def cosines(self, first: Sequence[str], second: Sequence[str]) -> np.ndarray:
+        """(first, second) words' cosines. A word that can only match as it is written has 0."""
+        vectors, starts = self._vectors(first), range(0, len(second) or 1, _WORDS_AT_ONCE)
+        blocks = [vectors @ self._vectors(second[n : n + _WORDS_AT_ONCE]).T for n in starts]
+        return torch.cat(blocks, 1).numpy()
+
     @torch.no_grad()
-    def vectors(self, words: Sequence[str]) -> np.ndarray:
-        """(words, width) unit vectors, or zeros for a word that can only match as it is written."""
+    def _vectors(self, words: Sequence[str]) -> Tensor:
         remembered = self._token_ids.get
         token_ids = [remembered(word) or self._look_up(word) for word in words]
         sizes = np.fromiter(map(len, token_ids), np.int64, len(words))
@@ -57,7 +63,7 @@ class InputEmbeddings:
         rows = self.table.index_select(0, ids.to(self.table.device)).cpu().float()
         starts = torch.from_numpy(sizes.cumsum() - sizes)
         sums = embedding_bag(torch.arange(len(ids)), rows.sub_(self._centre), starts, mode="sum")
-        return normalize(sums, out=sums).numpy()
+        return normalize(sums, out=sums)
 
     def is_unreadable(self, text: str) -> bool:
         """Whether half of the text's first tokens, punctuation aside, are unknown to the model."""
@@ -68,9 +74,12 @@ class InputEmbeddings:
 
     def _look_up(self, word: str) -> tuple[int, ...]:
         """Numbers and codes get no tokens, since "E1042" and "E4210" would look alike."""
-        if len(word) > _LONGEST_WORD or (not word.isalpha() and any(map(str.isdigit, word))):
+        if len(word) > _LONGEST_WORD or has_digit(word):
             return ()
-        ids = tuple([token.id for token in self._tokens(word) if token.value not in _SPACES])
+        if (whole := self._vocabulary.token_to_id(self._space + word)) is not None:
+            ids: tuple[int, ...] = (whole,)
+        else:
+            ids = tuple(token.id for token in self._tokens(word) if token.value not in _SPACES)
         if not self._unknown.isdisjoint(ids):
             return ()
         if len(self._token_ids) >= _REMEMBERED_WORDS:
@@ -83,6 +92,10 @@ class InputEmbeddings:
         text = self._normalizer.normalize_str(f" {text}") if self._normalizer else f" {text}"
         parts = self._pre_tokenizer.pre_tokenize_str(text) if self._pre_tokenizer else [(text, 0)]
         return [token for part, _ in parts for token in self._vocabulary.tokenize(part)]
+
+
+def has_digit(word: str) -> bool:
+    return not word.isalpha() and any(map(str.isdigit, word))
 
 
 def _has_letter(token: str) -> bool:

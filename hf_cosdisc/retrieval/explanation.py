@@ -9,14 +9,14 @@ from hf_cosdisc.io.terminal import for_stdout, text_table
 from hf_cosdisc.retrieval.embeddings import InputEmbeddings
 from hf_cosdisc.retrieval.lexical import match_words, split_words
 
-_LEAST_SIMILARITY_SHOWN = 0.1
+_LEAST_SIMILARITY_SHOWN = 0.4
 
 
 @dataclass(frozen=True)
 class QueryWord:
     """A word of the query, the document's word that is most like it, and what that adds.
 
-    `match` is "" if no word is like it. `count` is how often the document has the word's stem.
+    `match` is "" if no word is much like it. `count` is how often the document has the word's stem.
     """
 
     word: str
@@ -59,10 +59,10 @@ def explain_words(
 ) -> list[QueryWord]:
     """Each distinct word of the query, in order."""
     matches = match_words(query, [document], embeddings, table)
-    scores = matches.scores(settings.embeddings, settings.stems)[:, 0]
+    scores = matches.scores(settings.word_weights)[:, 0]
     # Matching the document's words as if each were a document shows which of them was nearest.
     candidates = ["", *dict.fromkeys(split_words(document))]
-    similarities = match_words(query, candidates, embeddings, table).similarities
+    similarities = match_words(query, candidates, embeddings, table).terms[0]
     similarities[:, 0] = _LEAST_SIMILARITY_SHOWN
     nearest = [candidates[number] for number in similarities.argmax(1)]
     counts = matches.counts[:, 0].astype(int)

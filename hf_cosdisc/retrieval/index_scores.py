@@ -22,10 +22,14 @@ _HOW_TO_CONVERT = (
 def as_scores(scores: object, pairs: int) -> np.ndarray:
     """One finite number for each pair, from a list, an array or a tensor."""
     listed: list[Any] = as_list(scores, "scores") if np.iterable(scores) else [scores]
+    if len(listed) == 1 and isinstance(listed[0], list):  # As FAISS gives one query's scores.
+        listed = listed[0]
     try:
         numbers = np.array([float(score) for score in listed], np.float32)
     except (TypeError, ValueError) as error:
-        raise InputError(f"scores must be one flat list of numbers: {error}") from error
+        raise InputError(
+            f"scores must be a list with one number for each document: {error}"
+        ) from error
     if len(numbers) != pairs or not np.isfinite(numbers).all():
         raise InputError(
             f"Give one finite score for each of the {pairs} documents. There are {len(numbers)}, "
@@ -70,7 +74,8 @@ def check_similarities(
         )
     logger.warning(
         "The scores are not this model's similarities: %s. They are used as given, with higher as "
-        "better, so the words may count too much or too little. Check the prompts. %s",
+        "better. Check that they are in the documents' order, and that the prompts are the "
+        "index's. %s",
         example,
         _HOW_TO_CONVERT,
     )

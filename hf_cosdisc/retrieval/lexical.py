@@ -1,6 +1,5 @@
-"""Matching a query's words in documents by their stems and their input embeddings."""
+"""Matching a query's words in documents: by input embeddings, by stems, and as phrases."""
 
-import math
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -13,19 +12,23 @@ import Stemmer
 
 from hf_cosdisc.frequency.table import FrequencyTable
 from hf_cosdisc.frequency.words import INVISIBLE, clean
-from hf_cosdisc.retrieval.embeddings import InputEmbeddings
+from hf_cosdisc.retrieval.embeddings import InputEmbeddings, has_digit
 
 # BM25's k1 and b. A fixed length stands in for the collection's mean, which is not known.
 _SATURATION, _LENGTH_SHARE, _USUAL_LENGTH = 1.2, 0.75, 100
-_LOWEST_FREQUENCY = 1e-6
+# A word weighs its idf among sentences of this many words, as its frequency predicts that.
+_SENTENCE_LENGTH, _LOWEST_IDF = 20, 0.1
+# Rarer words count as this frequent, except for codes such as "e1042".
+_LOWEST_FREQUENCY, _CODE_FREQUENCY = 1e-6, 1e-12
+# Past this many words, matches by chance are discounted. A word is taken to turn up by chance 30
+# times as often as the table says, since a collection keeps to its own topics.
+_LONG, _CHANCE_FACTOR = 400, 30
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"
 _UNSPACED_RUN = regex.compile(f"[{_UNSPACED}]+")
 _WORD = regex.compile(rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+", regex.V1)
 _CONTROL = re.compile(f"[{INVISIBLE}]")
-_ASCII_WORDS = str.maketrans(
-    {chr(n): chr(n).lower() if chr(n).isalnum() else " " for n in range(128)}
-)
+_ASCII_WORDS = {n: chr(n).lower() if chr(n).isalnum() else " " for n in range(128)}
 
 
 def split_words(text: str) -> list[str]:
@@ -39,74 +42,100 @@ def split_words(text: str) -> list[str]:
     return words
 
 
+def stems(words: list[str], language: str) -> list[str]:
+    """Snowball's stems, or the words themselves in a language that it lacks."""
+    try:
+        stemmer = Stemmer.Stemmer({"nb": "no"}.get(language, language), 0)
+    except KeyError:
+        return words
+    return list(stemmer.stemWords(words))
+
+
 @dataclass(frozen=True, eq=False)
 class WordMatches:
     """How each of a query's distinct words matches each document.
 
     Attributes:
-        weights: (words,) surprisals, which add up to 1.
-        similarities: (words, documents) squared cosines with the document's nearest word, or 1
-            where the document has the word's stem.
+        weights: (words,) shares of the query, which are greater for rarer words.
         counts: (words, documents) how often the document has the word's stem.
-        lengths: (documents,) in words.
+        terms: (3, words, documents) from 0 to 1: the cosine with the document's nearest word,
+            the saturated count, and whether the word is beside its neighbour in the query.
     """
 
     words: list[str]
     weights: np.ndarray
-    similarities: np.ndarray
     counts: np.ndarray
-    lengths: np.ndarray
+    terms: np.ndarray
 
-    def scores(self, embeddings: float, stems: float) -> np.ndarray:
-        """(words, documents) what each word adds to each score, given the two terms' weights."""
-        length_factor = 1 - _LENGTH_SHARE + _LENGTH_SHARE * self.lengths / _USUAL_LENGTH
-        saturated = self.counts / (self.counts + _SATURATION * length_factor)
-        matches = embeddings * self.similarities + stems * saturated
-        return np.asarray(self.weights[:, None] * matches)
+    def scores(self, balance: Sequence[float]) -> np.ndarray:
+        """(words, documents) what each word adds to each score, given the three terms' weights."""
+        return np.asarray(np.einsum("t,w,twd->wd", balance, self.weights, self.terms))
 
 
 def match_words(
     query: str, documents: Sequence[str], embeddings: InputEmbeddings, table: FrequencyTable
 ) -> WordMatches:
     """Match one query against several documents, in the table's language."""
-    query_words = list(dict.fromkeys(split_words(query)))
-    surprisals = np.array([_surprisal(word, table) for word in query_words])
-    texts = [split_words(document) for document in documents]
-    lengths = np.array([len(words) for words in texts])
-    # Each distinct word is compared once. `tokens` numbers the documents' words, end to end.
-    vocabulary = list(dict.fromkeys(chain(query_words, *texts)))
+    query_text, texts = split_words(query), list(map(split_words, documents))
+    words, lengths = list(dict.fromkeys(query_text)), np.array(list(map(len, texts)))
+    # Each distinct word is looked at once. `tokens` numbers the documents' words, end to end.
+    vocabulary = list(dict.fromkeys(chain(words, *texts)))
     numbers = dict(zip(vocabulary, range(len(vocabulary)), strict=True))
-    tokens = np.fromiter(map(numbers.__getitem__, chain(*texts)), np.intp, lengths.sum())
-    cosines, same_stem = compare_words(vocabulary, len(query_words), embeddings, table.language)
-    nearest, counts = np.zeros((2, len(query_words), len(documents)), np.float32)
-    starts, has_words = (lengths.cumsum() - lengths)[lengths > 0], lengths > 0
-    for word in range(len(query_words)):
-        nearest[word, has_words] = np.maximum.reduceat(cosines[word][tokens], starts)
-        counts[word, has_words] = np.add.reduceat(same_stem[word][tokens], starts, dtype=int)
-    weights = surprisals / (surprisals.sum() or 1)
-    return WordMatches(query_words, weights, nearest.clip(0, 1) ** 2, counts, lengths)
+    tokens = np.fromiter(map(numbers.__getitem__, chain(*texts)), int, lengths.sum())
+
+    nearest, has_words = np.zeros((len(words), len(texts))), lengths > 0
+    starts = (lengths.cumsum() - lengths)[has_words]
+    for word, cosines in enumerate(embeddings.cosines(words, vocabulary)):
+        nearest[word, has_words] = np.maximum.reduceat(cosines[tokens], starts).clip(0, 1)
+
+    stem_numbers = _number_stems(stems(vocabulary, table.language), len(words))
+    query_stems = stem_numbers[[numbers[word] for word in query_text]]
+    by_stem = _count_stems(query_stems, stem_numbers[tokens], lengths, len(words))
+    counts, in_phrase = by_stem[:, stem_numbers[: len(words)]]
+    length_factor = 1 - _LENGTH_SHARE + _LENGTH_SHARE * lengths / _USUAL_LENGTH
+    saturated = counts / (counts + _SATURATION * length_factor)
+
+    # A long text has a near word for any word, and the common words themselves, by chance.
+    frequencies = np.array([_frequency(word, table) for word in words])
+    nearest = np.where(counts, 1, nearest * length_discount(lengths))
+    not_by_chance = np.exp(-_CHANCE_FACTOR * np.outer(frequencies, (lengths - _LONG).clip(0)))
+    terms = np.stack([nearest, saturated, in_phrase > 0]) * not_by_chance
+    idf = -np.log(_SENTENCE_LENGTH * frequencies).clip(max=-_LOWEST_IDF)
+    return WordMatches(words, idf / (idf.sum() or 1), counts, terms)
 
 
-def compare_words(
-    words: list[str], first: int, embeddings: InputEmbeddings, language: str
-) -> tuple[np.ndarray, np.ndarray]:
-    """The cosines of the `first` words with all of them, and whether their stems are the same.
+def length_discount(lengths: np.ndarray) -> np.ndarray:
+    """What a near match keeps in texts of so many words: 1, and less in a long one."""
+    return _LONG / lengths.clip(_LONG)
 
-    Words with one stem have a cosine of 1.
+
+def _number_stems(all_stems: list[str], in_query: int) -> np.ndarray:
+    """Each stem's place among the first `in_query`, or -1 if it is not among them."""
+    places = dict(zip(all_stems, range(in_query), strict=False))
+    return np.array([places.get(stem, -1) for stem in all_stems], int)
+
+
+def _count_stems(
+    query: np.ndarray, tokens: np.ndarray, lengths: np.ndarray, size: int
+) -> np.ndarray:
+    """(2, size, documents): how often each stem occurs, and how often in a pair of the query's.
+
+    `query` and `tokens` are the stems' numbers in order, and `tokens` has -1 for other stems.
     """
-    vectors = embeddings.vectors(words)
-    hashes = np.fromiter(map(hash, stems(words, language)), np.int64, len(words))
-    same_stem = hashes[:first, None] == hashes
-    return np.where(same_stem, 1, vectors[:first] @ vectors.T), same_stem
+    places = np.flatnonzero(tokens >= 0)
+    hits, documents = tokens[places], np.searchsorted(lengths.cumsum(), places, "right")
+    are_adjacent = (np.diff(places) == 1) & (np.diff(documents) == 0)
+    is_query_pair = np.isin(hits[:-1] * size + hits[1:], query[:-1] * size + query[1:])
+    firsts = np.flatnonzero(are_adjacent & is_query_pair)
+    paired, counts = np.concatenate([firsts, firsts + 1]), np.zeros((2, size, len(lengths)), int)
+    np.add.at(counts[0], (hits, documents), 1)
+    np.add.at(counts[1], (hits[paired], documents[paired]), 1)
+    return counts
 
 
-def stems(words: list[str], language: str) -> list[str]:
-    try:
-        stemmer = Stemmer.Stemmer({"nb": "no"}.get(language, language), 0)
-    except KeyError:  # Snowball lacks the language, so its words match as they are written.
-        return words
-    return list(stemmer.stemWords(words))
-
-
-def _surprisal(word: str, table: FrequencyTable) -> float:
-    return -math.log(max(table.frequency(word), _LOWEST_FREQUENCY))
+def _frequency(word: str, table: FrequencyTable) -> float:
+    log_frequency, is_listed = table.look_up(word)
+    is_rare = not is_listed or 2**log_frequency < _LOWEST_FREQUENCY
+    if is_rare and has_digit(word) and len(word) > 3:
+        return _CODE_FREQUENCY
+    return float(max(2**log_frequency, _LOWEST_FREQUENCY))

@@ -325,6 +325,9 @@ class Reranker(Shareable):
             terms[0], matching = self._contextual.scores(
                 pairs, prompts, language, encoding["batch_size"]
             )
+            if (by_chance := settings.unrelated_matching) is not None:
+                lengths = np.array([len(lexical.split_words(text)) for _, text in pairs])
+                matching = by_chance + (matching - by_chance) * lexical.length_discount(lengths)
             terms[2] = settings.weight * matching
         if settings.matches_words:
             for query, rows in rows_by_query.items():
@@ -347,7 +350,7 @@ class Reranker(Shareable):
         embeddings, table, scores = self.retriever.embeddings, self._table(language), []
         for part in parts(documents, len, CHARACTERS_AT_ONCE):
             matches = lexical.match_words(query, part, embeddings, table)
-            scores.append(matches.scores(self.settings.embeddings, self.settings.stems).sum(0))
+            scores.append(matches.scores(self.settings.word_weights).sum(0))
         return np.concatenate(scores)
 
     def _similarities(

@@ -11,6 +11,7 @@ import torch
 from cachetools import LRUCache
 from sentence_transformers import SentenceTransformer
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 import hf_cosdisc
 from hf_cosdisc.encoder import loading
@@ -30,7 +31,6 @@ from hf_cosdisc.fits.automatic import unrelated_sentences
 from hf_cosdisc.io.forks import cached_property, fork_safe
 from hf_cosdisc.retrieval.embeddings import InputEmbeddings
 
-_PROBES = 8
 _BYTES_AN_ENTRY = 1000  # For the Python objects around an entry's numbers.
 _LOCK = fork_safe(threading.RLock())
 
@@ -55,10 +55,8 @@ class Retriever(LoadedModel):
         first, *later = route = modules_for(self.encoder, "document")
         self.embeddings = InputEmbeddings.of(first)
         self.settings = SentenceSettings.of_model(self.encoder, route)
-        self.max_length, self.dtype = (
-            getattr(first, "max_seq_length", 0),
-            self.embeddings.table.dtype,
-        )
+        self.max_length = first.max_seq_length if hasattr(first, "auto_model") else 0
+        self.dtype = self.embeddings.table.dtype
         after_first = nn.Sequential(*later)
         self.dense = after_first if list(after_first.parameters()) else None
         is_torch = self.encoder.backend == "torch"
@@ -88,17 +86,15 @@ class Retriever(LoadedModel):
         """(queries, documents), by the model's own similarity function."""
         return np.asarray(self.encoder.similarity(queries, documents).float().cpu())
 
-    def _probe(self, texts: Sequence[str], prompts: tuple[str, str]) -> np.ndarray:
+    def probe(
+        self, texts: Sequence[str], prompts: tuple[str, str]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The similarities and the cosines of each text as a query with each as a document."""
         queries = self.vectors(texts, "query", prompts[0])
-        return self.similarity(queries, self.vectors(texts, "document", prompts[1]))
-
-    def score_range(self, language: str, prompts: tuple[str, str]) -> tuple[float, float]:
-        """The mean similarity of unrelated sentences, and how far above it a copy scores."""
-        scores = self._probe([use.text for use in unrelated_sentences(language)[:_PROBES]], prompts)
-        unrelated = scores[~np.eye(_PROBES, dtype=bool)]
-        # Two routes that were not trained together may score a copy no higher than any other text.
-        span = max(scores.diagonal().mean() - unrelated.mean(), unrelated.std())
-        return float(unrelated.mean()), float(span)
+        documents = self.vectors(texts, "document", prompts[1])
+        return self.similarity(queries, documents), (
+            normalize(queries) @ normalize(documents).T
+        ).numpy()
 
     def _is_loaded_by(self, name: str, options: LoadOptions) -> bool:
         """The pooling, lengths or similarity may differ from the files', so scores are compared."""
@@ -106,7 +102,7 @@ class Retriever(LoadedModel):
         stored.settings = self.settings
         sentences = [use.text for use in unrelated_sentences("en")]
         texts, prompts = [*sentences[:2], " ".join(sentences * 4)], ("query: ", "text: ")
-        scores = self._probe(texts, prompts), stored._probe(texts, prompts)
+        scores = self.probe(texts, prompts)[0], stored.probe(texts, prompts)[0]
         tolerance = 1e-4 if self.dtype == torch.float32 else 1e-2
         is_alike = self.max_length == stored.max_length and np.allclose(*scores, atol=tolerance)
         return is_alike and self.fingerprint.matches(stored.fingerprint)
@@ -132,7 +128,7 @@ def check_is_for_search(source: Source) -> None:
 def _not_for_search(name: str, kind: str) -> InputError:
     return InputError(
         f"{name} is a {kind}. The reranker takes the SentenceTransformer that your search runs on, "
-        "with one vector for each text. A cross-encoder or multi-vector model ranks by itself."
+        "or its name. A cross-encoder or a multi-vector model ranks by itself."
     )
 
 

@@ -2,9 +2,13 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from hf_cosdisc.encoder.loading import LoadOptions, locate
 from hf_cosdisc.errors import InputError
+from hf_cosdisc.fits.automatic import unrelated_sentences
 from hf_cosdisc.fits.fit import BaseModelRecord, Fit, Step
 from hf_cosdisc.fits.resolve import FitSelector, find_by_name, load_model_of, try_hub_ids
 from hf_cosdisc.formula.parameters import Parameters, Reranking
@@ -13,10 +17,48 @@ from hf_cosdisc.io.hub import is_hub_id
 from hf_cosdisc.retrieval.contextual import ContextualMatcher, for_matching
 from hf_cosdisc.retrieval.retriever import DocumentCache, Retriever, check_is_for_search
 
-# How much the input embeddings, the stems and contextual matching count, as shares of the span
-# from an unrelated text's similarity to a copy's. evaluation/retrieval chooses them.
-BALANCE = (0.4, 0.5, 0.0)
-CONTEXTUAL_BALANCE = (0.1, 0.4, 0.5)
+
+class Balance(NamedTuple):
+    """How much each term counts against a model's span, and the power of its scatter."""
+
+    embeddings: float
+    stems: float
+    phrases: float
+    contextual: float
+    power: float
+
+
+# evaluation/retrieval chooses these.
+BALANCE = Balance(0.3, 0.2, 0.1, 0.0, power=2)
+CONTEXTUAL_BALANCE = Balance(0.0, 0.3, 0.1, 0.3, power=2)
+_USUAL_SCATTER, _FACTOR_LIMITS = 0.063, (0.3, 1.6)
+
+
+class Scale(NamedTuple):
+    """How a model scores sentences on different topics.
+
+    `unrelated` is their mean similarity, and `span` how far above that a copy scores. `scatter`
+    is the standard deviation of their cosines.
+    """
+
+    unrelated: float
+    span: float
+    scatter: float
+
+    @classmethod
+    def of(cls, retriever: Retriever, prompts: tuple[str, str], language: str) -> "Scale":
+        sentences = [use.text for use in unrelated_sentences(language)]
+        similarities, cosines = retriever.probe(sentences, prompts)
+        are_copies = np.eye(len(sentences), dtype=bool)
+        unrelated = similarities[~are_copies]
+        # Two routes that were not trained together may score a copy no higher than any other text.
+        span = max(similarities[are_copies].mean() - unrelated.mean(), unrelated.std())
+        return cls(float(unrelated.mean()), float(span), float(cosines[~are_copies].std()))
+
+    def weights(self, balance: Balance) -> np.ndarray:
+        """Those of the four terms. The more the cosines scatter, the more the words count."""
+        factor = np.clip((self.scatter / _USUAL_SCATTER) ** balance.power, *_FACTOR_LIMITS)
+        return np.array(balance[:4]) * self.span * float(factor)
 
 
 def load_reranker(
@@ -70,26 +112,30 @@ def _retriever(model: object, options: LoadOptions, backend: str, is_new: bool) 
 def balanced(fit: Fit, retriever: Retriever, prompts: tuple[str, str], contextual: bool) -> Fit:
     """`fit` with weights that suit the range of this model's similarities."""
     language = fit.lexicon.language
-    unrelated, span = retriever.score_range(language, prompts)
-    embeddings, stems, in_context = CONTEXTUAL_BALANCE if contextual else BALANCE
+    scale = Scale.of(retriever, prompts, language)
+    balance = CONTEXTUAL_BALANCE if contextual else BALANCE
+    embeddings, stems, phrases, in_context = scale.weights(balance)
+    by_chance = None
     if contextual:
         fit = for_matching(fit, retriever.backbone)
         matcher = ContextualMatcher(retriever.backbone, fit, DocumentCache(0))
-        in_context /= max(1 - matcher.unrelated_matching(prompts, language), 1e-3)
+        by_chance = _rounded(matcher.unrelated_matching(prompts, language))
+        in_context /= max(1 - by_chance, 0.01)
     else:  # Word matching needs no rarer words than these, and they take a tenth of the memory.
         tables = {language: common_words_table(language), **fit.lexicon.tables}
         fit = replace(fit, lexicon=replace(fit.lexicon, tables=tables))
-    span = _rounded(span)
     settings = Reranking(
-        weight=_rounded(in_context * span),
-        embeddings=_rounded(embeddings * span),
-        stems=_rounded(stems * span),
-        unrelated=_rounded(unrelated),
-        span=span,
+        weight=_rounded(in_context),
+        embeddings=_rounded(embeddings),
+        stems=_rounded(stems),
+        phrases=_rounded(phrases),
+        unrelated=_rounded(scale.unrelated),
+        span=_rounded(scale.span),
+        unrelated_matching=by_chance,
         dimensions=retriever.settings.truncate_dim,
         backend=retriever.encoder.backend,
     )
-    detail = f"unrelated texts score {settings.unrelated:g}, and a copy {span:g} more"
+    detail = f"unrelated texts score {settings.unrelated:g}, and a copy {settings.span:g} more"
     steps = (
         Step(name="weight by frequency", kept=True),
         Step(name="balance the terms", kept=True, detail=detail),

@@ -112,6 +112,17 @@ def test_a_fit_of_format_3_scores_as_it_did(task):
     assert result["scores"] == pytest.approx(expected[task], abs=1e-5)
 
 
+@saved_by_transformers_5
+@pytest.mark.parametrize("kind", ["default", "contextual"])
+def test_a_reranker_of_format_3_scores_as_it_did(kind):
+    root = ROOT.with_name("format_3_rerankers")
+    expected = json.loads((root / "expected.json").read_text("utf-8"))
+    reranker = Reranker(root / kind, base_model=ROOT.with_name("format_1"))
+    pairs = [(query, text * times) for query, text, times in expected["rows"]]
+    assert reranker.fit.digest == expected[kind]["digest"]
+    assert reranker.predict(pairs) == pytest.approx(expected[kind]["scores"], abs=1e-5)
+
+
 def set_line_endings(folder, ending, spared=""):
     """As git does, it takes a file for text unless its first 8,000 bytes have a NUL."""
     for file in filter(Path.is_file, folder.rglob("*")):

@@ -301,3 +301,12 @@ def test_e5_with_a_typed_prompt(pretrained, models):
     )
     np.testing.assert_allclose(model.encode(typed), fit.encode(typed), atol=1e-5)
     np.testing.assert_allclose(plain.encode(typed), e5.encode(typed), atol=1e-5)
+
+
+@pytest.mark.parametrize("similarity", ["dot", "euclidean"])
+def test_a_similarity_that_uses_lengths_is_refused(base, models, similarity):
+    original = SentenceTransformer(base, similarity_fn_name=similarity)
+    with pytest.raises(ValueError, match="uses its vectors' lengths"):
+        attach(original, models["sentence"])
+    original.append(modules.Normalize())
+    assert attach(original, models["sentence"]).similarity_fn_name == similarity

@@ -31,7 +31,9 @@ def test_the_model_runs_on_a_few_pairs_at_first_and_then_never(encoder, cosines,
     assert len(encoded) == 1 + 8
     encoded.clear()
     for order in np.argsort(cosines), np.argsort(-cosines):
-        scores = reranker.predict([PAIRS[n] for n in order], scores=torch.tensor(cosines[order]))
+        scores = reranker.predict(
+            [PAIRS[n] for n in order], scores=torch.tensor(cosines[None, order])
+        )
         np.testing.assert_allclose(scores, expected[order], atol=1e-5)
     best = reranker.rank(QUERY, DOCUMENTS, scores=list(cosines + 10 * (np.arange(20) == 7)))[0]
     assert best == {"corpus_id": 7, "score": pytest.approx(expected[7] + 10)}
@@ -84,7 +86,7 @@ def test_similarities_on_another_scale_are_used_with_one_warning(encoder, cosine
 
 
 @pytest.mark.parametrize(
-    "scores", [[0.5], [0.5, np.nan], [0.5, None], [[0.5, 0.4]], "ab", {"a": 1, "b": 2}, 0.5]
+    "scores", [[0.5], [0.5, np.nan], [0.5, None], [[0.5], [0.4]], "ab", {"a": 1, "b": 2}, 0.5]
 )
 def test_bad_scores(reranker, scores):
     with pytest.raises(InputError, match="score"):

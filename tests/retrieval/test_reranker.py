@@ -36,9 +36,10 @@ def mean_cosine(base, first, second):
 
 def test_a_score_by_hand(reranker, base, table):
     """From the files of the model, with the stems and the tokens written out."""
-    query, document = "the walnut carries dogs", "Carry a dog, the dog. Pebble!"
+    query, document = "walnut carries the dogs", "Carry a dog, the dog. Pebble!"
     tokens = {"dogs": ["dog", "##s"]}
     same_stem = {"the": 1, "walnut": 0, "carries": 1, "dogs": 2}
+    in_phrase = [1, 0, 0, 1]  # "the dogs"
     rows = load_file(f"{base}/model.safetensors")["embeddings.word_embeddings.weight"]
     vocabulary = json.loads(Path(base, "tokenizer.json").read_bytes())["model"]["vocab"]
 
@@ -48,15 +49,16 @@ def test_a_score_by_hand(reranker, base, table):
 
     weights, nearest, saturated = [], [], []
     for word, count in same_stem.items():
-        weights.append(-math.log(max(table.counts.get(word, 0) / table.total, 1e-6)))
+        weights.append(max(-math.log(20 * max(table.counts.get(word, 0) / table.total, 1e-6)), 0.1))
         cosines = [vector(word) @ vector(other) for other in ("carry", "a", "dog", "the", "pebble")]
-        nearest.append(1 if count else max(cosines) ** 2)
+        nearest.append(1 if count else max(cosines))
         saturated.append(count / (count + 1.2 * (0.25 + 0.75 * 6 / 100)))
     assert 0.01 < nearest[1] < 0.9 and weights[0] < weights[1] < weights[2]
     expected = (
         mean_cosine(base, query, document)
         + reranker.settings.embeddings * np.average(nearest, weights=weights)
         + reranker.settings.stems * np.average(saturated, weights=weights)
+        + reranker.settings.phrases * np.average(in_phrase, weights=weights)
     )
     assert reranker.predict((query, document)) == pytest.approx(expected, abs=1e-5)
 
@@ -147,9 +149,32 @@ def test_a_long_document_is_read_whole(reranker, encoder):
     assert np.subtract(*(explain_pair("walnut", text).contextual for text in documents)) > 1e-3
 
 
+def test_a_long_document_keeps_its_rare_words_and_loses_its_common_ones(reranker, table):
+    def share_kept(word):
+        explained = [reranker.explain(word, f"{word} " * length) for length in (400, 1400)]
+        return explained[1].words[0].score / explained[0].words[0].score
+
+    for word in "rates", "harbour", "dog":
+        by_chance = 30 * 1000 * max(table.counts[word] / table.total, 1e-6)
+        assert share_kept(word) == pytest.approx(math.exp(-by_chance), rel=0.01)
+    assert share_kept("rates") > 0.95 and share_kept("dog") < 0.01
+
+
+def test_a_phrase_is_in_one_document_and_in_order(reranker):
+    documents = [
+        "cat river bank",
+        "cat bank river",
+        "bank cat river",
+        "bank river cat",
+        "cat bank river",
+    ]
+    in_order, *others = word_scores(reranker, "river banks", documents)
+    np.testing.assert_allclose(others, in_order - reranker.settings.phrases, atol=1e-6)
+
+
 def test_building_encodes_a_few_sentences(encoder, encoded):
     Reranker(encoder)
-    assert len(encoded) == 16
+    assert len(encoded) == 32
 
 
 def test_each_document_is_encoded_once_and_the_cache_is_bounded(encoder, encoded):
@@ -243,15 +268,24 @@ def test_a_real_model_finds_the_rare_word(minilm):
     assert Reranker(minilm).rank("Which animal builds dams?", texts)[0]["corpus_id"] == 1
 
 
-@pytest.mark.xfail(reason="The weights do not yet favour a code enough.")
 @pytest.mark.parametrize("is_contextual", [False, True])
 def test_a_code_matches_only_itself(minilm, is_contextual):
+    texts = [
+        "Error E4210 means the disk is full.",
+        "Error E1042 means that the paper tray is open. Close it and print the page again.",
+    ]
+    vectors = minilm.encode(["error E1042", *texts])
+    assert minilm.similarity(vectors[:1], vectors[1:]).argmax() == 0
+    ranked = Reranker(minilm, contextual=is_contextual).rank("error E1042", texts)
+    assert ranked[0]["corpus_id"] == 1
+
+
+def test_a_code_outweighs_the_other_words(minilm):
     texts = [
         "Error E4210: an error that appears when the disk is full.",
         "If the printer shows E1042, the paper tray is open. Close it and try again.",
     ]
-    ranked = Reranker(minilm, contextual=is_contextual).rank("error E1042", texts)
-    assert ranked[0]["corpus_id"] == 1
+    assert Reranker(minilm).rank("error E1042", texts)[0]["corpus_id"] == 1
 
 
 ANSWERS = {
@@ -264,11 +298,15 @@ ANSWERS = {
     "When does the agreement end?": "Your contract expires in June.",
     "Where do I send a notice?": "Mail letters to our head office.",
     "Can I change the terms?": "Conditions are negotiable on request.",
+    "Can I give it to a third party?": "Sharing with friends is fine.",
+    "Which form do I submit?": "Send in the W-9.",
+    "What is the source of the Nile?": "Lake Victoria.",
+    "Who is liable for damages?": "The driver pays for the crash.",
+    "Is it free of charge?": "Yes, you pay nothing.",
     "Which version do I have?": "The release number is shown under About.",
 }
 
 
-@pytest.mark.xfail(reason="Matches by chance are not yet discounted.")
 @pytest.mark.parametrize("is_contextual", [False, True])
 def test_length_alone_wins_nothing(minilm, is_contextual, request):
     licence = (request.config.rootpath / "LICENSE").read_text("utf-8")
@@ -280,4 +318,4 @@ def test_length_alone_wins_nothing(minilm, is_contextual, request):
         if by_model[0] > by_model[1]:
             compared += 1
             assert reranker.rank(query, [licence, answer])[0]["corpus_id"] == 1, query
-    assert compared >= 8
+    assert compared >= 12
