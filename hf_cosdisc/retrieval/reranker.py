@@ -16,7 +16,7 @@ from hf_cosdisc.fits.languages import check_languages, check_model_knows
 from hf_cosdisc.fits.sharing import Shareable
 from hf_cosdisc.frequency.lexicon import Tables
 from hf_cosdisc.frequency.table import FrequencyTable, common_words_table
-from hf_cosdisc.frequency.words import language_code
+from hf_cosdisc.frequency.words import language_code, other_language
 from hf_cosdisc.inputs.levels import TokenLevel
 from hf_cosdisc.inputs.targets import Use, check_text
 from hf_cosdisc.io.parts import parts
@@ -89,7 +89,7 @@ class Reranker(Shareable):
     ) -> None:
         options = LoadOptions(revision, token, device, dtype, None, trust_remote_code)
         self.retriever, fit = load_reranker(encoder, base_model, options, allow_mismatch)
-        self.backbone = self.retriever
+        self.backbone = self.retriever  # What Shareable saves.
         fit = fit.with_frequencies(frequencies, language and language_code(language))
         check_model_knows(self.retriever, fit, [fit.lexicon.language])
         saved = fit.parameters.reranking
@@ -116,6 +116,8 @@ class Reranker(Shareable):
         if self.settings.is_contextual:
             self._contextual = ContextualMatcher(self.retriever.backbone, self.fit, self._cache)
         self._has_checked_scores = False
+        if not allow_mismatch:  # A text in no language loads the word lists before any search.
+            other_language("xq " * 10, fit.lexicon.language)
 
     @property
     def signature(self) -> str:
@@ -388,7 +390,7 @@ class Reranker(Shareable):
         rows = index_scores.sample_rows(scores)
         sample = [pairs[row] for row in rows]
         similarities, queries, documents = self._similarities(sample, prompts, encoding)
-        self._has_checked_scores = False
+        self._has_checked_scores = False  # After an error, the next call is checked too.
         self._has_checked_scores = index_scores.check_similarities(
             scores[rows],
             similarities,

@@ -29,7 +29,7 @@ class Balance(NamedTuple):
 
 
 # evaluation/retrieval chooses these.
-BALANCE = Balance(0.3, 0.2, 0.1, 0.0, power=2)
+BALANCE = Balance(0.2, 0.3, 0.1, 0.0, power=2)
 CONTEXTUAL_BALANCE = Balance(0.0, 0.3, 0.1, 0.3, power=2)
 _USUAL_SCATTER, _FACTOR_LIMITS = 0.063, (0.3, 1.6)
 
