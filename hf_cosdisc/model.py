@@ -73,10 +73,10 @@ class CosDisc(Shareable):
         Args:
             name: A fit's folder or Hub id, or a model. By default, one that suits the level and
                 the language.
-            level, method: Which of several fits. By default, level "word" and method "calibrated".
-                "tuned" is better where there is one, and outside English a shipped one is the
-                default. "semcor" is tuned without non-commercial data. "plain" turns every
-                correction off.
+            level, method: Which of several fits. Level "word" and method "calibrated" are
+                preferred, and a saved folder's only fit is taken at any level. "tuned" is better
+                where there is one, and outside English a shipped one is the default. "semcor" is
+                tuned without non-commercial data. "plain" turns every correction off.
             frequencies: A table, count file, counts or Hub id to use in place of the fit's.
             language: The texts' language, or one for each side of a pair.
             prompt, prompt_name: What goes before each text, as in sentence-transformers.

@@ -147,6 +147,7 @@ PAIR_FORMATS = (
     Format("XL-WiC", rf"{_CELL}{_CELL}(\d+\t){{4}}", xl_wic, "CC BY-NC 4.0"),
     Format("SCWS", rf"\d+\t({_CELL}){{4}}[^\t]*<b>", scws),
     Format("MCL-WiC", r'\[\s*\{[^{}]*"id":\s*"\w+\.\w\w-\w\w\.\d+"', mcl_wic, "CC BY-NC-SA 4.0"),
+    # Keep this one last: it takes any three columns that end in a number.
     Format("STS Benchmark", rf"(?![\[{{])({_CSV_CELL}){{2}}\d+(\.\d+)?\s*(\n|$)", sts),
 )
 

@@ -8,7 +8,8 @@
 3. If that gives no fit, or there is only a model in memory, the model is loaded. Its fit is the
    one that it carries, else one shipped for its weights, else one saved where it was loaded from
    (`_find_for_model`).
-4. If `resolve` still has none, `load` makes an automatic fit.
+4. If `resolve` still has none, `load` makes an automatic fit, whose method is "unlabelled". If a
+   method that needs labels was asked for, that is an error. Method "plain" needs no search.
 """
 
 from collections.abc import Callable, Mapping
@@ -53,7 +54,7 @@ class FitSelector:
 
     @property
     def can_be_made(self) -> bool:
-        """Whether such a fit can be made without data from the user."""
+        """Whether the caller can go on without a saved fit, since this kind needs no labels."""
         return self.method is None or METHODS[self.method] == "unlabelled"
 
     def accepts(self, level: str, method: str) -> bool:

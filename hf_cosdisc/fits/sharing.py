@@ -2,14 +2,16 @@
 
 A push is one commit, which uploads these files into `cosdisc/<level>-<method>/`:
 
-- `config.json`, with the parameters, the names of the training files and the validation scores;
+- `config.json`, with the parameters, any prompt and stop words, the names of the training files
+  and the validation scores;
 - `README.md`, the card;
 - `transform-….safetensors` and `adapter-….safetensors`, if the fit has them;
-- `frequencies-<language>-….parquet` for each table, which lists words and their counts;
+- `frequencies-<language>-….parquet` for each table, also wordfreq's: words and their counts;
 - `model-…/`, the base model, only with `include_weights=True`.
 
-The card also becomes the repository's README, unless that has a different one. Files of the fit
-that it replaces are deleted. No training text is uploaded, and nothing else there changes.
+The card also becomes the repository's README, if there is none or it is this fit's earlier card.
+Any fit of this level and method there is replaced, and stays in the repository's history. No
+training text is uploaded, and nothing else there changes.
 
 An attached model is different: its `push_to_hub`, in `integrations/sentence_model.py`, is
 sentence-transformers' own, and uploads the whole model with the fit inside.
@@ -83,7 +85,8 @@ class Shareable:
 
         Args:
             repo_id, token, revision, create_pr, commit_message: As elsewhere on the Hub.
-            private: By default, a new repository is private if a table is counted from a corpus.
+            private: If a table is counted from a corpus, a new repository is private by default,
+                and a public one needs `private=False`.
             include_weights, base_model: The fit of a local model needs one of these: its weights
                 go along, or it names its Hub id.
             license: The Hub's id of a licence. By default, that of the training data.
@@ -212,7 +215,7 @@ def open_repository(
 ) -> str:
     """Create the repository if it is new, and return its full id.
 
-    A counted table lists its corpus's words, so with one, a new repository is private by default.
+    A counted table lists its corpus's words, so it becomes public only with `private=False`.
     """
     counted = fit.lexicon.counted
     hidden = True if counted and private is None else private
@@ -223,7 +226,12 @@ def open_repository(
             f"{repo_id} exists and is public, so nothing was published. "
             "Make it private on the Hub, or push to another repository."
         )
-    if counted and private is None and is_private:
+    if counted and private is None:
+        if not is_private:
+            raise InputError(
+                f"{repo_id} is public, and the frequency table lists your corpus's words, so "
+                "nothing was published. To publish them, give private=False or --public."
+            )
         logger.warning(
             "%s is private, as its table lists your corpus's words. Its settings on the Hub can "
             "change that; private=False or --public makes a new repository public.",

@@ -320,7 +320,7 @@ class TokenLevel(SentenceLevel):
     weight from `Unweighted.weighted` is how much that match counts."""
 
     is_pooled = False
-    max_alpha = 1.0
+    max_alpha = 1.0  # α may only raise a match, so that a copy still scores 1.
 
     @staticmethod
     def check_length(first: Use, second: Use) -> None:

@@ -1,4 +1,7 @@
-"""The one table reader: rows of CSV, TSV, JSON and Parquet files, streamed."""
+"""The one table reader: rows of CSV, TSV, JSON and Parquet files, streamed.
+
+Only files of word counts, with their millions of rows, are read in bulk, by `frequency/files.py`.
+"""
 
 import ast
 import csv
@@ -23,7 +26,6 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 MAX_JSON_CHARACTERS = 200_000_000
-TABLE_ENDINGS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 DELIMITERS = "\t,;|"
 _MAX_HEADER_LINE = 20
 _STRING_LITERAL = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
@@ -161,6 +163,7 @@ def json_rows(path: Path) -> Iterator[Row]:
 
 
 def _parquet_rows(path: Path, max_bytes: float) -> Iterator[Row]:
+    """A Row for each row. A limit in characters is taken as one in bytes, unpacked."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -178,6 +181,7 @@ def _parquet_rows(path: Path, max_bytes: float) -> Iterator[Row]:
 
 
 _BINARY_READERS = {".parquet": _parquet_rows}
+TABLE_ENDINGS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", *_BINARY_READERS)
 
 
 def is_binary_table(path: Path) -> bool:

@@ -6,7 +6,7 @@ import pytest
 import transformers
 from huggingface_hub import HfApi, ModelCard
 
-from hf_cosdisc import CosDisc, DiscountTrainer
+from hf_cosdisc import CosDisc, DiscountTrainer, InputError
 from hf_cosdisc.fits.card import render_card
 from hf_cosdisc.fits.catalog import SHIPPED
 from hf_cosdisc.fits.format import read_fit
@@ -74,7 +74,7 @@ def test_a_models_own_repository_keeps_its_files(hub, model, saved):
     before = repository.files()
     newer = CosDisc.from_pretrained(saved, frequencies={"bank": 1})
     for pushed in model, newer:
-        pushed.push_to_hub("me/base", token=TOKEN, base_model="me/base")
+        pushed.push_to_hub("me/base", token=TOKEN, private=False, base_model="me/base")
     assert before.items() <= repository.files().items()
     assert len(repository.files()) == len(before) + 4
     assert scores(CosDisc.from_pretrained("me/base")) == scores(newer)
@@ -244,6 +244,15 @@ def test_a_counted_table_makes_a_new_repository_private(hub, model, saved):
     for name, pushed, private in ("a", model, None), ("b", model, False), ("c", public, None):
         pushed.push_to_hub(f"me/{name}", token=TOKEN, base_model="me/base", private=private)
     assert [hub.repositories[f"models/me/{name}"].private for name in "abc"] == [True, False, False]
+
+
+def test_a_counted_table_goes_to_a_public_repository_only_when_asked(hub, model):
+    HfApi(token=TOKEN).create_repo("me/open", private=False)
+    with pytest.raises(InputError, match="private=False or --public"):
+        model.push_to_hub("me/open", token=TOKEN, base_model="me/base")
+    assert not [name for name in HfApi().list_repo_files("me/open") if "cosdisc" in name]
+    model.push_to_hub("me/open", token=TOKEN, base_model="me/base", private=False)
+    assert [name for name in HfApi().list_repo_files("me/open") if name.endswith(".parquet")]
 
 
 def test_a_plain_refusal_is_not_called_not_found(hub):
