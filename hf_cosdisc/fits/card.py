@@ -58,13 +58,13 @@ def parameter_rows(fit: Fit) -> Rows:
         rows.append([f"penalties{name}", ", ".join(f"{k} {v}" for k, v in sorted(changed))])
     if reranking := parameters.reranking:
         rows.append(["query prompt", reranking.query_prompt])
-        terms = {
+        weights = {
             "input embeddings": reranking.embeddings,
             "stems": reranking.stems,
             "phrases": reranking.phrases,
             "contextual matching": reranking.weight,
         }
-        added = "".join(f" + {weight:g} × {name}" for name, weight in terms.items() if weight)
+        added = "".join(f" + {weight:g} × {name}" for name, weight in weights.items() if weight)
         rows.append(["score", f"the model's own similarity{added}"])
     if calibration := parameters.calibration:
         rows.append(["threshold", _threshold(calibration)])

@@ -106,7 +106,7 @@ def match_words(
 
 def length_discount(lengths: np.ndarray) -> np.ndarray:
     """What a near match keeps in texts of so many words: 1, and less in a long one."""
-    return _LONG / lengths.clip(_LONG)
+    return np.asarray(_LONG / lengths.clip(_LONG))
 
 
 def _number_stems(all_stems: list[str], in_query: int) -> np.ndarray:

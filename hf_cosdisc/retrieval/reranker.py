@@ -1,6 +1,5 @@
 """`Reranker`: a model's own similarity, plus frequency-weighted matching of the query's words."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict, overload
@@ -23,7 +22,7 @@ from hf_cosdisc.io.parts import parts
 from hf_cosdisc.retrieval import index_scores, lexical
 from hf_cosdisc.retrieval.contextual import CHARACTERS_AT_ONCE, ContextualMatcher
 from hf_cosdisc.retrieval.explanation import RankingExplanation, explain_words
-from hf_cosdisc.retrieval.retriever import DocumentCache
+from hf_cosdisc.retrieval.retriever import DocumentCache, group_by_query
 from hf_cosdisc.retrieval.setup import balanced, load_reranker
 
 if TYPE_CHECKING:
@@ -320,7 +319,7 @@ class Reranker(Shareable):
         if not pairs:
             return terms
         self.retriever.watch.check()
-        rows_by_query = _rows_by_query(pairs)
+        rows_by_query = group_by_query(pairs)
         queries = [Use(query, (), language) for query in rows_by_query]
         check_languages(self.retriever, self.fit, queries, strict=False)
         if self._contextual:
@@ -339,7 +338,7 @@ class Reranker(Shareable):
                 self._check_scores(pairs, given, prompts, encoding)
             terms[0] = given
         elif settings.matches_words:  # A reranker of format 2 keeps the cosine from above.
-            terms[0] = self._similarities(pairs, prompts, encoding)[0]
+            terms[0] = self.retriever.compare(pairs, prompts, self._cache, encoding)[0]
         if settings.matches_words:
             # To the model, any two texts in a script that it lacks are the same unknown tokens.
             is_unreadable = self.retriever.embeddings.is_unreadable
@@ -355,28 +354,6 @@ class Reranker(Shareable):
             scores.append(matches.scores(self.settings.word_weights).sum(0))
         return np.concatenate(scores)
 
-    def _similarities(
-        self, pairs: list[tuple[str, str]], prompts: tuple[str, str], encoding: dict[str, Any]
-    ) -> tuple[np.ndarray, dict[str, Tensor], dict[str, Tensor]]:
-        """Each pair's similarity, and the vectors of the queries and of the documents, by text."""
-        retriever = self.retriever
-        texts = list(dict.fromkeys(document for _, document in pairs))
-        kind = "vector", retriever.encoder.max_seq_length
-        documents = self._cache.get(kind, texts)
-        if unseen := [text for text in texts if text not in documents]:
-            vectors = retriever.vectors(unseen, "document", prompts[1], **encoding)
-            encoded = {text: vector.clone() for text, vector in zip(unseen, vectors, strict=True)}
-            self._cache.add(kind, encoded)
-            documents |= encoded
-        rows_by_query = _rows_by_query(pairs)
-        vectors = retriever.vectors(list(rows_by_query), "query", prompts[0], **encoding)
-        queries = dict(zip(rows_by_query, vectors, strict=True))
-        similarities = np.zeros(len(pairs), np.float32)
-        for query, rows in rows_by_query.items():
-            candidates = torch.stack([documents[pairs[row][1]] for row in rows])
-            similarities[rows] = retriever.similarity(queries[query][None], candidates)[0]
-        return similarities, queries, documents
-
     def _check_scores(
         self,
         pairs: list[tuple[str, str]],
@@ -389,7 +366,9 @@ class Reranker(Shareable):
             return
         rows = index_scores.sample_rows(scores)
         sample = [pairs[row] for row in rows]
-        similarities, queries, documents = self._similarities(sample, prompts, encoding)
+        similarities, queries, documents = self.retriever.compare(
+            sample, prompts, self._cache, encoding
+        )
         self._has_checked_scores = False  # After an error, the next call is checked too.
         self._has_checked_scores = index_scores.check_similarities(
             scores[rows],
@@ -398,13 +377,6 @@ class Reranker(Shareable):
             torch.stack([documents[document] for _, document in sample]),
             self.settings.span,
         )
-
-
-def _rows_by_query(pairs: list[tuple[str, str]]) -> dict[str, list[int]]:
-    rows = defaultdict(list)
-    for row, (query, _) in enumerate(pairs):
-        rows[query].append(row)
-    return rows
 
 
 def _checked_pair(pair: object) -> tuple[str, str]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import threading
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
@@ -86,6 +87,34 @@ class Retriever(LoadedModel):
         """(queries, documents), by the model's own similarity function."""
         return np.asarray(self.encoder.similarity(queries, documents).float().cpu())
 
+    def compare(
+        self,
+        pairs: list[tuple[str, str]],
+        prompts: tuple[str, str],
+        cache: "DocumentCache",
+        encoding: dict[str, Any],
+    ) -> tuple[np.ndarray, dict[str, Tensor], dict[str, Tensor]]:
+        """Each pair's similarity, and the vectors of the queries and of the documents, by text.
+
+        `encoding` has options for `SentenceTransformer.encode`.
+        """
+        texts = list(dict.fromkeys(document for _, document in pairs))
+        kind = "vector", self.encoder.max_seq_length
+        documents = cache.get(kind, texts)
+        if unseen := [text for text in texts if text not in documents]:
+            vectors = self.vectors(unseen, "document", prompts[1], **encoding)
+            encoded = {text: vector.clone() for text, vector in zip(unseen, vectors, strict=True)}
+            cache.add(kind, encoded)
+            documents |= encoded
+        rows_by_query = group_by_query(pairs)
+        vectors = self.vectors(list(rows_by_query), "query", prompts[0], **encoding)
+        queries = dict(zip(rows_by_query, vectors, strict=True))
+        similarities = np.zeros(len(pairs), np.float32)
+        for query, rows in rows_by_query.items():
+            candidates = torch.stack([documents[pairs[row][1]] for row in rows])
+            similarities[rows] = self.similarity(queries[query][None], candidates)[0]
+        return similarities, queries, documents
+
     def probe(
         self, texts: Sequence[str], prompts: tuple[str, str]
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -111,6 +140,14 @@ class Retriever(LoadedModel):
         self.watch.check()
         with loading.quiet():
             self.encoder.save(str(folder), create_model_card=False)
+
+
+def group_by_query(pairs: list[tuple[str, str]]) -> dict[str, list[int]]:
+    """The rows of each distinct query."""
+    rows = defaultdict(list)
+    for row, (query, _) in enumerate(pairs):
+        rows[query].append(row)
+    return rows
 
 
 def check_is_for_search(source: Source) -> None:

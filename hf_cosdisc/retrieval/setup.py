@@ -55,10 +55,10 @@ class Scale(NamedTuple):
         span = max(similarities[are_copies].mean() - unrelated.mean(), unrelated.std())
         return cls(float(unrelated.mean()), float(span), float(cosines[~are_copies].std()))
 
-    def weights(self, balance: Balance) -> np.ndarray:
+    def weights(self, balance: Balance) -> list[float]:
         """Those of the four terms. The more the cosines scatter, the more the words count."""
         factor = np.clip((self.scatter / _USUAL_SCATTER) ** balance.power, *_FACTOR_LIMITS)
-        return np.array(balance[:4]) * self.span * float(factor)
+        return [share * self.span * float(factor) for share in balance[:4]]
 
 
 def load_reranker(
