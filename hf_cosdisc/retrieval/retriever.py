@@ -137,9 +137,13 @@ class Retriever(LoadedModel):
         return is_alike and self.fingerprint.matches(stored.fingerprint)
 
     def save(self, folder: Path) -> None:
+        """Adapters are merged, since alone they would be saved without their model's weights."""
         self.watch.check()
+        models = (getattr(module, "auto_model", None) for module in self.encoder.modules())
+        merged = {id(m): with_adapters_merged(m) for m in models if getattr(m, "peft_config", None)}
+        encoder = share_weights(self.encoder, merged) if merged else self.encoder
         with loading.quiet():
-            self.encoder.save(str(folder), create_model_card=False)
+            encoder.save(str(folder), create_model_card=False)
 
 
 def group_by_query(pairs: list[tuple[str, str]]) -> dict[str, list[int]]:

@@ -72,6 +72,7 @@ def test_the_first_term_is_the_models_own_also_once_saved(kind, base, other_base
     np.testing.assert_allclose(Reranker(folder).predict(pairs) - words, expected, atol=1e-4)
     is_named = kind in ("truncated", "prompts", "passage", "default prompt", "chat template")
     assert bool(list(folder.glob("model-*"))) != is_named
+    assert not list(folder.rglob("adapter_config.json"))
 
 
 @pytest.mark.parametrize("kind", [*COMPOSITE, "cls", "prompts", "dot"])
