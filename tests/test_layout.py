@@ -12,6 +12,7 @@ LAYERS = [
     "cli",
     "integrations",
     "metric retrieval words",
+    "integrations.attach integrations.sentence_model",
     "training",
     "auditing",
     "model",
@@ -26,14 +27,20 @@ LAYERS = [
 HEIGHT = {name: -n for n, names in enumerate(LAYERS) for name in names.split()}
 
 
+def layer_of(module):
+    return module if module in HEIGHT else module.partition(".")[0]
+
+
 def test_imports_point_down():
     root = Path(hf_cosdisc.__file__).parent
     for file in root.rglob("*.py"):
-        layer = file.relative_to(root).parts[0].removesuffix(".py")
-        for imported in re.findall(r"from hf_cosdisc\.(\w+)", file.read_text("utf-8")):
-            assert imported == layer or HEIGHT[imported] < HEIGHT[layer], (
-                f"{file} imports {imported}"
-            )
+        source = file.read_text("utf-8")
+        layer = layer_of(".".join(file.relative_to(root).with_suffix("").parts))
+        if HEIGHT[layer] < HEIGHT["integrations"]:  # The top level would be a way round the layers.
+            assert not re.search(r"import hf_cosdisc|from hf_cosdisc import (?!__)", source), file
+        for imported in map(layer_of, re.findall(r"from hf_cosdisc\.([\w.]+)", source)):
+            is_inside = imported.partition(".")[0] == layer.partition(".")[0]
+            assert is_inside or HEIGHT[imported] < HEIGHT[layer], f"{file} imports {imported}"
 
 
 def test_type_checkers_see_the_names_that_resolve():

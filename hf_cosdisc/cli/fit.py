@@ -268,7 +268,7 @@ def audit(
     json: Json = False,
 ) -> None:
     """Measure a model's frequency bias and its fit, or what a search would gain."""
-    import hf_cosdisc
+    from hf_cosdisc.auditing.audit import audit as audit_model
     from hf_cosdisc.auditing.report import Report, check_report_name
     from hf_cosdisc.data.collections import find_collection
     from hf_cosdisc.data.pairs import find_pairs
@@ -300,7 +300,7 @@ def audit(
         files = [find_pairs(pairs, split, options.language, columns=roles)] if pairs else []
         options = options.for_files(*files)
         keywords = options.keywords()
-        report = hf_cosdisc.audit(options.model, *files, corpus=texts, seed=seed, **keywords)
+        report = audit_model(options.model, *files, corpus=texts, seed=seed, **keywords)
     for path in output or ():
         report.save(path)
         logger.info("Wrote %s.", path)

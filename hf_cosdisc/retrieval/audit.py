@@ -3,24 +3,25 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from sklearn.feature_extraction.text import CountVectorizer
 
-import hf_cosdisc
 from hf_cosdisc.data.collections import Collection
 from hf_cosdisc.encoder.loading import Device, Dtype, LoadOptions
 from hf_cosdisc.errors import InputError, check_seed
 from hf_cosdisc.fits.languages import check_languages
 from hf_cosdisc.formula.statistics import CUT_OFF
-from hf_cosdisc.frequency.lexicon import Tables
+from hf_cosdisc.frequency.lexicon import Tables, choose_stop_words
 from hf_cosdisc.inputs.targets import Use
+from hf_cosdisc.integrations.attach import attach
 from hf_cosdisc.io.terminal import progress
 from hf_cosdisc.retrieval import report
-from hf_cosdisc.retrieval.bm25 import bm25_scores
+from hf_cosdisc.retrieval.lexical import split_words, stems
 from hf_cosdisc.retrieval.report import Run
 from hf_cosdisc.retrieval.reranker import Reranker
 from hf_cosdisc.retrieval.retriever import Retriever
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 _DOCUMENTS_AT_ONCE = 1024
 _FUSION_OFFSET = 60  # The constant of reciprocal rank fusion, as search engines set it.
+K1, B = 1.2, 0.75  # BM25's
 
 
 def audit_retrieval(
@@ -121,12 +123,10 @@ def _attached(reranker: Reranker) -> Retriever:
         raise InputError("This model is attached already.")
     tables = list(lexicon.counted.values()) or None
     # attach tells its caller to encode stored texts again, which an audit does not call for.
-    attach_logger = logging.getLogger(hf_cosdisc.attach.__module__)
+    attach_logger = logging.getLogger(attach.__module__)
     attach_logger.addFilter(silence := lambda record: False)
     try:
-        model = hf_cosdisc.attach(
-            encoder, frequencies=tables, language=lexicon.language, allow_mismatch=True
-        )
+        model = attach(encoder, frequencies=tables, language=lexicon.language, allow_mismatch=True)
     finally:
         attach_logger.removeFilter(silence)
     attached = Retriever(model, LoadOptions())
@@ -198,3 +198,30 @@ def _fused(first: Run, second: Run) -> Run:
 def _best(scores: dict[str, float], size: int) -> dict[str, float]:
     """The best, in order. Equal ones keep the order that they have."""
     return dict(sorted(scores.items(), key=lambda hit: -hit[1])[:size])
+
+
+def bm25_scores(
+    queries: Sequence[str], documents: Sequence[str], language: str
+) -> Iterator[np.ndarray]:
+    """Every document's BM25 score for each query, as in Lucene. Only query terms are indexed."""
+    stop_words = choose_stop_words(None if language == "en" else "none", [language])[language]
+    lengths: list[int] = []
+
+    def terms(text: str) -> list[str]:
+        return stems([word for word in split_words(text) if word not in stop_words], language)
+
+    def document_terms(text: str) -> list[str]:
+        lengths.append(len(stemmed := terms(text)))
+        return stemmed
+
+    # A vocabulary may not be empty, and no text has the term "".
+    vocabulary = {"", *(term for query in queries for term in terms(query))}
+    counter = CountVectorizer(analyzer=document_terms, vocabulary=vocabulary, dtype=np.float32)
+    index = counter.transform(documents).tocsc()
+    document_counts = np.diff(index.indptr)
+    idf = np.log(1 + (len(documents) - document_counts + 0.5) / (document_counts + 0.5))
+    relative_lengths = np.array(lengths) / (np.mean(lengths) or 1)
+    index.data /= index.data + K1 * (1 - B + B * relative_lengths[index.indices])
+    for query in queries:
+        columns = [counter.vocabulary_[term] for term in terms(query)]
+        yield index[:, columns] @ idf[columns]

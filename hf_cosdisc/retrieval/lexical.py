@@ -1,17 +1,20 @@
-"""Matching a query's words in documents: by input embeddings, by stems, and as phrases."""
+"""Matching a query's words in documents, by input embeddings, stems and phrases; and showing it."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import regex
 import Stemmer
 
+from hf_cosdisc.formula.parameters import Reranking
 from hf_cosdisc.frequency.table import FrequencyTable
 from hf_cosdisc.frequency.words import INVISIBLE, clean
+from hf_cosdisc.io.terminal import for_stdout, text_table
 from hf_cosdisc.retrieval.embeddings import InputEmbeddings, has_digit
 
 # BM25's k1 and b. A fixed length stands in for the collection's mean, which is not known.
@@ -29,6 +32,7 @@ _UNSPACED_RUN = regex.compile(f"[{_UNSPACED}]+")
 _WORD = regex.compile(rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+", regex.V1)
 _CONTROL = re.compile(f"[{INVISIBLE}]")
 _ASCII_WORDS = {n: chr(n).lower() if chr(n).isalnum() else " " for n in range(128)}
+_LEAST_SIMILARITY_SHOWN = 0.4
 
 
 def split_words(text: str) -> list[str]:
@@ -139,3 +143,61 @@ def _frequency(word: str, table: FrequencyTable) -> float:
     if is_rare and has_digit(word) and len(word) > 3:
         return _CODE_FREQUENCY
     return float(max(2**log_frequency, _LOWEST_FREQUENCY))
+
+
+@dataclass(frozen=True)
+class QueryWord:
+    """A word of the query, the document's word that is most like it, and what that adds.
+
+    `match` is "" if no word is much like it. `count` is how often the document has the word's stem.
+    """
+
+    word: str
+    match: str
+    count: int
+    weight: float
+    score: float
+
+
+@dataclass(frozen=True, repr=False)
+class RankingExplanation:
+    """`score` is the sum of `similarity`, the words' scores and `contextual`. Print it."""
+
+    score: float
+    similarity: float
+    words: list[QueryWord]
+    contextual: float
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same fields, in JSON's types."""
+        return asdict(self)
+
+    @for_stdout
+    def __repr__(self) -> str:
+        rows = [["query word", "best match", "times", "weight", "adds"]]
+        for word in self.words:
+            figures = str(word.count), f"{word.weight:.2f}", f"{word.score:.3f}"
+            rows.append([word.word, word.match, *figures])
+        terms = f"similarity {self.similarity:.3f} + words {sum(w.score for w in self.words):.3f}"
+        contextual = f" + contextual {self.contextual:.3f}" if self.contextual else ""
+        return f"{text_table(rows)}\n{terms}{contextual} = {self.score:.3f}"
+
+
+def explain_words(
+    query: str,
+    document: str,
+    embeddings: InputEmbeddings,
+    table: FrequencyTable,
+    settings: Reranking,
+) -> list[QueryWord]:
+    """Each distinct word of the query, in order."""
+    matches = match_words(query, [document], embeddings, table)
+    scores = matches.scores(settings.word_weights)[:, 0]
+    # Matching the document's words as if each were a document shows which of them was nearest.
+    candidates = ["", *dict.fromkeys(split_words(document))]
+    similarities = match_words(query, candidates, embeddings, table).terms[0]
+    similarities[:, 0] = _LEAST_SIMILARITY_SHOWN
+    nearest = [candidates[number] for number in similarities.argmax(1)]
+    counts = matches.counts[:, 0].astype(int)
+    columns = matches.words, nearest, counts.tolist(), matches.weights.tolist(), scores.tolist()
+    return [QueryWord(*row) for row in zip(*columns, strict=True)]

@@ -19,7 +19,7 @@ from hf_cosdisc.formula.statistics import (
 from hf_cosdisc.frequency.lexicon import Lexicon
 from hf_cosdisc.frequency.words import clean
 from hf_cosdisc.io.forks import cached_property
-from hf_cosdisc.retrieval.cut_off import FOLDS, cut_offs
+from hf_cosdisc.retrieval.thresholds import FOLDS, cut_offs
 
 if TYPE_CHECKING:
     from hf_cosdisc.auditing.figures import CaptionedFigure

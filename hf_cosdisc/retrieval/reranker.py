@@ -21,7 +21,7 @@ from hf_cosdisc.inputs.targets import Use, check_text
 from hf_cosdisc.io.parts import parts
 from hf_cosdisc.retrieval import index_scores, lexical
 from hf_cosdisc.retrieval.contextual import CHARACTERS_AT_ONCE, ContextualMatcher
-from hf_cosdisc.retrieval.explanation import RankingExplanation, explain_words
+from hf_cosdisc.retrieval.lexical import RankingExplanation, explain_words
 from hf_cosdisc.retrieval.retriever import DocumentCache, group_by_query
 from hf_cosdisc.retrieval.setup import balanced, load_reranker
 

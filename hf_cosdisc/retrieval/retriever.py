@@ -14,7 +14,6 @@ from sentence_transformers import SentenceTransformer
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-import hf_cosdisc
 from hf_cosdisc.encoder import loading
 from hf_cosdisc.encoder.backbone import Backbone, LoadedModel, source_of, text_encoder
 from hf_cosdisc.encoder.loading import LoadOptions, Source
@@ -29,6 +28,7 @@ from hf_cosdisc.encoder.sentence_models import (
 from hf_cosdisc.encoder.weights import share_weights, with_adapters_merged
 from hf_cosdisc.errors import InputError, first_line
 from hf_cosdisc.fits.automatic import unrelated_sentences
+from hf_cosdisc.integrations.attach import load_sentence_transformer
 from hf_cosdisc.io.forks import cached_property, fork_safe
 from hf_cosdisc.retrieval.embeddings import InputEmbeddings
 
@@ -184,9 +184,7 @@ def _load(source: Source, options: LoadOptions, backend: str) -> Any:
     }
     modules = source.read_json("modules.json") or []
     if any(module["type"].startswith("hf_cosdisc.") for module in modules):
-        return hf_cosdisc.load_sentence_transformer(source.name, device=device, **settings).to(
-            dtype
-        )
+        return load_sentence_transformer(source.name, device=device, **settings).to(dtype)
     for module in modules:
         check_module(source, module["type"], module["path"])
     model_options = {"dtype": dtype} if backend == "torch" else {}

@@ -16,8 +16,8 @@ from hf_cosdisc import InputError, Reranker, attach, audit_retrieval
 from hf_cosdisc.data import collections
 from hf_cosdisc.formula.statistics import ranking_measures
 from hf_cosdisc.retrieval import audit
-from hf_cosdisc.retrieval.bm25 import bm25_scores
-from hf_cosdisc.retrieval.cut_off import cut_offs
+from hf_cosdisc.retrieval.audit import bm25_scores
+from hf_cosdisc.retrieval.thresholds import cut_offs
 from tests.retrieval.test_retriever import COMPOSITE, OPTIONS, OTHERS, PROMPTS, model_of
 from tests.support import tiny
 
