@@ -100,7 +100,7 @@ def tokens() -> None:
     rows = [
         ["WMT17, mean Pearson", "the same layer, raw", "standardised", "unlabelled fit", "− raw"]
     ]
-    for name in (data.ROBERTA, data.DISTILBERT, data.MINILM):
+    for name in (data.MINILM,):
         model = fitted(name, "tokens")
         bare = model.fit.with_parameters(weighting=None, discount=None, penalties=None)
         fits = replace(bare, transform=Transform()), bare, model.fit
