@@ -139,8 +139,9 @@ def sentences() -> None:
 
 
 def tokens(name: str) -> None:
+    fit = fitting.fitted(name)
     ship(
-        fitting.fitted(name),
+        replace(fit, lexicon=Lexicon()),  # As it is read back, without its languages' tables.
         "It was fitted on ratings of translations, and on paraphrases against altered copies.",
         'Its penalties for task "answers" were fitted on English trivia.',
     )

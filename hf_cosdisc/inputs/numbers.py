@@ -59,7 +59,7 @@ def find_numbers(text: str, language: str) -> list[Number]:
         else:
             terms = [value]
             is_ambiguous = not whole and (value == 1 or len(match[0]) == 1)
-            numbers.append(Number(*match.span(), value, is_ambiguous))
+            numbers.append(Number(match.start(), match.end(), value, is_ambiguous))
             continue
         numbers[-1] = Number(numbers[-1].start, match.end(), Decimal(sum(terms)))
     return numbers

@@ -61,7 +61,8 @@ def fit_calibrated_tokens(task: Task) -> Fit:
         head = replace(start, transform=transform).with_parameters(discount=discount).head()
         vectors = head(states[:, layers.index(layer), None], batch.log_frequency)
         texts = MatchedTexts(vectors, batch.weights, batch.unknown, batch.tokens_per_use)
-        return best_matches(texts, torch.from_numpy(pairs.rows))[0]
+        with_alpha: Array = best_matches(texts, torch.from_numpy(pairs.rows))[0]
+        return with_alpha
 
     weights = lru_cache(maxsize=1)(pairs.weights)
 
@@ -69,7 +70,8 @@ def fit_calibrated_tokens(task: Task) -> Fit:
         settings = fit.parameters
         best = matches(settings.layers[0], fit.transform, settings.discount)
         penalties = settings.penalties or Penalties()
-        return penalties.scores(best, weights(settings.weighting), pairs.evidence)[2]
+        f1: Array = penalties.scores(best, weights(settings.weighting), pairs.evidence)[2]
+        return f1
 
     last = start.with_parameters(layers=layers[-1:])
     selection = ForwardSelection(_folded_by_language(examples), pearson, scores(last))

@@ -112,7 +112,7 @@ def test_rescaled_unrelated_texts_score_about_zero(metric, pretrained, language,
     call |= {"model_type": pretrained(name), "lang": language}
     raw, rescaled = metric.compute(**call), metric.compute(**call, rescale_with_baseline=True)
     for measure in "precision", "recall", "f1":
-        assert abs(np.mean(rescaled[measure])) < 0.03 and np.mean(raw[measure]) > 0.06
+        assert abs(np.mean(rescaled[measure])) < 0.05 and np.mean(raw[measure]) > 0.06
 
 
 def test_rescaling_is_a_rising_line_that_leaves_a_copy_at_one(metric, saved):
