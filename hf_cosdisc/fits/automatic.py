@@ -34,7 +34,7 @@ _RANDOM_PASSAGES, _RANDOM_VOCABULARY = 400, 30_000
 _LOADING_KEYS = ("_name_or_path", "architectures", "dtype", "transformers_version", "use_cache")
 
 
-def reference_fit(
+def automatic_fit(
     backbone: Backbone, level: LevelName, languages: Collection[str], layer: int | None = None
 ) -> Fit:
     """The model's automatic fit, from the cache if it is there.

@@ -131,12 +131,12 @@ def load(
     backbone, fit = resolve(source, selector, options, overrides, base_model)
     if fit is not None:
         return backbone, fit
-    from hf_cosdisc.fits.automatic import reference_fit  # Its imports would slow every load.
+    from hf_cosdisc.fits.automatic import automatic_fit  # Its imports would slow every load.
 
     languages = overrides.lexicon_for(backbone, selector.preferred_level).side_languages
     if selector.method == "reranking":
         raise InputError("This model has no saved reranker. Make one with Reranker(model).")
-    fit = reference_fit(backbone, selector.preferred_level, languages)
+    fit = automatic_fit(backbone, selector.preferred_level, languages)
     return backbone, overrides.applied(backbone, fit)
 
 

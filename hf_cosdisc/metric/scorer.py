@@ -11,7 +11,7 @@ import numpy as np
 from hf_cosdisc.encoder.backbone import Backbone
 from hf_cosdisc.encoder.loading import LoadOptions
 from hf_cosdisc.errors import InputError, check_choice
-from hf_cosdisc.fits.automatic import BASELINE, reference_fit, unrelated_pairs
+from hf_cosdisc.fits.automatic import BASELINE, automatic_fit, unrelated_pairs
 from hf_cosdisc.fits.fit import Fit
 from hf_cosdisc.fits.languages import check_languages
 from hf_cosdisc.fits.pipeline import Comparison, result_columns
@@ -203,7 +203,7 @@ def _at_layer(backbone: Backbone, fit: Fit, layer: int | None) -> Fit:
         if fit.level != "tokens":
             raise InputError(f'A {fit.name} fit has its own layers. Give method="plain" too.')
         # The weights and α hold on any layer. The transform does not.
-        automatic = reference_fit(backbone, "tokens", fit.lexicon.side_languages, layer)
+        automatic = automatic_fit(backbone, "tokens", fit.lexicon.side_languages, layer)
         fit = replace(fit, transform=automatic.transform, reference=automatic.reference)
     return fit.with_parameters(layers=(layer,), calibration=None, calibrations={})
 
