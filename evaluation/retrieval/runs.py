@@ -20,7 +20,7 @@ from hf_cosdisc.formula.matching import match_query
 from hf_cosdisc.frequency.table import common_words_table
 from hf_cosdisc.io.parts import parts
 from hf_cosdisc.retrieval.contextual import ContextualMatcher, read
-from hf_cosdisc.retrieval.lexical import length_discount, match_words, split_words
+from hf_cosdisc.retrieval.lexical import long_text_factor, match_words, split_words
 from hf_cosdisc.retrieval.retriever import DocumentCache
 from hf_cosdisc.retrieval.setup import Balance, Scale
 
@@ -72,7 +72,7 @@ class Run:
         word_terms, self.scale = self._word_terms()
         lengths = np.array([len(split_words(text)) for text in collection.corpus.values()])
         above_chance = in_context - levels["matching"] / (1 - levels["matching"])
-        discounted = in_context - above_chance * (1 - length_discount(lengths[self.candidates]))
+        discounted = in_context - above_chance * (1 - long_text_factor(lengths[self.candidates]))
         self.terms = np.concatenate([word_terms, discounted[None]])
         self.reranked = {
             balance: self.ndcg(self.scores(balance))

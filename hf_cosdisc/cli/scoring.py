@@ -52,12 +52,12 @@ class ScoredFile:
                 bar.update(len(rows))
 
     def _results(self, rows: list[Row], warned: set[str]) -> dict[str, dict[str, Any]]:
-        """Each row's results, by its place. A reason for a missing verdict is logged only once."""
+        """Each row's results, by its place. A reason for a missing prediction is logged once."""
         comparison, _ = self._model.pipeline.compare(*_sides(list(map(self._pair, rows))))
         withheld = comparison.calibrations.withheld if comparison.calibrations else {}
         for number, reason in withheld.items():
             if reason not in warned:
-                logger.warning("%s has no verdict. %s", rows[number].where, reason)
+                logger.warning("%s has no prediction. %s", rows[number].where, reason)
                 warned.add(reason)
         columns = result_columns(comparison)
         return {

@@ -71,8 +71,9 @@ def dated_tables(
 
     A table that has both is read by its dates if they are to be binned.
     """
-    names = ("date|year", "grouping|period")[:: 1 if is_binned else -1]
-    roles = {"word": Role("lemma", "word"), "period": Role(*names, required=True)}
+    dates, periods = "date|year", "grouping|period"
+    names, synonyms = (dates, periods) if is_binned else (periods, dates)
+    roles = {"word": Role("lemma", "word"), "period": Role(names, synonyms, required=True)}
     roles["text"] = replace(USE_ROLES["text"], synonyms="content")
     tables: list[Path | Table] = []
     for source in (open_period(given, None) for given in sources):

@@ -101,14 +101,14 @@ def match_words(
 
     # A long text has a near word for any word, and the common words themselves, by chance.
     frequencies = np.array([_frequency(word, table) for word in words])
-    nearest = np.where(counts, 1, nearest * length_discount(lengths))
+    nearest = np.where(counts, 1, nearest * long_text_factor(lengths))
     not_by_chance = np.exp(-_CHANCE_FACTOR * np.outer(frequencies, (lengths - _LONG).clip(0)))
     terms = np.stack([nearest, saturated, in_phrase > 0]) * not_by_chance
     idf = -np.log(_SENTENCE_LENGTH * frequencies).clip(max=-_LOWEST_IDF)
     return WordMatches(words, idf / (idf.sum() or 1), counts, terms)
 
 
-def length_discount(lengths: np.ndarray) -> np.ndarray:
+def long_text_factor(lengths: np.ndarray) -> np.ndarray:
     """What a near match keeps in texts of so many words: 1, and less in a long one."""
     return np.asarray(_LONG / lengths.clip(_LONG))
 

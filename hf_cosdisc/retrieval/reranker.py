@@ -328,7 +328,7 @@ class Reranker(Shareable):
             )
             if (by_chance := settings.unrelated_matching) is not None:
                 lengths = np.array([len(lexical.split_words(text)) for _, text in pairs])
-                matching = by_chance + (matching - by_chance) * lexical.length_discount(lengths)
+                matching = by_chance + (matching - by_chance) * lexical.long_text_factor(lengths)
             terms[2] = settings.weight * matching
         if settings.matches_words:
             for query, rows in rows_by_query.items():

@@ -59,4 +59,4 @@ def test_an_earlier_fit_keeps_its_vectors_and_withholds_such_a_verdict(gpt2, cos
     pairs = write("pairs.tsv", "\n".join(map("\t".join, [("text1", "text2"), other, PAIR])))
     done = cosdisc("score", pairs, "-m", folder, "--json")
     assert [row["same"] is None for row in json.loads(done.stdout)] == [False, True]
-    assert "line 3 has no verdict" in done.stderr
+    assert "line 3 has no prediction" in done.stderr
