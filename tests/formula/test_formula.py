@@ -107,9 +107,8 @@ def test_weights_by_hand():
 
 
 def test_probability_is_logistic():
-    probability = PairCalibrations.of([Calibration(0.5, 10, 0, 0)] * 3, {}).probability(
-        np.array([0.5, 0.6, -1e9])
-    )
+    calibrations = PairCalibrations.of([Calibration(0.5, 10, 0, 0)] * 3, np.zeros(3), {})
+    probability = calibrations.probability(np.array([0.5, 0.6, -1e9]))
     assert probability == pytest.approx([0.5, 1 / (1 + math.exp(-1)), 0])
 
 

@@ -14,7 +14,7 @@ def test_an_unknown_token_matches_only_the_same_characters(bert):
     pairs = [("The film was 😍", "The film was 🤮"), ("请关闭窗户", "请删除账户"), ("😍", "🤮")]
     predictions, references = map(list, zip(*pairs, strict=True))
     result = metric.compute(predictions=predictions * 2, references=references + predictions)
-    assert 0.3 < result["f1"][0] < 0.8 and 0.1 < result["f1"][1] < 0.6 and result["f1"][2] == 0
+    assert 0.1 < result["f1"][0] < 0.6 and 0.1 < result["f1"][1] < 0.6 and result["f1"][2] == 0
     assert result["f1"][3:] == pytest.approx([1, 1, 1])
 
 

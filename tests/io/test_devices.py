@@ -27,6 +27,7 @@ TAGGED = [
     {"sentence": f"{text} {('king', 'queen')[n % 2]} <t>{tiny.TARGETS[n % 11]}</t>", "sense": n % 2}
     for n, text in enumerate(CORPUS)
 ]
+WORD_LISTS = [tiny.TARGETS[start:end] for start, end in ((0, 3), (3, 6), (6, 8), (8, 10))]
 TUNING = {"method": "tuned", "tuning": cd.Tuning(epochs=0.5)}
 
 
@@ -152,6 +153,7 @@ def meanings(given):
         senses.labels,
         cd.cluster_uses(model, before),
         cd.rank_change(model, {"bank": before}, {"bank": after}).changes[0].change,
+        cd.association_test(model, *WORD_LISTS).effect_size,
     ]
 
 
@@ -203,6 +205,7 @@ def commands(given):
     run("audit", pairs, *model)
     run("senses", *model, "bank", corpus)
     run("change", *model, "--word", "bank", corpus, lines("later.txt", tiny.sentences(400, 1)))
+    run("bias", *model, *(lines(f"list{n}.txt", words) for n, words in enumerate(WORD_LISTS)))
     run("index", *model, "--words", lines("words.txt", tiny.TARGETS), "-o", index)
     run("similar", index, "bank")
     run("analogy", index, "dog", "cat", "river")
@@ -254,6 +257,7 @@ def test_a_feature_gives_the_cpus_results(
 def test_no_public_function_or_command_is_left_out():
     source = Path(__file__).read_text("utf-8")
     results = {"ChangeRanking", "Comparison", "Explanation", "Report", "Senses", "SystemComparison"}
+    results.add("AssociationTest")
     without_a_model = {"FrequencyTable", "InputError", "load_pairs", "count", "push"}
     names = {*cd.__all__, *(command.callback.__name__ for command in app.registered_commands)}
     untried = {
