@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,7 @@ logger = logging.getLogger(__name__)
 
 _XL_WIC_LANGUAGES = "bg|da|de|en|et|fa|fr|hr|it|ja|ko|nl|zh"
 # The published sets have a few rows whose offsets miss. A file with more has been edited.
-_MAX_MISPLACED_SHARE = 0.01
+_MIN_ROWS_PER_MISPLACED = 100
 
 
 def wic(path: Path) -> Iterator[Row]:
@@ -236,7 +236,8 @@ class PairFile:
 
     def _mend_offsets(self) -> None:
         misplaced = self._misplaced(self.table)
-        if not misplaced or len(misplaced) > _MAX_MISPLACED_SHARE * len(list(self.table.rows())):
+        min_rows = _MIN_ROWS_PER_MISPLACED * len(misplaced)
+        if sum(1 for _ in islice(self.table.rows(), min_rows)) < min_rows:
             return
         for where, mended in misplaced.items():
             if mended:

@@ -243,11 +243,15 @@ def move_to_word(text: str, word: str, start: int, language: str) -> Use | None:
 def _misses(use: Use, word: str) -> bool:
     """`is_misplaced`, judged in the use's own language."""
     target, start, end = use.target, use.spans[0][0], use.spans[-1][1]
-    occurrences = find_word(use.text, word, use.language)
     cuts_a_word = any(a < edge < b for a, b in spaced_words(use.text) for edge in (start, end))
+    has_wrong_edges = cuts_a_word or len(target.split()) > len(word.split()) + 1
+    is_a_form = any(is_form(a, b, use.language) for a in target.split() for b in word.split())
+    if is_a_form and not has_wrong_edges:  # The usual case, which needs no search.
+        return False
+    occurrences = find_word(use.text, word, use.language)
     if any(start <= left and right <= end for left, right in occurrences):
-        return cuts_a_word or len(target.split()) > len(word.split()) + 1
-    if any(is_form(a, b, use.language) for a in target.split() for b in word.split()):
+        return has_wrong_edges
+    if is_a_form:
         return False
     if cuts_a_word or any(start < right and left < end for left, right in occurrences):
         return True
