@@ -3,7 +3,7 @@
 import io
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -62,6 +62,13 @@ def rendered(figure: Figure, format_: str = "png", dpi: int = 130) -> bytes:
         logger.warning("No font here has all of the figure's characters. Save it as .svg instead.")
     # XML cannot hold the control characters that a user's text may have.
     return printable(data.getvalue().decode()).encode() if format_ == "svg" else data.getvalue()
+
+
+def add_key(place: Any, handles: Sequence[Any], labels: Sequence[str], **options: Any) -> None:
+    """A legend of users' texts. Matplotlib 3.9 would drop a label that starts with "_"."""
+    legend = place.legend(handles, ["label"] * len(labels), frameon=False, **options)
+    for text, label in zip(legend.get_texts(), labels, strict=False):
+        text.set(text=label, **LITERAL)
 
 
 def save_figure(figure: Figure, path: str | Path) -> None:

@@ -169,9 +169,7 @@ class AssociationTest(Report):
             dots.append(axes.scatter(across, s[rows], 28, colour, marker=marker, alpha=0.8, lw=0))
             labels.append(f"{name} ({rows.sum()} words)")
             axes.plot(*curve.linspace(50, [across.min(), across.max()]), color=colour)
-        legend = figure.legend(dots, labels, loc="outside lower center", ncols=2, frameon=False)
-        for text in legend.get_texts():
-            text.set(**drawing.LITERAL)
+        drawing.add_key(figure, dots, labels, loc="outside lower center", ncols=2)
         adjusted = "{:.2f} [{:.2f}, {:.2f}]".format(
             self.adjusted_effect_size, *self.adjusted_interval
         )

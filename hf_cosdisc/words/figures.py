@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from hf_cosdisc.auditing.figures import BLACK, BLUE, LITERAL, ORANGE
+from hf_cosdisc.auditing.figures import BLACK, BLUE, LITERAL, ORANGE, add_key
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.words.senses import Senses, around_target
 
@@ -54,9 +54,8 @@ def senses_figure(result: Senses) -> Figure:
         bars.bar_label(bar, shares, label_type="center", color="white", size=8, weight="bold")
     scatter.set(xticks=[], yticks=[], title="the uses, on their two main axes")
     if has_markers:
-        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "ncols": 2, "frameon": False}
-        for text in scatter.legend(scatter.collections[1::2], labels, **place).get_texts():
-            text.set(**LITERAL)
+        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "ncols": 2}
+        add_key(scatter, scatter.collections[1::2], labels, **place)
     ticks = [f"{label} (n = {size})" for label, size in zip(labels, counts.sum(1), strict=True)]
     margin = max(0.6, 2 - len(names) / 2)
     bars.set_yticks(range(len(names)), ticks, **LITERAL)
@@ -70,9 +69,7 @@ def senses_figure(result: Senses) -> Figure:
     captions += [f"{len(others)} more, no larger"] if others else []
     captions = [f"{text} (n = {size})" for text, size in zip(captions, counts.sum(0), strict=False)]
     patches = [Patch(color=colour) for colour in colours[: len(captions)]]
-    legend = figure.legend(patches, captions, loc="outside lower left", frameon=False)
-    for text in legend.get_texts():
-        text.set(**LITERAL)
+    add_key(figure, patches, captions, loc="outside lower left")
     return figure
 
 
