@@ -14,7 +14,7 @@ from sentence_transformers import SentenceTransformer
 from evaluation import public_data
 from evaluation.metric import sets as metric_sets
 from evaluation.retrieval import collections as retrieval_data
-from evaluation.words import change
+from evaluation.words import change, language_sets
 from hf_cosdisc import CosDisc, DiscountTrainer
 from hf_cosdisc.data.pairs import labelled_pairs
 from hf_cosdisc.encoder import loading
@@ -44,6 +44,16 @@ def test_the_public_data_has_its_published_sizes(data):
     ]
     assert sizes[:2] == [(225, 1400), (30, 1033)] and sizes[3] == (300, 5183)
     assert [queries for queries, _ in sizes].count(1190) == 3
+
+
+def test_no_word_that_is_measured_or_tested_is_tuned_on(data):
+    def words(pairs):
+        return set(zip(pairs.language_keys, pairs.groups, strict=True))
+
+    sources, held_out = language_sets.split()
+    tuned_on = set().union(*(words(source.pairs) for source in sources))
+    measured = set().union(*map(words, held_out))
+    assert len(tuned_on) > 5000 and not tuned_on & (measured | language_sets.TESTED_WORDS)
 
 
 def named(rows, name):

@@ -8,16 +8,17 @@ import numpy as np
 
 from evaluation import public_data as data
 from evaluation.cached import cached
+from evaluation.fits import multilingual
 from evaluation.fits import tuned as tuned_fits
 from evaluation.metric import fitting
 from evaluation.reporting import ROOT, chosen
-from evaluation.words import languages
+from evaluation.words import language_sets, languages
 from hf_cosdisc import CosDisc, DiscountTrainer
 from hf_cosdisc.auditing.measures import results_on
 from hf_cosdisc.data.pairs import LabelledPairs, labelled_pairs
 from hf_cosdisc.fits.card import render_card
 from hf_cosdisc.fits.catalog import SHIPPED, shipped_by_name
-from hf_cosdisc.fits.fit import Fit, TrainingSet
+from hf_cosdisc.fits.fit import Fit, Step, TrainingSet
 from hf_cosdisc.fits.format import read_fit, write_fit
 from hf_cosdisc.formula.calibration import Calibration, best_threshold, sharpness
 from hf_cosdisc.formula.discount import Line, PaperDiscount
@@ -108,12 +109,27 @@ def semcor() -> None:
     ship(fit, ENGLISH, "It was tuned on SemCor alone. WiC and MCL-WiC served only to measure it.")
 
 
-def tuned_other_languages() -> None:
-    model = languages.load(tuned_fits.ENGLISH_STAGE, "tuned")
-    fit = _with_languages(model, languages.to_calibrate_on(model), model.fit.record.data[:3])
+def tuned_in_many_languages() -> None:
+    """XLM-R's second stage. English is calibrated on the words that both stages held out."""
+    english = languages.load(tuned_fits.ENGLISH_STAGE, "tuned")
+    earlier, sources = english.fit.record, language_sets.split()[0]
+    steps = *earlier.steps[:2], Step(name="tune it further, in many languages", kept=True)
+    model = CosDisc(english.backbone, multilingual.tuned_further().with_record(steps=steps))
+    tuned_on = *earlier.data[:3], *(_listed(source.pairs) for source in sources)
+    fit = _with_languages(model, languages.to_calibrate_on(model), tuned_on)
+
+    held_out = languages.scored(model, multilingual.english_split()[1])
+    in_english = held_out.fitted(np.ones(len(held_out.examples), bool), with_alpha=False)
+    plain_threshold = english.fit.parameters.calibration.plain_threshold
+    calibration = replace(in_english.calibration_for("en", "en"), plain_threshold=plain_threshold)
+    fit = _with_plain_thresholds(fit).with_parameters(calibration=calibration)
+
+    model = cached(CosDisc.plain(data.XLMR), fit)
+    dev = (labelled_pairs(pairs, targets=True) for pairs in (data.wic("dev"), data.mcl_dev()))
     ship(
-        _with_plain_thresholds(fit),
-        "Its adapter was trained on English. The last two steps are on the other languages.",
+        fit.with_record(results=tuple(each for pairs in dev for each in results_on(model, pairs))),
+        "The first two steps are measured in English, and the last two in the other languages.",
+        "All thresholds are from words that the adapter was not trained on.",
         *MULTILINGUAL,
     )
 
@@ -152,8 +168,8 @@ if __name__ == "__main__":
     word_parts |= {
         f"languages-{data.short(n)}": partial(other_languages, n) for n in languages.MODELS
     }
-    word_parts |= {f"tuned-{data.short(name)}": partial(tuned, name) for name in tuned_fits.PASSES}
-    word_parts[f"tuned-languages-{data.short(data.XLMR)}"] = tuned_other_languages
+    word_parts[f"tuned-{data.short(data.ROBERTA)}"] = partial(tuned, data.ROBERTA)
+    word_parts[f"tuned-{data.short(data.XLMR)}"] = tuned_in_many_languages
     word_parts[f"semcor-{data.short(data.ROBERTA)}"] = semcor
     token_parts = {f"tokens-{data.short(name)}": partial(tokens, name) for name in fitting.LAYERS}
     chosen({"paper": paper, **word_parts, "sentences": sentences, **token_parts})

@@ -148,6 +148,15 @@ class LoraModel(nn.Module):
         fit = replace(self.fit, transform=transform, adapter=Adapter(adapter))
         return fit.with_parameters(discount=curve)
 
+    @torch.no_grad()
+    def continue_from(self, fit: Fit) -> None:
+        """Take the adapter and the transform of a fit that `to_fit` made with the same settings."""
+        assert fit.adapter is not None
+        for name, weight in zip(self.lora_names, self.lora, strict=True):
+            weight.copy_(fit.adapter.tensors[name]).div_(_LORA_SCALE if name.endswith(UP) else 1)
+        for name, tensor in fit.transform.tensors.items():
+            getattr(self, name).copy_(tensor / (_GAIN_RATE if name == "gain" else 1))
+
     def _losses(self, scores: Tensor, labels: Tensor, kind: int) -> Tensor:
         threshold, log_sharpness = self.calibrations[kind] * _CALIBRATION_RATE
         logits = log_sharpness.exp() * (scores - threshold)

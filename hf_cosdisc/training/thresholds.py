@@ -267,7 +267,9 @@ class Multilingual:
         scores = self.scores(fit)
         length_slope, form_gap = self._slopes(scores, rows)
         lengths, is_same_form = self.lengths_and_forms
-        shifts = length_slope * lengths + form_gap * (is_same_form - 0.5)
+        # The slopes say nothing of a short text against its translation, so those pairs get none.
+        is_within = np.char.find(keys, "-") < 0
+        shifts = (length_slope * lengths + form_gap * (is_same_form - 0.5)) * is_within
         columns = np.array(
             [scores - shifts, self.cosines - shifts, self.plain, self.examples.labels, self.weights]
         )
@@ -288,8 +290,8 @@ class Multilingual:
                 threshold=threshold,
                 sharpness=_shrunk(alone[key].sharpness, common[1], pairs / _PAIRS_FOR_SHARPNESS),
                 undiscounted_threshold=alone[key].undiscounted_threshold + pull,
-                length_slope=length_slope,
-                form_gap=form_gap,
+                length_slope=0.0 if "-" in key else length_slope,
+                form_gap=0.0 if "-" in key else form_gap,
             )
         return fit.with_parameters(calibrations=calibrations)
 

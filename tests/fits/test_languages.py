@@ -106,11 +106,19 @@ def test_the_tuned_fit_is_the_default_outside_english_only(pretrained, cosdisc, 
     assert CosDisc.from_pretrained(english.backbone, language="de").method == "tuned"
 
 
-def test_by_default_a_german_bench_is_no_bank(pretrained):
+def test_by_default_a_bench_is_no_bank_and_a_castle_no_lock(pretrained):
     pretrained("FacebookAI/xlm-roberta-base")
     model = CosDisc.from_pretrained(language="de")
     account = "Ich habe ein Konto bei der <t>Bank</t>."
     assert model.compare([GERMAN[0], account], [GERMAN[1]] * 2).same.tolist() == [False, True]
+    castle, lock = (
+        "Der König wohnt in einem <t>Schloss</t>.",
+        "Der Schlüssel steckt im <t>Schloss</t>.",
+    )
+    bicycle = "Das <t>Schloss</t> an meinem Fahrrad ist kaputt."
+    assert model.compare([castle, lock], [bicycle] * 2).same.tolist() == [False, True]
+    iron = "Das <t>Eisen</t> rostet.", "The <t>iron</t> rusts."
+    assert model.compare(*iron, language=("de", "en")).same.all()
 
 
 def test_a_language_for_each_row_and_each_call(base, model):

@@ -1,6 +1,7 @@
 import json
 import random
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -298,3 +299,12 @@ def test_on_a_gpu(base):
         quality(DiscountTrainer(base, PAIRS, method="tuned", tuning=tuning, device="cuda").train())
         > 0.9
     )
+
+
+def test_tuning_can_go_on_from_a_tuned_fit(base, table):
+    tuned = DiscountTrainer(base, PAIRS, method="tuned", tuning=QUICK, frequencies=table).train()
+    uses = tuned.preprocessor.parse(USES)
+    model = LoraModel(tuned.backbone, tuned.fit, replace(QUICK, discount=False), uses, [])
+    model.continue_from(tuned.fit)
+    expected = tuned.encode(USES, discount=False)
+    np.testing.assert_allclose(model.vectors(uses).detach(), expected, atol=1e-4)
