@@ -6,8 +6,8 @@ from typing import Any, cast
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
-from torch.nn.functional import embedding_bag, normalize
 
 from hf_cosdisc.errors import InputError
 
@@ -25,7 +25,7 @@ class InputEmbeddings:
         """`tokenizer` is a `tokenizers.Tokenizer`. Neither it nor the table is copied."""
         self.table, self.tokenizer = table, tokenizer
         sums = [rows.detach().float().sum(0).cpu() for rows in table.split(_ROWS_AT_ONCE)]
-        self._centre = torch.stack(sums).sum(0) / len(table)
+        self._centre = torch.stack(sums).sum(0).numpy() / len(table)
         # The parts are used directly, since the whole pads and truncates as it was last told to.
         self._normalizer, self._pre_tokenizer = tokenizer.normalizer, tokenizer.pre_tokenizer
         self._vocabulary = tokenizer.model
@@ -52,18 +52,25 @@ class InputEmbeddings:
         """(first, second) words' cosines. A word that can only match as it is written has 0."""
         vectors, starts = self._vectors(first), range(0, len(second) or 1, _WORDS_AT_ONCE)
         blocks = [vectors @ self._vectors(second[n : n + _WORDS_AT_ONCE]).T for n in starts]
-        return torch.cat(blocks, 1).numpy()
+        return np.concatenate(blocks, 1)
 
-    @torch.no_grad()
-    def _vectors(self, words: Sequence[str]) -> Tensor:
+    def _vectors(self, words: Sequence[str]) -> np.ndarray:
+        """(words, width) unit vectors. torch is avoided, as its threads hang in a forked worker."""
         remembered = self._token_ids.get
         token_ids = [remembered(word) or self._look_up(word) for word in words]
-        sizes = np.fromiter(map(len, token_ids), np.int64, len(words))
-        ids = torch.from_numpy(np.fromiter(chain.from_iterable(token_ids), np.int64))
-        rows = self.table.index_select(0, ids.to(self.table.device)).cpu().float()
-        starts = torch.from_numpy(sizes.cumsum() - sizes)
-        sums = embedding_bag(torch.arange(len(ids)), rows.sub_(self._centre), starts, mode="sum")
-        return normalize(sums, out=sums)
+        rows = self._rows(np.fromiter(chain.from_iterable(token_ids), np.int64))
+        rows -= self._centre
+        bounds = np.cumsum([0, *map(len, token_ids)])
+        tokens_of_words = np.ones(len(rows), np.float32), np.arange(len(rows)), bounds
+        sums: np.ndarray = csr_array(tokens_of_words, (len(words), len(rows))) @ rows
+        sums /= np.sqrt(np.einsum("ij,ij->i", sums, sums)).clip(1e-12)[:, None]
+        return sums
+
+    def _rows(self, ids: np.ndarray) -> np.ndarray:
+        table = self.table.detach()
+        if table.device.type == "cpu" and table.dtype != torch.bfloat16:
+            return np.asarray(table.numpy()[ids], np.float32)
+        return table.index_select(0, torch.from_numpy(ids).to(table.device)).cpu().float().numpy()
 
     def is_unreadable(self, text: str) -> bool:
         """Whether half of the text's first tokens, punctuation aside, are unknown to the model."""

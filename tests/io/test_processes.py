@@ -6,10 +6,13 @@ import pickle
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from sentence_transformers import SentenceTransformer
 from tqdm.auto import tqdm
 
 from hf_cosdisc import CosDisc, Reranker
@@ -103,12 +106,25 @@ def test_a_fork_while_another_thread_holds_a_lock(base, lock):
             held.set()
             time.sleep(0.3)
 
+    def rank():
+        torch.set_num_threads(1)  # The model runs, and torch's own threads do not survive a fork.
+        reranker.rank("a cat", ["the cat"])
+
     reranker, held = Reranker(base, device="cpu"), threading.Event()
     reranker.rank("a dog", ["the dog"])
     with ThreadPoolExecutor() as pool:
         pool.submit(hold)
         held.wait()
-        assert finishes_in_a_child(lambda: reranker.rank("a cat", ["the cat"]))
+        assert finishes_in_a_child(rank)
+
+
+@forks
+def test_a_forked_worker_reranks_by_its_indexs_scores(base):
+    encoder, documents = SentenceTransformer(base, device="cpu"), tiny.sentences(50)
+    scores = encoder.similarity(encoder.encode(documents[:1]), encoder.encode(documents))[0]
+    rank = partial(Reranker(encoder).rank, documents[0], documents, scores=scores.tolist())
+    rank()
+    assert finishes_in_a_child(rank)
 
 
 @forks
