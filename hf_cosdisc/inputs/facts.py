@@ -8,14 +8,14 @@ from importlib.resources import files
 
 import regex
 
+from hf_cosdisc.formula.penalties import CONFLICTS
 from hf_cosdisc.frequency.table import default_table
 from hf_cosdisc.frequency.words import other_language
 from hf_cosdisc.inputs.lemmas import folded, listed_forms
 from hf_cosdisc.inputs.numbers import WORD, Number, find_numbers
-from hf_cosdisc.inputs.targets import Use
+from hf_cosdisc.inputs.targets import Span, Use
 
-FLAGS = ("number", "negation", "language", "empty")
-Span = tuple[int, int]
+FLAGS = (*CONFLICTS, "empty")
 
 _CLAUSE = regex.compile(r"[^.,;:!?()。，、；：！？।،]+")
 # Words more frequent than this, in log2, say too little to be what a negation is about.

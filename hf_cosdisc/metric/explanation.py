@@ -12,8 +12,8 @@ from hf_cosdisc.formula.matching import token_scores
 from hf_cosdisc.formula.penalties import Penalties
 from hf_cosdisc.frequency.words import word_spans
 from hf_cosdisc.inputs.batch import text_starts
-from hf_cosdisc.inputs.facts import Span, conflicts
-from hf_cosdisc.inputs.targets import Use
+from hf_cosdisc.inputs.facts import conflicts
+from hf_cosdisc.inputs.targets import Span, Use
 from hf_cosdisc.inputs.token_pairs import TokenPairs
 from hf_cosdisc.io.files import replacing
 from hf_cosdisc.io.terminal import for_stdout

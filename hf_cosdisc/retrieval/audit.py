@@ -21,7 +21,7 @@ from hf_cosdisc.inputs.targets import Use
 from hf_cosdisc.integrations.attach import attach
 from hf_cosdisc.io.terminal import progress
 from hf_cosdisc.retrieval import report
-from hf_cosdisc.retrieval.lexical import split_words, stems
+from hf_cosdisc.retrieval.lexical import bm25_saturation, split_words, stems
 from hf_cosdisc.retrieval.report import Run
 from hf_cosdisc.retrieval.reranker import Reranker
 from hf_cosdisc.retrieval.retriever import Retriever
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 
 _DOCUMENTS_AT_ONCE = 1024
 _FUSION_OFFSET = 60  # The constant of reciprocal rank fusion, as search engines set it.
-K1, B = 1.2, 0.75  # BM25's
 
 
 def audit_retrieval(
@@ -220,8 +219,8 @@ def bm25_scores(
     index = counter.transform(documents).tocsc()
     document_counts = np.diff(index.indptr)
     idf = np.log(1 + (len(documents) - document_counts + 0.5) / (document_counts + 0.5))
-    relative_lengths = np.array(lengths) / (np.mean(lengths) or 1)
-    index.data /= index.data + K1 * (1 - B + B * relative_lengths[index.indices])
+    mean_length = float(np.mean(lengths)) or 1
+    index.data[:] = bm25_saturation(index.data, np.array(lengths)[index.indices], mean_length)
     for query in queries:
         columns = [counter.vocabulary_[term] for term in terms(query)]
         yield index[:, columns] @ idf[columns]

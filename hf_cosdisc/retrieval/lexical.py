@@ -96,8 +96,7 @@ def match_words(
     query_stems = stem_numbers[[numbers[word] for word in query_text]]
     by_stem = _count_stems(query_stems, stem_numbers[tokens], lengths, len(words))
     counts, in_phrase = by_stem[:, stem_numbers[: len(words)]]
-    length_factor = 1 - _LENGTH_SHARE + _LENGTH_SHARE * lengths / _USUAL_LENGTH
-    saturated = counts / (counts + _SATURATION * length_factor)
+    saturated = bm25_saturation(counts, lengths, _USUAL_LENGTH)
 
     # A long text has a near word for any word, and the common words themselves, by chance.
     frequencies = np.array([_frequency(word, table) for word in words])
@@ -106,6 +105,12 @@ def match_words(
     terms = np.stack([nearest, saturated, in_phrase > 0]) * not_by_chance
     idf = -np.log(_SENTENCE_LENGTH * frequencies).clip(max=-_LOWEST_IDF)
     return WordMatches(words, idf / (idf.sum() or 1), counts, terms)
+
+
+def bm25_saturation(counts: np.ndarray, lengths: np.ndarray, usual_length: float) -> np.ndarray:
+    """A term's counts, scaled towards 1 as BM25 does: more slowly in a longer document."""
+    length_factor = 1 - _LENGTH_SHARE + _LENGTH_SHARE * lengths / usual_length
+    return np.asarray(counts / (counts + _SATURATION * length_factor))
 
 
 def long_text_factor(lengths: np.ndarray) -> np.ndarray:
