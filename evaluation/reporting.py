@@ -1,6 +1,5 @@
-"""Tables of results. With --publish, a script also writes its own into docs/results.md."""
+"""Tables of results. With --publish, a script also writes its tables into docs/results/."""
 
-import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,7 +10,9 @@ from hf_cosdisc.fits.card import gain
 from hf_cosdisc.formula.statistics import bootstrap
 
 ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "docs" / "results"
 PUBLISH = "--publish" in sys.argv
+END = "<!-- end -->"
 
 
 def chosen(parts: dict[str, Callable[[], None]]) -> None:
@@ -24,23 +25,32 @@ def chosen(parts: dict[str, Callable[[], None]]) -> None:
 
 
 def show(name: str, rows: Sequence[Sequence[object]], note: str = "", keyed_by: int = 0) -> None:
-    """With `keyed_by`, the rows replace only those that have the same first so many cells."""
+    """Print a table, and with --publish write it after the marker `<!-- name -->` in the docs.
+
+    With `keyed_by=n`, a row replaces the published one whose first n cells are the same, and the
+    other published rows stay.
+    """
     lines = ["| " + " | ".join(map(str, row)) + " |" for row in rows]
     lines.insert(1, "|" + " --- |" * len(rows[0]))
     text = "\n".join([*lines, *(["", note] if note else [])])
     print(f"{name}\n\n{text}\n", flush=True)
-    if PUBLISH:
-        page = ROOT / "docs" / "results.md"
-        place = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
-        content = page.read_text("utf-8")
-        if not (match := place.search(content)):
-            sys.exit(f"docs/results.md has no place for {name}.")
-        if keyed_by:
-            earlier = content[match.end(1) : match.start(2)].splitlines()
-            text = "\n".join(
-                {tuple(x.split("|")[: keyed_by + 1]): x for x in earlier + lines}.values()
-            )
-        page.write_text(f"{content[: match.end(1)]}{text}\n{content[match.start(2) :]}", "utf-8")
+    if not PUBLISH:
+        return
+    marker = f"<!-- {name} -->\n"
+    page = page_with(marker)
+    before, _, rest = page.read_text("utf-8").partition(marker)
+    published, after = rest.split(END, 1)
+    if keyed_by:
+        merged = published.splitlines() + lines
+        text = "\n".join({tuple(line.split("|")[: keyed_by + 1]): line for line in merged}.values())
+    page.write_text(f"{before}{marker}{text}\n{END}{after}", "utf-8")
+
+
+def page_with(marker: str) -> Path:
+    pages = [page for page in RESULTS.glob("*.md") if marker in page.read_text("utf-8")]
+    if len(pages) != 1:
+        sys.exit(f"{marker.strip()} must be on one page of docs/results/, and is on {len(pages)}.")
+    return pages[0]
 
 
 def difference(

@@ -21,7 +21,7 @@ from tests.support.hub_server import TOKEN
 ROOT = Path(__file__).parents[1]
 PAGES = [
     *sorted(ROOT.glob("*.md")),
-    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("docs/**/*.md")),
     Path(METRIC_PATH, "README.md"),
 ]
 

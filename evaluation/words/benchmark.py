@@ -136,11 +136,11 @@ def gap_cell(same, labels, log_frequency, weights=None) -> str:
 
 
 def figure() -> None:
-    """The figure in docs/results.md."""
+    """The figure in docs/results/words.md."""
     model = cached(CosDisc.from_pretrained(data.BERT))
     drawn = same_rate_figure(score_pairs(model, labelled_pairs(data.wic("dev"), targets=True)))
     drawn.axes[0].set_title("bert-base-uncased on WiC dev, in ten bins of equal size")
-    drawn.savefig(ROOT / "docs" / "shares.png" if PUBLISH else "shares.png", dpi=110)
+    drawn.savefig(ROOT / "docs/results/shares.png" if PUBLISH else "shares.png", dpi=110)
 
 
 if __name__ == "__main__":
