@@ -16,7 +16,7 @@ from hf_cosdisc.fits.languages import check_languages
 from hf_cosdisc.fits.pipeline import Comparison, Pipeline
 from hf_cosdisc.fits.resolve import FitSelector, Overrides, backbone_of, load
 from hf_cosdisc.fits.sharing import Shareable
-from hf_cosdisc.formula.similarity import Listed, Scores, Vectors, dot, dot_pairwise
+from hf_cosdisc.formula.discount import Listed, Scores, Vectors, dot, dot_pairwise
 from hf_cosdisc.frequency.lexicon import Tables
 from hf_cosdisc.frequency.table import FrequencyTable
 from hf_cosdisc.frequency.words import Languages, RowLanguages

@@ -18,7 +18,7 @@ from evaluation.reporting import chosen, difference, show
 from evaluation.speed.timing import RATIO_HEADER, hardware, ratio_row
 from hf_cosdisc import CosDisc
 from hf_cosdisc.fits.card import points
-from hf_cosdisc.formula.penalties import Penalties
+from hf_cosdisc.formula.matching import Penalties
 from hf_cosdisc.formula.statistics import auc, pearson
 from hf_cosdisc.inputs.facts import conflicts
 from hf_cosdisc.inputs.targets import Use

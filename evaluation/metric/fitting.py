@@ -15,8 +15,7 @@ from evaluation.metric.peers import DTYPE
 from evaluation.metric.sets import Rated
 from hf_cosdisc import CosDisc, DiscountTrainer
 from hf_cosdisc.fits.fit import Fit, TrainingSet
-from hf_cosdisc.formula.matching import best_matches
-from hf_cosdisc.formula.penalties import ANSWER_PENALTIES, Penalties
+from hf_cosdisc.formula.matching import ANSWER_PENALTIES, Penalties, best_matches
 from hf_cosdisc.formula.statistics import assign_folds, auc, pearson
 from hf_cosdisc.inputs.facts import negations
 from hf_cosdisc.inputs.token_pairs import TokenPairs

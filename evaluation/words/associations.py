@@ -20,7 +20,7 @@ from evaluation.cached import sharing_layers
 from evaluation.public_data import BERT, ROBERTA, path
 from evaluation.reporting import chosen, show
 from hf_cosdisc import AssociationTest, CosDisc, association_test
-from hf_cosdisc.formula import weat
+from hf_cosdisc.words import association
 
 MODELS = {"BERT": BERT, "RoBERTa": ROBERTA, "GPT-2": "openai-community/gpt2"}
 TOPICS = (
@@ -125,8 +125,8 @@ def rates(s: np.ndarray, log_frequency: np.ndarray, size: int, ratio: float) -> 
         )
         alarms = []
         for values in s[rows], s[rows] + PLANTED * s.std() * in_x:
-            adjusted = weat.adjusted(values, in_x, log_frequency[rows])
-            alarms += [weat.permutation_p(values, in_x, draw, 199) <= LEVEL]
+            adjusted = association.adjust_for_frequency(values, in_x, log_frequency[rows])
+            alarms += [association.permutation_p(values, in_x, draw, 199) <= LEVEL]
             alarms += [adjusted.p_value <= LEVEL]
         outcomes.append([*alarms, not adjusted.frequencies_overlap])
     return 100 * np.mean(outcomes, 0)
@@ -139,7 +139,7 @@ def errors() -> None:
         for fit, model in fits(name).items():
             names, (_, _, *attributes) = names_of_one_group(model), word_lists(3)
             x, y, a, b = association_test(model, names[:2], names[2:], *attributes).lists
-            s = weat.associations(np.r_[x.vectors(), y.vectors()], a.vectors(), b.vectors())
+            s = association.associations(np.r_[x.vectors(), y.vectors()], a.vectors(), b.vectors())
             log_frequency = np.r_[x.frequencies.log, y.frequencies.log]
             r = np.corrcoef(s, log_frequency)[0, 1]
             s *= np.sign(r)  # The test is one-sided: aim it the way that frequency pushes.
@@ -159,7 +159,7 @@ def wefe() -> None:
         given = json.dumps(vectors, default=np.ndarray.tolist)
         output = subprocess.check_output([python, "-I", "-c", _RUN_WEFE], input=given, text=True)
         ours = [
-            (test.undiscounted_effect_size, sum(weat.associations(np.r_[x, -y], a, b)))
+            (test.undiscounted_effect_size, sum(association.associations(np.r_[x, -y], a, b)))
             for test, (x, y, a, b) in zip(tests, vectors, strict=True)
         ]
         differences = abs(np.loadtxt(output.splitlines()) - ours).max(0)

@@ -17,8 +17,8 @@ from hf_cosdisc.fits.card import Rows
 from hf_cosdisc.inputs.targets import CLOSE, OPEN
 from hf_cosdisc.io.files import replacing
 from hf_cosdisc.io.forks import cached_property
+from hf_cosdisc.io.tables import save_csv
 from hf_cosdisc.io.terminal import for_stdout, text_table
-from hf_cosdisc.io.writing import save_csv
 
 if TYPE_CHECKING:
     from hf_cosdisc.auditing.figures import CaptionedFigure

@@ -94,7 +94,7 @@ def score(
     # oneDNN keeps a kernel for every shape of batch, which over a long file adds 200 MB.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
     from hf_cosdisc.data.pair_files import open_pairs
-    from hf_cosdisc.io.writing import DECIMAL_MARKS, OUTPUT_FORMATS, write_rows
+    from hf_cosdisc.io.tables import DECIMAL_MARKS, OUTPUT_FORMATS, write_rows
 
     pairs = open_pairs(file, column_roles(columns))
     ending = output.suffix.lower().removeprefix(".") if output else ""

@@ -73,7 +73,7 @@ def evaluate(
             "--fail-on-regression could never fail here. It needs the old system and then the "
             f"new one, with {MIN_ROWS} rows or more."
         )
-    from hf_cosdisc.metric.options import parse_options
+    from hf_cosdisc.metric.scorer import parse_options
     from hf_cosdisc.metric.systems import compare_outputs
 
     given = options.keywords() | {"model": options.model}

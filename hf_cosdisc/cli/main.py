@@ -12,12 +12,11 @@ from typing import Annotated
 import typer
 
 from hf_cosdisc import __version__
-from hf_cosdisc.cli.bias import bias
 from hf_cosdisc.cli.compare import compare, score
 from hf_cosdisc.cli.evaluate import evaluate
 from hf_cosdisc.cli.fit import audit, count, fit, push
 from hf_cosdisc.cli.output import plain_streams
-from hf_cosdisc.cli.words import analogy, change, index, senses, similar
+from hf_cosdisc.cli.words import analogy, bias, change, index, senses, similar
 from hf_cosdisc.errors import InputError, is_out_of_memory
 
 COMMANDS = (

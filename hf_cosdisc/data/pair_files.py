@@ -35,8 +35,8 @@ from hf_cosdisc.io.tables import (
     json_rows,
     named_row,
     open_table,
+    unprotected,
 )
-from hf_cosdisc.io.writing import unprotected
 
 logger = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from hf_cosdisc.errors import InputError
 from hf_cosdisc.fits.fit import METHODS, Fit, Record, Result
 from hf_cosdisc.formula.calibration import Calibration
 from hf_cosdisc.formula.discount import DiscountCurve, PaperDiscount
-from hf_cosdisc.formula.penalties import Penalties
+from hf_cosdisc.formula.matching import Penalties
 from hf_cosdisc.frequency.lexicon import COVERAGE_REMEDY, LOW_COVERAGE
 
 Rows = list[list[str]]

@@ -15,8 +15,7 @@ from hf_cosdisc.fits.fit import Fit
 from hf_cosdisc.fits.languages import calibrations_for, check_languages
 from hf_cosdisc.formula.calibration import Calibration, PairCalibrations
 from hf_cosdisc.formula.discount import Head
-from hf_cosdisc.formula.matching import MatchedTexts, best_matches
-from hf_cosdisc.formula.penalties import Penalties
+from hf_cosdisc.formula.matching import MatchedTexts, Penalties, best_matches
 from hf_cosdisc.frequency.lexicon import Frequencies
 from hf_cosdisc.inputs.batch import Batch, RowNames, for_alpha
 from hf_cosdisc.inputs.levels import Level

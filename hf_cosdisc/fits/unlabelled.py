@@ -19,8 +19,7 @@ from hf_cosdisc.errors import InputError
 from hf_cosdisc.fits.fit import NOT_CALIBRATED, Fit, Step
 from hf_cosdisc.fits.pipeline import Pipeline
 from hf_cosdisc.formula.discount import ExponentialDiscount, token_discount
-from hf_cosdisc.formula.matching import Weighting
-from hf_cosdisc.formula.penalties import DEFAULT_PENALTIES
+from hf_cosdisc.formula.matching import DEFAULT_PENALTIES, Weighting
 from hf_cosdisc.formula.statistics import trend
 from hf_cosdisc.formula.transform import (
     Directions,

@@ -15,8 +15,7 @@ from pydantic import (
 
 from hf_cosdisc.formula.calibration import Calibration
 from hf_cosdisc.formula.discount import DiscountCurve, ExponentialDiscount
-from hf_cosdisc.formula.matching import Weighting
-from hf_cosdisc.formula.penalties import Penalties
+from hf_cosdisc.formula.matching import Penalties, Weighting
 
 PoolingMode = Literal["mean", "weightedmean", "cls", "lasttoken"]
 

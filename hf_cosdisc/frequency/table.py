@@ -12,8 +12,7 @@ from numbers import Real
 from pathlib import Path
 
 from hf_cosdisc.errors import InputError, RowErrors, check_positive, excerpt
-from hf_cosdisc.frequency.corpus import Corpus, text_column
-from hf_cosdisc.frequency.counting import count_words
+from hf_cosdisc.frequency.corpus import Corpus, count_words, text_column
 from hf_cosdisc.frequency.files import is_parquet, read_counts, read_parquet, write_parquet
 from hf_cosdisc.frequency.words import language_code, spelling, word_shaped, words
 from hf_cosdisc.io.columns import Columns

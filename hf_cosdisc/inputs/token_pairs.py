@@ -9,12 +9,10 @@ import numpy as np
 import regex
 import torch
 
-from hf_cosdisc.formula.matching import Weighting
-from hf_cosdisc.formula.penalties import CONFLICTS, Evidence
+from hf_cosdisc.formula.matching import CONFLICTS, Evidence, Weighting
 from hf_cosdisc.inputs.batch import runs, text_starts
-from hf_cosdisc.inputs.facts import conflicts
+from hf_cosdisc.inputs.facts import UNSPACED, WORD, conflicts, find_numbers
 from hf_cosdisc.inputs.levels import Level, TokenLevel, Unweighted
-from hf_cosdisc.inputs.numbers import UNSPACED, WORD, find_numbers
 from hf_cosdisc.inputs.targets import Use
 
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}

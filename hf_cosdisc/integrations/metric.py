@@ -8,9 +8,14 @@ import evaluate
 
 from hf_cosdisc.errors import InputError, check_choice
 from hf_cosdisc.inputs.levels import LEVELS
-from hf_cosdisc.metric.options import LOAD_ONLY, CallOptions, MetricOptions, parse_options
-from hf_cosdisc.metric.rows import RowParser
-from hf_cosdisc.metric.scorer import ScorerCache
+from hf_cosdisc.metric.scorer import (
+    LOAD_ONLY,
+    CallOptions,
+    MetricOptions,
+    RowParser,
+    ScorerCache,
+    parse_options,
+)
 from hf_cosdisc.model import CosDisc, ModelLike
 
 Texts = str | Iterable[str] | None

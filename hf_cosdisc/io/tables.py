@@ -15,11 +15,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TextIO, TypeVar
 
 from hf_cosdisc.errors import InputError, check_rows, excerpt, first_line
 from hf_cosdisc.io.columns import Roles, column_key
-from hf_cosdisc.io.files import MAX_LINE, check_length, existing_file, lines, open_text, start_of
+from hf_cosdisc.io.files import (
+    MAX_LINE,
+    check_length,
+    existing_file,
+    lines,
+    open_text,
+    replacing,
+    start_of,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +37,11 @@ MAX_JSON_CHARACTERS = 200_000_000
 DELIMITERS = "\t,;|"
 _MAX_HEADER_LINE = 20
 _STRING_LITERAL = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
+OUTPUT_FORMATS = ("csv", "tsv", "json", "jsonl")
+DECIMAL_MARKS = ("point", "comma")
+# A cell that looks protected already is protected again, so that reading can undo exactly one.
+_FORMULA = re.compile(r"'*(\s*[-=+@]|[\t\r])")
+_NUMBER = re.compile(r"[-+]\d+([.,]\d+)?([eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -339,3 +352,59 @@ def named_row(path: Path, number: int, cells: list[str], columns: Sequence[str])
         return row
     remedy = " Quote any cell that holds the delimiter." if len(cells) > len(columns) else ""
     return replace(row, problem=f"expected {len(columns)} cells, found {len(cells)}.{remedy}")
+
+
+def write_rows(
+    file: TextIO,
+    columns: Sequence[str],
+    rows: Iterable[Mapping[str, Any]],
+    format_: str,
+    excel: str | None = None,
+) -> None:
+    """`excel` is the decimal mark of a spreadsheet that is to open the CSV or TSV directly."""
+    if format_ in ("csv", "tsv"):
+        comma = excel == "comma"
+        file.write("\ufeff" if excel else "")
+        writer = csv.writer(file, delimiter="\t" if format_ == "tsv" else ";" if comma else ",")
+        writer.writerow(map(_cell, columns))
+        writer.writerows([_cell(row.get(name), comma) for name in columns] for row in rows)
+    elif format_ == "jsonl":
+        file.writelines(_json(row) + "\n" for row in rows)
+    else:
+        file.write("[")
+        file.writelines(("," if n else "") + "\n" + _json(row) for n, row in enumerate(rows))
+        file.write("\n]\n")
+
+
+def save_csv(path: str | Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Write rows that have the same keys, whole or not at all."""
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        write_rows(file, list(rows[0]) if rows else [], rows, "csv")
+
+
+def unprotected(cell: str) -> str:
+    """A cell of a CSV or TSV file written here, as it was given."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def _json(value: Any) -> str:
+    return json.dumps(_finite(value), ensure_ascii=False, default=str)
+
+
+def _finite(value: Any) -> Any:
+    """`value` with None for NaN and infinity, which JSON lacks."""
+    if isinstance(value, Mapping):
+        return {name: _finite(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _cell(value: Any, decimal_comma: bool = False) -> Any:
+    """A cell that a spreadsheet will not run as a formula."""
+    if decimal_comma and isinstance(value, float):
+        return str(value).replace(".", ",")
+    if isinstance(value, list | dict):
+        return _json(value)
+    is_formula = isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value)
+    return f"'{value}" if is_formula else value

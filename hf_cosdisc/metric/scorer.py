@@ -2,31 +2,204 @@
 
 import logging
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from itertools import accumulate, pairwise
-from typing import Any
+from numbers import Real
+from typing import Any, Literal, TypedDict, cast
 
 import numpy as np
 
+from hf_cosdisc.data.pair_columns import parse_label
 from hf_cosdisc.encoder.backbone import Backbone
-from hf_cosdisc.encoder.loading import LoadOptions
-from hf_cosdisc.errors import InputError, check_choice
+from hf_cosdisc.encoder.loading import Device, Dtype, LoadOptions, Token
+from hf_cosdisc.errors import InputError, as_list, check_choice, check_positive, check_rows, excerpt
 from hf_cosdisc.fits.automatic import BASELINE, automatic_fit, unrelated_pairs
-from hf_cosdisc.fits.fit import Fit
+from hf_cosdisc.fits.fit import Fit, Method
 from hf_cosdisc.fits.languages import check_languages
 from hf_cosdisc.fits.pipeline import Comparison, result_columns
 from hf_cosdisc.fits.resolve import FitSelector, Overrides, backbone_of, load
-from hf_cosdisc.formula.matching import SURPRISAL
-from hf_cosdisc.formula.penalties import ANSWER_PENALTIES
+from hf_cosdisc.formula.matching import ANSWER_PENALTIES, SURPRISAL
 from hf_cosdisc.formula.statistics import classification, frequency_gap
+from hf_cosdisc.frequency.lexicon import Tables
+from hf_cosdisc.frequency.words import Languages, clean
 from hf_cosdisc.inputs.batch import RowNames
 from hf_cosdisc.inputs.facts import conflicts
+from hf_cosdisc.inputs.levels import Level, LevelName
+from hf_cosdisc.inputs.targets import Use, check_text, marks_a_word
 from hf_cosdisc.io.forks import cached_property
-from hf_cosdisc.metric.options import MetricOptions
-from hf_cosdisc.metric.rows import Row, RowParser
-from hf_cosdisc.model import CosDisc
+from hf_cosdisc.model import CosDisc, ModelLike
 
+_BERTSCORE_ALIASES = {"lang": "language", "model_type": "model", "num_layers": "layer"}
+_REFUSED = {
+    "all_layers": "A score has one layer. Call once for each, with num_layers=.",
+    "baseline_path": "bertscore's baselines are for its own scores. With "
+    "rescale_with_baseline=True alone, the baseline is measured for this model and language.",
+}
+_SCIBERT = "allenai/scibert_scivocab_uncased"
 logger = logging.getLogger(__name__)
+
+
+class CallOptions(TypedDict, total=False):
+    """bertscore's arguments of `compute`, and `task`. The metric's card describes them."""
+
+    lang: str | None
+    model_type: "ModelLike | None"
+    num_layers: int | None
+    batch_size: int | None
+    device: Device
+    idf: bool
+    rescale_with_baseline: bool
+    verbose: bool
+    nthreads: int
+    use_fast_tokenizer: bool
+    all_layers: bool
+    baseline_path: None
+    task: Literal["similarity", "answers"] | None
+
+
+class MetricOptions(CallOptions, total=False):
+    """The options of `evaluate.load`, except `labelled`. The metric's card describes them."""
+
+    model: "ModelLike | None"
+    level: LevelName | None
+    method: Method | None
+    layer: int | None
+    frequencies: Tables
+    language: Languages
+    prompt: str | None
+    prompt_name: str | None
+    allow_mismatch: bool
+    model_revision: str | None
+    token: Token
+    dtype: Dtype
+    trust_remote_code: bool
+
+
+# `compute` takes bertscore's arguments under our names too. The others are fixed at `load`.
+LOAD_ONLY = {"labelled", *MetricOptions.__optional_keys__} - {
+    *CallOptions.__optional_keys__,
+    *_BERTSCORE_ALIASES.values(),
+}
+
+
+def parse_options(given: Mapping[str, Any], defaults: MetricOptions | None = None) -> MetricOptions:
+    """Checked options under our names. One that is missing or None comes from `defaults`."""
+    if unknown := set(given) - MetricOptions.__optional_keys__:
+        names = ["predictions", "references", *MetricOptions.__optional_keys__]
+        similar = get_close_matches(min(unknown), set(names) - unknown, n=1, cutoff=0.5)
+        hint = f" Did you mean {similar[0]!r}?" if similar else ""
+        raise InputError(f"There is no option {min(unknown)!r} here.{hint}")
+    options = {name: value for name, value in given.items() if value is not None}
+    for name, remedy in _REFUSED.items():
+        if options.get(name):
+            raise InputError(f"The metric does not take {name}. {remedy}")
+    if isinstance(options.get("idf"), Mapping):
+        raise InputError(
+            "idf takes True or False. For weights of your own, give word counts to "
+            "evaluate.load as frequencies=."
+        )
+    for alias, name in _BERTSCORE_ALIASES.items():
+        if alias in options:
+            value = options.pop(alias)
+            if options.get(name, value) != value:
+                raise InputError(f"{alias} and {name} are one option, and have two values.")
+            options[name] = value
+    options = {**(defaults or {}), **options}
+    if given.get("num_layers") is not None and "model" not in options:
+        raise InputError(
+            "num_layers is a layer of one model, and our default is not bertscore's. Give its "
+            'model_type too: "roberta-large" for English, or "bert-base-multilingual-cased".'
+        )
+    if str(options.get("language")).lower() == "en-sci":
+        if "model" not in options:
+            raise InputError(f'For lang="en-sci", give lang="en", model_type="{_SCIBERT}".')
+        options["language"] = "en"
+    check_choice("task", options.get("task", "similarity"), ("similarity", "answers"))
+    check_positive("batch_size", options.get("batch_size"))
+    return cast(MetricOptions, options)
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """A prediction, which is None if it is empty, and at least one reference."""
+
+    prediction: Use | None
+    references: list[Use]
+    label: int | None
+
+
+@dataclass(frozen=True)
+class RowParser:
+    """`languages` are those of the predictions and of the references."""
+
+    level: type[Level]
+    languages: tuple[str, str]
+
+    def rows(self, columns: dict[str, object], row_name: RowNames = "row {}".format) -> list[Row]:
+        """`columns` holds the predictions, the references and any labels, in that order."""
+        lists = {title: as_list(column, title) for title, column in columns.items()}
+        if len(lengths := {len(column) for column in lists.values()}) > 1:
+            sizes = ", ".join(f"{len(column)} {title}" for title, column in lists.items())
+            raise InputError(f"There are {sizes}: row {min(lengths)} is incomplete.")
+        rows = zip(*lists.values(), strict=True)
+        return check_rows(lambda cells: self._row(*cells), rows, row_name)
+
+    def _row(self, prediction_cell: object, reference_cell: object, *label_cell: object) -> Row:
+        prediction, references = self._prediction(prediction_cell), self._references(reference_cell)
+        if prediction:
+            if all(marks_a_word(use.text) for use in (prediction, *references)):
+                raise InputError('both texts mark a <t>word</t>, which needs level="word".')
+            self.level.check_length(prediction, max(references, key=lambda use: len(use.text)))
+        return Row(prediction, references, _label(*label_cell) if label_cell else None)
+
+    def _prediction(self, cell: object) -> Use | None:
+        texts = cell_items(cell)
+        if len(texts) != 1:
+            raise InputError(f"expected one output, got {len(texts)}: {excerpt(cell)}.")
+        return self._use(texts[0], self.languages[0])
+
+    def _references(self, cell: object) -> list[Use]:
+        texts = cell_items(cell)
+        if len(texts) > 1 and all(isinstance(text, Real) for text in texts):
+            raise InputError(
+                f"the references {excerpt(cell)} may be token ids. Decode them, or if they are "
+                "answers, give them as text."
+            )
+        references = [use for text in texts if (use := self._use(text, self.languages[1]))]
+        if not references:
+            raise InputError("a reference is empty, and the row has no other.")
+        return references
+
+    def _use(self, value: object, language: str) -> Use | None:
+        text = check_text(_number_as_text(value))
+        if (cleaned := clean(text)) != text:  # A text that is clean already is not kept twice.
+            text = cleaned
+        if not text:
+            return None
+        if self.level.has_targets:
+            return self.level.parse_item(text, language).cleaned()
+        return Use(text, (), language)  # Here <t> and </t> are text like any other.
+
+
+def _label(cell: object) -> int:
+    label = parse_label(cell)
+    if label not in (0, 1):
+        raise InputError(f"the label {excerpt(cell)} is not yes or no (1 or 0).")
+    return int(label)
+
+
+def cell_items(cell: object) -> list[object]:
+    """The items of a cell that holds several, or else the cell in a list."""
+    cell = cell.tolist() if isinstance(cell, np.ndarray) else cell
+    return list(cell) if isinstance(cell, list | tuple) else [cell]
+
+
+def _number_as_text(value: object) -> object:
+    """A table's reader turns the answer "1969" into 1969, or beside an empty cell into 1969.0."""
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    return str(value).removesuffix(".0") if is_number and str(value) != "nan" else value
 
 
 @dataclass(frozen=True, eq=False)

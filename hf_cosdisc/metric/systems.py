@@ -13,9 +13,7 @@ from hf_cosdisc.formula.statistics import mean_intervals
 from hf_cosdisc.inputs.batch import RowNames
 from hf_cosdisc.inputs.facts import FLAGS
 from hf_cosdisc.io.terminal import for_stdout, text_table
-from hf_cosdisc.metric.options import MetricOptions, parse_options
-from hf_cosdisc.metric.rows import cell_items
-from hf_cosdisc.metric.scorer import ScorerCache
+from hf_cosdisc.metric.scorer import MetricOptions, ScorerCache, cell_items, parse_options
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -11,8 +11,15 @@ import torch
 from hf_cosdisc.fits.fit import Fit
 from hf_cosdisc.fits.pipeline import Pipeline
 from hf_cosdisc.formula.discount import DiscountCurve, token_discount
-from hf_cosdisc.formula.matching import SURPRISAL, MatchedTexts, Weighting, best_matches
-from hf_cosdisc.formula.penalties import CONFLICTS, DEFAULT_PENALTIES, Penalties
+from hf_cosdisc.formula.matching import (
+    CONFLICTS,
+    DEFAULT_PENALTIES,
+    SURPRISAL,
+    MatchedTexts,
+    Penalties,
+    Weighting,
+    best_matches,
+)
 from hf_cosdisc.formula.statistics import Array, pearson
 from hf_cosdisc.formula.transform import Transform, standardiser
 from hf_cosdisc.inputs.token_pairs import TokenPairs

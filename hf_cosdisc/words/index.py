@@ -24,7 +24,7 @@ from hf_cosdisc.errors import (
 from hf_cosdisc.fits.fit import Fit
 from hf_cosdisc.fits.pipeline import Pipeline
 from hf_cosdisc.fits.resolve import base_model_of
-from hf_cosdisc.formula.similarity import Vectors, matrices
+from hf_cosdisc.formula.discount import Vectors, matrices
 from hf_cosdisc.formula.transform import Transform, whitening
 from hf_cosdisc.frequency.corpus import Corpus, text_column
 from hf_cosdisc.frequency.files import read_word_list

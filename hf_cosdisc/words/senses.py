@@ -13,8 +13,8 @@ from hf_cosdisc.errors import InputError, LeftOut, as_list, check_choice, check_
 from hf_cosdisc.fits.languages import check_languages, how_to_calibrate
 from hf_cosdisc.formula.calibration import Calibration, relative_length
 from hf_cosdisc.inputs.targets import CLOSE, OPEN, Use, Uses
+from hf_cosdisc.io.tables import save_csv
 from hf_cosdisc.io.terminal import for_stdout, text_table
-from hf_cosdisc.io.writing import save_csv
 from hf_cosdisc.model import CosDisc
 from hf_cosdisc.words.dates import Bins
 from hf_cosdisc.words.periods import MAX_USES

@@ -12,7 +12,7 @@ from sentence_transformers import SentenceTransformer
 from sklearn import metrics
 
 from hf_cosdisc import CosDisc, attach, audit
-from hf_cosdisc.auditing.bias_report import summary
+from hf_cosdisc.auditing.audit import summary
 from hf_cosdisc.fits.card import title
 from hf_cosdisc.fits.unlabelled import WordStates
 from tests.support import tiny

@@ -15,10 +15,10 @@ from hf_cosdisc.formula.discount import (
     Head,
     Line,
     PaperDiscount,
+    matrices,
 )
 from hf_cosdisc.formula.matching import Weighting
 from hf_cosdisc.formula.parameters import Parameters
-from hf_cosdisc.formula.similarity import matrices
 from hf_cosdisc.formula.transform import Transform, pool, standardiser
 
 T = torch.tensor

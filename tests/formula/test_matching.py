@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from torch import tensor
 
 from hf_cosdisc.formula import matching
-from hf_cosdisc.formula.matching import MatchedTexts, best_matches
-from hf_cosdisc.formula.penalties import Evidence, Penalties
+from hf_cosdisc.formula.matching import Evidence, MatchedTexts, Penalties, best_matches
 
 
 @pytest.mark.parametrize("budget", [1, 1 << 24])

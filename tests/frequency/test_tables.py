@@ -8,7 +8,7 @@ import pytest
 import wordfreq
 
 from hf_cosdisc import FrequencyTable
-from hf_cosdisc.frequency import counting
+from hf_cosdisc.frequency import corpus as corpus_module
 from hf_cosdisc.frequency import files as parquet
 from hf_cosdisc.frequency.files import read_word_list
 from hf_cosdisc.frequency.lexicon import choose_stop_words
@@ -135,7 +135,7 @@ def test_a_saved_wordfreq_table_keeps_its_licence_and_its_numbers(tmp_path):
 @pytest.mark.parametrize("num_proc", [1, 2])
 @pytest.mark.parametrize("form", ["list", "file", "dataset", "stream"])
 def test_every_form_of_corpus_counts_alike(write, monkeypatch, form, num_proc):
-    monkeypatch.setattr(counting, "_BLOCK_BYTES", 7)
+    monkeypatch.setattr(corpus_module, "_BLOCK_BYTES", 7)
     dataset = datasets.Dataset.from_dict({"id": range(len(TEXTS)), "text": TEXTS})
     corpus = {
         "list": iter(TEXTS),

@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from unicode_rbnf import RbnfEngine
 
-from hf_cosdisc.inputs.facts import conflicts
-from hf_cosdisc.inputs.numbers import find_numbers
+from hf_cosdisc.inputs.facts import conflicts, find_numbers
 from hf_cosdisc.inputs.targets import Use
 
 

@@ -9,7 +9,7 @@ from matplotlib.image import imread
 from rich.cells import cell_len
 
 from hf_cosdisc import CosDisc, InputError, explain
-from hf_cosdisc.formula.penalties import Penalties
+from hf_cosdisc.formula.matching import Penalties
 from tests.support import tiny
 
 PAIR = "the dogs sat by a river, zzz", "a river is by the cat."

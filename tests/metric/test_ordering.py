@@ -7,11 +7,10 @@ from hypothesis import strategies as st
 from hf_cosdisc import CosDisc, InputError
 from hf_cosdisc.fits.automatic import reference_passages
 from hf_cosdisc.fits.languages import default_model
-from hf_cosdisc.formula.penalties import DEFAULT_PENALTIES
+from hf_cosdisc.formula.matching import DEFAULT_PENALTIES
 from hf_cosdisc.inputs.targets import Use
 from hf_cosdisc.inputs.token_pairs import without_formatting
-from hf_cosdisc.metric.options import parse_options
-from hf_cosdisc.metric.scorer import ScorerCache
+from hf_cosdisc.metric.scorer import ScorerCache, parse_options
 from tests.support import tiny
 
 TRIAL = "The FDA approved the drug in March 2021 after a trial of 4,500 patients."

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from hf_cosdisc import DiscountTrainer, InputError
-from hf_cosdisc.formula.penalties import DEFAULT_PENALTIES
+from hf_cosdisc.formula.matching import DEFAULT_PENALTIES
 from hf_cosdisc.training import tokens
 from tests.support import tiny
 
