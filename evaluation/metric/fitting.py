@@ -19,8 +19,7 @@ from hf_cosdisc.formula.matching import ANSWER_PENALTIES, Penalties, best_matche
 from hf_cosdisc.formula.statistics import assign_folds, auc, pearson
 from hf_cosdisc.inputs.facts import negations
 from hf_cosdisc.inputs.token_pairs import TokenPairs
-from hf_cosdisc.training.examples import FOLDS, Examples
-from hf_cosdisc.training.search import BayesianSearch, ForwardSelection
+from hf_cosdisc.training.search import FOLDS, BayesianSearch, Examples, ForwardSelection
 from hf_cosdisc.training.tokens import add_terms
 
 # Each model's layer: the best on WMT16 into English, and for BERT on WMT17.

@@ -19,7 +19,7 @@ from hf_cosdisc.fits.pipeline import Comparison
 from hf_cosdisc.formula.calibration import Calibration, best_threshold
 from hf_cosdisc.formula.statistics import assign_folds, frequency_gap, held_out, spearman
 from hf_cosdisc.formula.transform import Transform, standardiser
-from hf_cosdisc.training.examples import Examples
+from hf_cosdisc.training.search import Examples
 
 SYSTEMS = ["plain", "paper's method", "standardised", "all-but-the-top", "default, no α", "default"]
 

@@ -19,7 +19,7 @@ from hf_cosdisc.fits.fit import Fit
 from hf_cosdisc.fits.languages import calibrations_for
 from hf_cosdisc.formula.calibration import best_threshold
 from hf_cosdisc.formula.statistics import Array, bootstrap, frequency_gap
-from hf_cosdisc.training.examples import Examples
+from hf_cosdisc.training.search import Examples
 from hf_cosdisc.training.thresholds import Multilingual
 
 MODELS = (data.XLMR, data.MBERT)

@@ -8,7 +8,7 @@ from evaluation.cached import remembered
 from hf_cosdisc import CosDisc
 from hf_cosdisc.data.pairs import LabelledPairs
 from hf_cosdisc.fits.fit import Fit
-from hf_cosdisc.training.examples import cosines_of
+from hf_cosdisc.training.search import cosines_of
 
 
 def without_languages(fit: Fit) -> Fit:

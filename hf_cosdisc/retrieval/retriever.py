@@ -30,7 +30,7 @@ from hf_cosdisc.errors import InputError, first_line
 from hf_cosdisc.fits.automatic import unrelated_sentences
 from hf_cosdisc.integrations.attach import load_sentence_transformer
 from hf_cosdisc.io.forks import cached_property, fork_safe
-from hf_cosdisc.retrieval.embeddings import InputEmbeddings
+from hf_cosdisc.retrieval.lexical import InputEmbeddings
 
 _BYTES_AN_ENTRY = 1000  # For the Python objects around an entry's numbers.
 _LOCK = fork_safe(threading.RLock())

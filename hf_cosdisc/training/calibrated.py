@@ -17,8 +17,7 @@ from hf_cosdisc.formula.statistics import Array, spearman
 from hf_cosdisc.formula.transform import Transform, contrasts, scatter, standardiser
 from hf_cosdisc.frequency.lexicon import Frequencies
 from hf_cosdisc.io.terminal import progress
-from hf_cosdisc.training.examples import Examples, cosines_of
-from hf_cosdisc.training.search import BayesianSearch, ForwardSelection, Point
+from hf_cosdisc.training.search import BayesianSearch, Examples, ForwardSelection, Point, cosines_of
 from hf_cosdisc.training.thresholds import PAIRS_FOR_STEPS, with_calibration, word_selection
 
 Layers = tuple[int, ...]

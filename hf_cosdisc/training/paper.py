@@ -12,8 +12,7 @@ from hf_cosdisc.formula.calibration import Calibration, candidate_thresholds
 from hf_cosdisc.formula.discount import Line, PaperDiscount
 from hf_cosdisc.formula.statistics import Array, bin_means, classification, spearman
 from hf_cosdisc.training.calibrated import Task
-from hf_cosdisc.training.examples import cosines_of
-from hf_cosdisc.training.search import Point
+from hf_cosdisc.training.search import Point, cosines_of
 from hf_cosdisc.training.thresholds import discount_factors
 
 # Within these bounds α is at least 0.7, even for a word that makes up the whole corpus.

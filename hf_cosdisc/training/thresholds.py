@@ -27,8 +27,7 @@ from hf_cosdisc.formula.statistics import (
 from hf_cosdisc.frequency.lexicon import Frequencies
 from hf_cosdisc.inputs.batch import for_alpha
 from hf_cosdisc.io.forks import cached_property
-from hf_cosdisc.training.examples import Examples
-from hf_cosdisc.training.search import ForwardSelection
+from hf_cosdisc.training.search import Examples, ForwardSelection
 
 # With fewer pairs than this, only the threshold is fitted.
 PAIRS_FOR_STEPS = 50

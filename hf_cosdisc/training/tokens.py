@@ -24,8 +24,7 @@ from hf_cosdisc.formula.statistics import Array, pearson
 from hf_cosdisc.formula.transform import Transform, standardiser
 from hf_cosdisc.inputs.token_pairs import TokenPairs
 from hf_cosdisc.training.calibrated import Task
-from hf_cosdisc.training.examples import MIN_PAIRS, Examples
-from hf_cosdisc.training.search import BayesianSearch, ForwardSelection, Point
+from hf_cosdisc.training.search import MIN_PAIRS, BayesianSearch, Examples, ForwardSelection, Point
 
 _DEPTHS = np.array([6, 7, 8, 8.5, 9, 10, 11, 12]) / 12
 _MARGIN = 0.0002  # The least gain in correlation that earns a term its place.

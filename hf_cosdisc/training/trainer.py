@@ -29,10 +29,9 @@ from hf_cosdisc.io.forks import cached_property
 from hf_cosdisc.io.processes import gather, join
 from hf_cosdisc.model import CosDisc, ModelLike
 from hf_cosdisc.training.calibrated import Task, fit_calibrated_sentences, fit_calibrated_words
-from hf_cosdisc.training.examples import FOLDS, MIN_PAIRS, Examples
 from hf_cosdisc.training.lora import Tuning
 from hf_cosdisc.training.paper import OBJECTIVES, fit_paper_sentences, fit_paper_words
-from hf_cosdisc.training.search import BayesianSearch
+from hf_cosdisc.training.search import FOLDS, MIN_PAIRS, BayesianSearch, Examples
 from hf_cosdisc.training.thresholds import PAIRS_FOR_STEPS
 from hf_cosdisc.training.tokens import fit_calibrated_tokens
 from hf_cosdisc.training.tuning import fit_tuned_words

@@ -25,8 +25,8 @@ from hf_cosdisc.formula.discount import ExponentialDiscount
 from hf_cosdisc.io.files import replacing
 from hf_cosdisc.io.processes import averaged, gather, rank_and_size
 from hf_cosdisc.io.terminal import progress
-from hf_cosdisc.training.examples import Examples
 from hf_cosdisc.training.lora import LoraModel, Tuning
+from hf_cosdisc.training.search import Examples
 from hf_cosdisc.training.thresholds import with_calibration, word_selection
 from hf_cosdisc.training.tuning_data import TrainingSplit, TuningBatch, cropped
 

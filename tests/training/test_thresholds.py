@@ -11,8 +11,7 @@ from hf_cosdisc.formula.calibration import relative_length, sharpness
 from hf_cosdisc.formula.statistics import auc
 from hf_cosdisc.formula.transform import contrasts, scatter, whitening
 from hf_cosdisc.inputs.targets import Use
-from hf_cosdisc.training.examples import Examples
-from hf_cosdisc.training.search import ForwardSelection
+from hf_cosdisc.training.search import Examples, ForwardSelection
 from hf_cosdisc.training.thresholds import DiscountFitter, Multilingual
 
 N = 6000
