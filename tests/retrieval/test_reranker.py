@@ -16,7 +16,7 @@ from safetensors.numpy import load_file
 from sentence_transformers import SentenceTransformer
 
 from hf_cosdisc import InputError, Reranker, explain
-from hf_cosdisc.retrieval import contextual, embeddings, lexical
+from hf_cosdisc.retrieval import contextual, lexical
 from tests.support import tiny
 
 QUERY, DOCUMENTS = "the walnut quarry", tiny.sentences(8)
@@ -201,7 +201,7 @@ def test_contextual_matching_reads_each_document_once(encoder, monkeypatch):
 def test_the_remembered_words_are_bounded(encoder, monkeypatch):
     reranker = Reranker(encoder)
     before = word_scores(reranker, QUERY, DOCUMENTS)
-    monkeypatch.setattr(embeddings, "_REMEMBERED_WORDS", 5)
+    monkeypatch.setattr(lexical, "_REMEMBERED_WORDS", 5)
     word_scores(reranker, QUERY, ["ab cd ef gh ij kl mn op " + "z" * 10_000])
     remembered = reranker.retriever.embeddings._token_ids
     assert len(remembered) <= 5 and max(map(len, remembered)) < 100
