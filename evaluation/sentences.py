@@ -22,7 +22,7 @@ def sts_scores(model: CosDisc, prompt: str = "", language: str = "en") -> np.nda
     texts = TokenStates.read(
         backbone, fit, model.preprocessor.parse(pairs["sentence1"] + pairs["sentence2"], language)
     )
-    frequencies = texts.unweighted.batch.frequencies
+    frequencies = texts.tokenized.batch.frequencies
     vectors = model.head(texts.pooled(fit.parameters.weighting), *for_alpha(frequencies))
     return compare_vectors(vectors, frequencies).score
 

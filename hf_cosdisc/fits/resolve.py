@@ -53,8 +53,8 @@ class FitSelector:
         return self.level or self.default_level
 
     @property
-    def can_be_made(self) -> bool:
-        """Whether the caller can go on without a saved fit, since this kind needs no labels."""
+    def allows_unlabelled(self) -> bool:
+        """Whether a fit that is made without labels will do, if none is saved."""
         return self.method is None or METHODS[self.method] == "unlabelled"
 
     def accepts(self, level: str, method: str) -> bool:
@@ -169,7 +169,9 @@ def resolve(
         backbone = backbone_of(source if base_model is None else base_model, options)
         # With `base_model=`, the name must hold a fit, so no automatic fit is made in its place.
         names_a_fit = base_model is not None and isinstance(source, str | Path)
-        must_exist = not selector.can_be_made or (names_a_fit and not shipped_by_name(str(source)))
+        must_exist = not selector.allows_unlabelled or (
+            names_a_fit and not shipped_by_name(str(source))
+        )
         if (model_fit := _find_for_model(source, backbone, selector, must_exist)) is None:
             return backbone, None
         fit = model_fit
@@ -197,7 +199,7 @@ def find_by_name(name: str | Path, selector: FitSelector, options: LoadOptions) 
         if folder := selector.for_shipped_fits(fits).choose(fits, str(name)):
             saved = _read(folder)
             return saved._replace(revision=options.revision or saved.revision)
-        if selector.can_be_made:
+        if selector.allows_unlabelled:
             return None
         raise _no_such_fit(str(name), selector, fits)
     return try_hub_ids(str(name), lambda repo: _find_on_hub(repo, selector, options))
@@ -218,7 +220,7 @@ def _find_on_hub(repo: str, selector: FitSelector, options: LoadOptions) -> Save
     commit, fits = root.name, fits_in(root)
     folder = selector.choose(fits, repo)
     if folder is None:
-        if is_model_folder(root) and selector.can_be_made:
+        if is_model_folder(root) and selector.allows_unlabelled:
             return None
         raise _no_such_fit(repo, selector, fits)
     weights = read_config(folder).weights

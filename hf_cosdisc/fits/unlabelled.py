@@ -33,7 +33,7 @@ from hf_cosdisc.formula.transform import (
 from hf_cosdisc.frequency.corpus import Corpus
 from hf_cosdisc.frequency.lexicon import LOW_COVERAGE, Frequencies
 from hf_cosdisc.frequency.words import word_spans
-from hf_cosdisc.inputs.levels import Level, SentenceLevel, Unweighted
+from hf_cosdisc.inputs.levels import Level, SentenceLevel, TokenizedTexts
 from hf_cosdisc.inputs.targets import Use
 from hf_cosdisc.io.forks import cached_property
 
@@ -226,35 +226,35 @@ class TokenStates:
     """The (tokens, layers, width) states of many texts, which can be pooled in several ways."""
 
     states: Tensor
-    unweighted: Unweighted
+    tokenized: TokenizedTexts
 
     @classmethod
     def read(cls, backbone: Backbone, fit: Fit, uses: Sequence[Use]) -> "TokenStates":
         """`fit` is at level "sentence" or "tokens"."""
         pipeline = Pipeline(backbone, fit)
         assert isinstance(pipeline.preprocessor, SentenceLevel)
-        unweighted = pipeline.preprocessor.unweighted(uses)
-        return cls(pipeline.token_states(unweighted.batch).cpu(), unweighted)
+        tokenized = pipeline.preprocessor.tokenize(uses)
+        return cls(pipeline.token_states(tokenized.batch).cpu(), tokenized)
 
     @cached_property
     def ordinary(self) -> Tensor:
         """A mask of the pooled tokens, without special ones unless only those are pooled."""
-        pooled = self.unweighted.batch.weights > 0
-        special = torch.from_numpy(self.unweighted.tokens.special)
+        pooled = self.tokenized.batch.weights > 0
+        special = torch.from_numpy(self.tokenized.tokens.special)
         return pooled & ~special if (pooled & ~special).any() else pooled
 
     def pooled(self, weighting: Weighting | None) -> Tensor:
         """(texts, layers, width) weighted means."""
-        batch = self.unweighted.weighted(weighting)
+        batch = self.tokenized.weighted_batch(weighting)
         rows = torch.arange(len(batch.ids))
         return pool(self.states.unbind(1), rows, batch.tokens_per_use, batch.weights)
 
     def cohesion(self) -> float:
         """The mean cosine between two standardised tokens of one text."""
-        is_text = ~self.unweighted.tokens.special
-        states, text_of = self.states[is_text], self.unweighted.token_uses[is_text]
+        is_text = ~self.tokenized.tokens.special
+        states, text_of = self.states[is_text], self.tokenized.token_uses[is_text]
         units = normalize(standardiser(states)(states), dim=-1)
-        sums = torch.zeros(len(self.unweighted.batch), units.shape[1])
+        sums = torch.zeros(len(self.tokenized.batch), units.shape[1])
         sums.index_add_(0, torch.from_numpy(text_of), units)
         sizes = np.bincount(text_of)
         return float(sums.square().sum() - len(text_of)) / max(1, int(sizes @ (sizes - 1)))

@@ -188,8 +188,8 @@ class WordLevel(Level):
 
 
 @dataclass(frozen=True, eq=False)
-class Unweighted:
-    """A Batch of texts before its tokens are weighted by frequency, so that a fit can try several
+class TokenizedTexts:
+    """Texts whose tokens are not yet weighted by frequency, so that a fit can try several
     weightings on one forward pass."""
 
     batch: Batch  # Its weights are the level's `base_weights`.
@@ -197,7 +197,7 @@ class Unweighted:
     tokens: Tokens
     word_sizes: np.ndarray  # (tokens,) How many tokens the token's word has.
 
-    def weighted(self, weighting: Weighting | None) -> Batch:
+    def weighted_batch(self, weighting: Weighting | None) -> Batch:
         """The Batch in which a token weighs its base weight times `weighting` of its word's
         frequency, scaled so that each use's weights add up to 1."""
         weights = base = self.batch.weights.numpy()
@@ -219,9 +219,9 @@ class SentenceLevel(Level):
         return parse_text(item, language)
 
     def batch(self, uses: Sequence[Use]) -> Batch:
-        return self.unweighted(uses).weighted(self.parameters.weighting)
+        return self.tokenize(uses).weighted_batch(self.parameters.weighting)
 
-    def unweighted(self, uses: Sequence[Use]) -> Unweighted:
+    def tokenize(self, uses: Sequence[Use]) -> TokenizedTexts:
         texts = [self.prompt + use.text for use in uses]
         return self.annotated(*self.windows(texts), texts, [use.language for use in uses])
 
@@ -249,7 +249,7 @@ class SentenceLevel(Level):
 
     def annotated(
         self, windows: Tokens, window_uses: np.ndarray, texts: Sequence[str], codes: Sequence[str]
-    ) -> Unweighted:
+    ) -> TokenizedTexts:
         """Give each token its word's frequency and its base weight.
 
         `texts` start with the prompt, and `codes` are their languages. The windows come from
@@ -279,7 +279,7 @@ class SentenceLevel(Level):
             problems=problems,
             token_type=self.parameters.token_type,
         )
-        return Unweighted(batch, token_uses, windows, np.bincount(token_words)[token_words])
+        return TokenizedTexts(batch, token_uses, windows, np.bincount(token_words)[token_words])
 
     def base_weights(self, windows: Tokens, after_prompt: np.ndarray) -> np.ndarray:
         """(tokens,) Each token's weight under the model's own pooling."""
@@ -317,7 +317,7 @@ class SentenceLevel(Level):
 
 class TokenLevel(SentenceLevel):
     """The metric's level. Each token keeps its vector and is matched in the other text, and its
-    weight from `Unweighted.weighted` is how much that match counts."""
+    weight from `TokenizedTexts.weighted_batch` is how much that match counts."""
 
     is_pooled = False
     max_alpha = 1.0  # α may only raise a match, so that a copy still scores 1.

@@ -13,6 +13,7 @@ import regex
 
 from hf_cosdisc.errors import InputError, excerpt
 from hf_cosdisc.frequency.words import clean, clean_span, other_language
+from hf_cosdisc.inputs.lemmas import Span as Span
 from hf_cosdisc.inputs.lemmas import find_word, has_dictionary, is_form, spaced_words
 
 MAX_CHARACTERS = 1_000_000
@@ -23,8 +24,6 @@ WORD_IS_ABSENT = "the offsets miss, and the word is not in the text"
 _LETTER = regex.compile(r"[\p{L}\p{M}\p{N}]")
 # In these languages prefixes hide a word's start, and the dictionaries lack many forms.
 _PREFIXING = ("ar", "fa", "he", "id", "ms", "sw", "fil")
-
-Span = tuple[int, int]
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ import torch
 from hf_cosdisc.formula.matching import CONFLICTS, Evidence, Weighting
 from hf_cosdisc.inputs.batch import runs, text_starts
 from hf_cosdisc.inputs.facts import UNSPACED, WORD, conflicts, find_numbers
-from hf_cosdisc.inputs.levels import Level, TokenLevel, Unweighted
+from hf_cosdisc.inputs.levels import Level, TokenizedTexts, TokenLevel
 from hf_cosdisc.inputs.targets import Use
 
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
@@ -41,7 +41,7 @@ class TokenPairs:
     """Pairs, ready to be embedded and scored. A text that is in several pairs is read once."""
 
     uses: list[Use]  # The distinct texts, as the model reads them.
-    texts: Unweighted  # Their tokens.
+    texts: TokenizedTexts  # Their tokens.
     rows: np.ndarray  # (pairs, 2) The numbers of each pair's prediction and reference in `uses`.
     tokens: np.ndarray  # For each token of `evidence`, its number in `texts`.
     evidence: Evidence
@@ -54,7 +54,7 @@ class TokenPairs:
         row_of: dict[Use, int] = {}
         flat = np.array([row_of.setdefault(use, len(row_of)) for p in pairs for use in p], int)
         uses = [without_formatting(use) if has_penalties else use for use in row_of]
-        texts, rows = level.unweighted(uses), flat.reshape(-1, 2)
+        texts, rows = level.tokenize(uses), flat.reshape(-1, 2)
         sizes = texts.batch.tokens_per_use.numpy()
         tokens = runs((sizes.cumsum() - sizes)[flat], sizes[flat])
         sides = np.repeat(np.arange(len(flat)), sizes[flat])
@@ -83,11 +83,11 @@ class TokenPairs:
 
     def weights(self, weighting: Weighting | None) -> np.ndarray:
         """The weight of each token of `evidence`. They add up to 1 in each text."""
-        weights: np.ndarray = self.texts.weighted(weighting).weights.numpy()[self.tokens]
+        weights: np.ndarray = self.texts.weighted_batch(weighting).weights.numpy()[self.tokens]
         return weights
 
 
-def _words_of_tokens(uses: Sequence[Use], texts: Unweighted, prompt: str) -> list[np.ndarray]:
+def _words_of_tokens(uses: Sequence[Use], texts: TokenizedTexts, prompt: str) -> list[np.ndarray]:
     """For each token: a key that equal words and numbers share, or 0 outside them; the same for
     stems; whether it is in a name; and whether it is in a number."""
     offsets = text_starts([prompt + use.text for use in uses]) + len(prompt)

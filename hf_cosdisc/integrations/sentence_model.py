@@ -346,8 +346,8 @@ def _batch_of(
         padded = Tokens(zeros, zeros, zeros, zeros.astype(bool), zeros, zeros[:0])
     rows = mask.flatten().nonzero()[:, 0]
     windows = padded.taken(rows.numpy(), mask.sum(1).numpy())
-    unweighted = level.annotated(windows, np.arange(len(texts)), texts, [language] * len(texts))
-    return unweighted.weighted(level.parameters.weighting), rows
+    tokenized = level.annotated(windows, np.arange(len(texts)), texts, [language] * len(texts))
+    return tokenized.weighted_batch(level.parameters.weighting), rows
 
 
 def _texts_in(item: object) -> list[str]:

@@ -17,7 +17,7 @@ from hf_cosdisc.formula.matching import MatchedTexts, Weighting, match_query
 from hf_cosdisc.formula.transform import pool
 from hf_cosdisc.frequency.words import clean
 from hf_cosdisc.inputs.batch import runs
-from hf_cosdisc.inputs.levels import SentenceLevel, TokenLevel, Unweighted
+from hf_cosdisc.inputs.levels import SentenceLevel, TokenizedTexts, TokenLevel
 from hf_cosdisc.io.parts import parts
 from hf_cosdisc.retrieval.retriever import DocumentCache
 
@@ -44,15 +44,15 @@ class HiddenStates:
     first windows, which are all that the model itself reads of them."""
 
     pipeline: Pipeline
-    whole: Unweighted
+    whole: TokenizedTexts
     states: Tensor
-    first_windows: Unweighted
+    first_windows: TokenizedTexts
     last_layer: Tensor
 
     @torch.no_grad()
     def pooled(self, fit: Fit) -> Tensor:
         """(texts, width) vectors under a fit at level "sentence"."""
-        batch = self.first_windows.weighted(fit.parameters.weighting)
+        batch = self.first_windows.weighted_batch(fit.parameters.weighting)
         rows = torch.arange(len(batch.ids))
         states = pool([self.last_layer], rows, batch.tokens_per_use, batch.weights)
         vectors = Pipeline(self.pipeline.backbone, fit).vectors(states, batch.frequencies)
@@ -62,7 +62,7 @@ class HiddenStates:
 
     def encoded(self) -> list[EncodedText]:
         backbone, fit = self.pipeline.backbone, self.pipeline.fit
-        batch = self.whole.weighted(fit.parameters.weighting)
+        batch = self.whole.weighted_batch(fit.parameters.weighting)
         texts = self.pipeline.token_vectors(self.states, batch).split()
         vectors = self.pooled(fit.uncorrected(backbone, "sentence"))
         return [

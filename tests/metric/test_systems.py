@@ -16,10 +16,10 @@ BETTER = [text + " pebble" for text in REFERENCES]
 
 
 def test_means_and_differences_are_those_of_the_scores(models, monkeypatch):
-    model, read, tokenise = models["tokens"], [], TokenLevel.unweighted
+    model, read, tokenise = models["tokens"], [], TokenLevel.tokenize
     base, better = (model.compare(texts, REFERENCES).score for texts in (BASE, BETTER))
     monkeypatch.setattr(
-        TokenLevel, "unweighted", lambda self, uses: read.extend(uses) or tokenise(self, uses)
+        TokenLevel, "tokenize", lambda self, uses: read.extend(uses) or tokenise(self, uses)
     )
     result = compare_systems({"base": BASE, "new": BETTER, "again": BASE}, REFERENCES, model=model)
     assert len(read) == len({*BASE, *BETTER, *REFERENCES})
