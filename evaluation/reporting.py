@@ -1,4 +1,4 @@
-"""Tables of results. With --publish, a script also writes its tables into docs/results/."""
+"""Tables of results. With --publish, a script also writes its tables into the docs."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from hf_cosdisc.fits.card import gain
 from hf_cosdisc.formula.statistics import bootstrap
 
 ROOT = Path(__file__).parents[1]
-RESULTS = ROOT / "docs" / "results"
+DOCS = ROOT / "docs"
 PUBLISH = "--publish" in sys.argv
 END = "<!-- end -->"
 
@@ -47,9 +47,9 @@ def show(name: str, rows: Sequence[Sequence[object]], note: str = "", keyed_by: 
 
 
 def page_with(marker: str) -> Path:
-    pages = [page for page in RESULTS.glob("*.md") if marker in page.read_text("utf-8")]
+    pages = [page for page in DOCS.rglob("*.md") if marker in page.read_text("utf-8")]
     if len(pages) != 1:
-        sys.exit(f"{marker.strip()} must be on one page of docs/results/, and is on {len(pages)}.")
+        sys.exit(f"{marker.strip()} must be on one page under docs/, and is on {len(pages)}.")
     return pages[0]
 
 

@@ -26,7 +26,7 @@ SCRIPTS = sorted(
     ".".join(path.relative_to(ROOT / "evaluation").with_suffix("").parts)
     for path in ROOT.glob("evaluation/**/[a-z]*.py")
 )
-RESULTS = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/results/*.md"))
+RESULTS = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/**/*.md"))
 
 
 @pytest.mark.parametrize("script", SCRIPTS)

@@ -10,7 +10,7 @@ OTHER = "<!-- sts-long -->\n| x |\n<!-- end -->\n"
 
 @pytest.fixture
 def results(monkeypatch, tmp_path):
-    monkeypatch.setattr(reporting, "RESULTS", tmp_path)
+    monkeypatch.setattr(reporting, "DOCS", tmp_path)
     monkeypatch.setattr(reporting, "PUBLISH", True)
     (tmp_path / "first.md").write_text(OTHER, "utf-8")
     (tmp_path / "second.md").write_text(OLD + OTHER, "utf-8")
