@@ -22,9 +22,11 @@ GROUPS = {
 }
 INTRODUCTION = """# API reference
 
-Every name is imported from `hf_cosdisc`, and is typed. `METRIC_PATH` is what `evaluate.load` takes;
-the [metric card](../hf_cosdisc/integrations/cosdisc/README.md) has its options. This page is
-written from the docstrings by `python docs/build_api.py`."""
+Import every name from `hf_cosdisc`. All have type annotations. For the metric, pass `METRIC_PATH`
+to `evaluate.load`: the [metric card](../hf_cosdisc/integrations/cosdisc/README.md) has its options.
+The [glossary](choosing.md#glossary) explains terms such as *fit*, *use* and *level*.
+
+This page is generated from the docstrings by `python docs/build_api.py`."""
 
 
 def page() -> str:
@@ -50,13 +52,13 @@ def described(name: str, public: object) -> Iterator[str]:
 
 
 def members(kind: type) -> Iterator[tuple[str, object]]:
-    """The documented ones, in the order of the source."""
-    for owner in (base for base in kind.__mro__ if base.__module__.startswith("hf_cosdisc")):
-        for name in (key for key in vars(owner) if not key.startswith("_")):
-            member = getattr(kind, name)
-            is_code = inspect.isroutine(member) or isinstance(member, property)
-            if is_code and member.__doc__:
-                yield name, member
+    """The documented ones, in the order of the source. An overridden one is listed once."""
+    classes = (base for base in kind.__mro__ if base.__module__.startswith("hf_cosdisc"))
+    for name in dict.fromkeys(name for base in classes for name in vars(base)):
+        member = getattr(kind, name, None)
+        is_code = inspect.isroutine(member) or isinstance(member, property)
+        if is_code and member.__doc__ and not name.startswith("_"):
+            yield name, member
 
 
 def parameters(function: object) -> str:
