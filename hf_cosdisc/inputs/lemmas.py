@@ -296,6 +296,7 @@ def find_word(text: str, word: str, language: str) -> list[Span]:
     return WordFinder([word], language).find(text).get(word, [])
 
 
+@lru_cache(maxsize=16384)
 def is_form(written: str, word: str, language: str) -> bool:
     """Whether `written` is `word`, or a dictionary has it as an inflection of `word`."""
     return find_word(written, word, language) == [(0, len(written))]

@@ -133,17 +133,16 @@ def parse_use(item: Any, language: str) -> Use:
 
 
 def _as_spans(target: Any) -> list[Span]:
-    def is_span(value: Any) -> bool:
-        return (
-            hasattr(value, "__len__")
-            and len(value) == 2
-            and all(isinstance(n, Integral) and not isinstance(n, bool) for n in value)
-        )
-
-    spans = target if isinstance(target, tuple | list) and not is_span(target) else [target]
-    if not len(spans) or not all(map(is_span, spans)):
+    if _is_span(target):
+        target = [target]
+    elif not (isinstance(target, tuple | list) and target and all(map(_is_span, target))):
         raise InputError(f"expected a word or whole-number (start, end), got {excerpt(target)}.")
-    return [(int(start), int(end)) for start, end in spans]
+    return [(int(start), int(end)) for start, end in target]
+
+
+def _is_span(value: Any) -> bool:
+    is_pair = hasattr(value, "__len__") and len(value) == 2
+    return is_pair and all(isinstance(n, Integral) and not isinstance(n, bool) for n in value)
 
 
 def _from_markers(text: str, language: str) -> Use:
@@ -242,7 +241,7 @@ def move_to_word(text: str, word: str, start: int, language: str) -> Use | None:
 def _misses(use: Use, word: str) -> bool:
     """`is_misplaced`, judged in the use's own language."""
     target, start, end = use.target, use.spans[0][0], use.spans[-1][1]
-    cuts_a_word = any(a < edge < b for a, b in spaced_words(use.text) for edge in (start, end))
+    cuts_a_word = any(a < start < b or a < end < b for a, b in spaced_words(use.text))
     has_wrong_edges = cuts_a_word or len(target.split()) > len(word.split()) + 1
     is_a_form = any(is_form(a, b, use.language) for a in target.split() for b in word.split())
     if is_a_form and not has_wrong_edges:  # The usual case, which needs no search.
