@@ -120,13 +120,14 @@ class Pipeline:
         parameters, uses = self.fit.parameters, zip(first, second, strict=True)
         penalties = parameters.penalties or Penalties()
         parts = list(parts_of_pairs(uses, lambda use: len(use.text), _CHARACTERS_AT_ONCE))
-        scores, exponents, first_frequencies, second_frequencies = [], [], [], []
+        scores, exponents, conflicts, first_frequencies, second_frequencies = [], [], [], [], []
         for part in progress("Matching", parts or [[]], unit="part"):
             pairs = TokenPairs.of(self.preprocessor, part)
             batch, weights = pairs.texts.batch, pairs.weights(parameters.weighting)
             matches = best_matches(self.embed_tokens(batch, batch_size), torch.tensor(pairs.rows))
             scores.append([penalties.scores(best, weights, pairs.evidence) for best in matches])
             exponents.append(penalties.length_exponents(weights, pairs.evidence))
+            conflicts.append(pairs.evidence.conflicts)
             first_frequencies.append(batch.frequencies[pairs.rows[:, 0]])
             second_frequencies.append(batch.frequencies[pairs.rows[:, 1]])
         frequencies = Frequencies.joined(first_frequencies + second_frequencies)
@@ -134,6 +135,8 @@ class Pipeline:
         precision, recall, _ = with_alpha.numpy()
         comparison = _comparison(with_alpha[2], without_alpha[2], frequencies)
         comparison = replace(comparison, precision=precision, recall=recall)
+        if parameters.penalties:
+            comparison = replace(comparison, conflicts=np.concatenate(conflicts))
         return replace(comparison, length_exponents=np.concatenate(exponents)), frequencies
 
     def calibrate(self, pairs: "LabelledPairs", min_pairs: int | None = None) -> Fit:
@@ -181,6 +184,7 @@ class Comparison:
     recall: np.ndarray | None = None
     calibrations: PairCalibrations | None = None
     length_exponents: np.ndarray | float = 1.0  # See `Penalties.length`.
+    conflicts: np.ndarray | None = None  # As in `Evidence`, if the fit has penalties.
 
     def __len__(self) -> int:
         return len(self.score)

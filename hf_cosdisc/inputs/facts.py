@@ -5,6 +5,7 @@ Numbers are read by value: "1,000", "1000" and "one thousand" are the same.
 
 import json
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -126,11 +127,17 @@ class Conflict:
     reference: list[Span]
 
 
-def conflicts(prediction: Use, reference: Use) -> list[Conflict]:
-    """At most one conflict of each kind, in the order of FLAGS."""
+def conflicts(
+    prediction: Use, reference: Use, numbers: Sequence[list[Number]] = ()
+) -> list[Conflict]:
+    """At most one conflict of each kind, in the order of FLAGS.
+
+    A caller that has run `find_numbers` on both texts passes its results as `numbers`.
+    """
+    numbers = numbers or [find_numbers(use.text, use.language) for use in (prediction, reference)]
     listed = []
-    if all(numbers := _conflicting_numbers(prediction, reference)):
-        listed.append(Conflict("number", *numbers))
+    if all(spans := _conflicting_numbers(prediction, reference, *numbers)):
+        listed.append(Conflict("number", *spans))
     lone = _lone_negations(prediction, reference), _lone_negations(reference, prediction)
     if any(lone):
         listed.append(Conflict("negation", *lone))
@@ -139,9 +146,10 @@ def conflicts(prediction: Use, reference: Use) -> list[Conflict]:
     return listed
 
 
-def _conflicting_numbers(first: Use, second: Use) -> tuple[list[Span], list[Span]]:
+def _conflicting_numbers(
+    first: Use, second: Use, numbers_a: list[Number], numbers_b: list[Number]
+) -> tuple[list[Span], list[Span]]:
     """Each text's numbers that the other lacks, or has less often."""
-    numbers_a, numbers_b = (find_numbers(use.text, use.language) for use in (first, second))
     counts_a, counts_b = (Counter(n.value for n in numbers) for numbers in (numbers_a, numbers_b))
     extra_a = [n for n in numbers_a if counts_a[n.value] > counts_b[n.value]]
     extra_b = [n for n in numbers_b if counts_b[n.value] > counts_a[n.value]]

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 import regex
@@ -11,7 +12,7 @@ import torch
 
 from hf_cosdisc.formula.matching import CONFLICTS, Evidence, Weighting
 from hf_cosdisc.inputs.batch import runs, text_starts
-from hf_cosdisc.inputs.facts import UNSPACED, WORD, conflicts, find_numbers
+from hf_cosdisc.inputs.facts import UNSPACED, WORD, Number, conflicts, find_numbers
 from hf_cosdisc.inputs.levels import Level, TokenizedTexts, TokenLevel
 from hf_cosdisc.inputs.targets import Use
 
@@ -59,17 +60,18 @@ class TokenPairs:
         tokens = runs((sizes.cumsum() - sizes)[flat], sizes[flat])
         sides = np.repeat(np.arange(len(flat)), sizes[flat])
 
-        words = _words_of_tokens(uses if has_penalties else [], texts, level.prompt)
-        # The table ignores case, so it takes "WHO" for "who". No name is that common.
-        frequencies = texts.batch.log_frequency
-        frequencies[torch.from_numpy(words[2]) & (frequencies > _COMMONEST_NAME)] = _COMMONEST_NAME
+        numbers = [find_numbers(use.text, use.language) for use in uses if has_penalties]
+        words = _words_of_tokens(uses if has_penalties else [], numbers, texts, level.prompt)
+        texts = _with_names_capped(texts, words.is_name)
         keys, stems, is_name, is_number = (values[tokens] for values in words)
 
         def in_other_text(keys: np.ndarray) -> np.ndarray:
             return np.isin(keys * len(flat) + sides, keys * len(flat) + (sides ^ 1))
 
-        listed = [conflicts(uses[a], uses[b]) if has_penalties else [] for a, b in rows]
-        flags = [[any(c.flag == flag for c in pair) for flag in CONFLICTS] for pair in listed]
+        has_conflict = np.zeros((len(rows), len(CONFLICTS)), bool)
+        for pair, (a, b) in enumerate(rows.tolist() if has_penalties else ()):
+            for conflict in conflicts(uses[a], uses[b], (numbers[a], numbers[b])):
+                has_conflict[pair, CONFLICTS.index(conflict.flag)] = True
         evidence = Evidence(
             sides=sides,
             log_frequency=np.nan_to_num(texts.batch.log_frequency.numpy()[tokens]),
@@ -77,7 +79,7 @@ class TokenPairs:
             is_missing=(keys > 0) & ~in_other_text(stems),
             is_name=is_name,
             is_number=is_number,
-            conflicts=np.array(flags, bool).reshape(-1, len(CONFLICTS)),
+            conflicts=has_conflict,
         )
         return cls(uses, texts, rows, tokens, evidence)
 
@@ -87,31 +89,48 @@ class TokenPairs:
         return weights
 
 
-def _words_of_tokens(uses: Sequence[Use], texts: TokenizedTexts, prompt: str) -> list[np.ndarray]:
-    """For each token: a key that equal words and numbers share, or 0 outside them; the same for
-    stems; whether it is in a name; and whether it is in a number."""
+class _TokenWords(NamedTuple):
+    """The word or number that each token is in. Each array is (tokens,)."""
+
+    keys: np.ndarray  # Equal words and numbers have one key. Outside them it is 0.
+    stems: np.ndarray  # The same for words that start alike.
+    is_name: np.ndarray
+    is_number: np.ndarray
+
+
+def _words_of_tokens(
+    uses: Sequence[Use], numbers: Sequence[list[Number]], texts: TokenizedTexts, prompt: str
+) -> _TokenWords:
     offsets = text_starts([prompt + use.text for use in uses]) + len(prompt)
     key_of: dict[object, int] = defaultdict(count(1).__next__)
-    entries = [(0, 0, -np.inf, False)]
+    entries = [(0, 0, -np.inf, False)]  # A key, a stem, `_name_limit`, and whether it is a number.
     # For each character of the joined texts, its entry.
     length = max([texts.tokens.ends.max(initial=0), *(offsets + [len(use.text) for use in uses])])
     entry_at = np.zeros(int(length) + 1, int)
-    for use, offset in zip(uses, offsets.tolist(), strict=True):
+    for use, offset, in_text in zip(uses, offsets.tolist(), numbers, strict=True):
         for word in WORD.finditer(use.text):
             entry_at[offset + word.start() : offset + word.end()] = len(entries)
             folded = word[0].casefold()
             entries.append((key_of[folded], key_of[folded[:_STEM]], _name_limit(use, word), False))
-        for number in find_numbers(use.text, use.language):
+        for number in in_text:
             entry_at[offset + number.start : offset + number.end] = len(entries)
-            entries.append(
-                (key_of[number.value], key_of[number.value], -np.inf, not number.is_ambiguous)
-            )
+            key = key_of[number.value]
+            entries.append((key, key, -np.inf, not number.is_ambiguous))
     # A token goes by its last character, or if that is punctuation, as in "5%", by its middle.
     first, last = texts.tokens.starts, texts.tokens.ends - 1
     places = np.where(entry_at[last] > 0, last, (first + last) // 2)
     keys, stems, limits, is_number = np.array(entries)[entry_at[places] * (first <= last)].T
     is_name = texts.batch.log_frequency.numpy() < limits
-    return [keys.astype(int), stems.astype(int), is_name, is_number > 0]
+    return _TokenWords(keys.astype(int), stems.astype(int), is_name, is_number > 0)
+
+
+def _with_names_capped(texts: TokenizedTexts, is_name: np.ndarray) -> TokenizedTexts:
+    """The table ignores case, so it takes "WHO" for "who". No name is that common."""
+    log_frequency = texts.batch.log_frequency
+    capped = torch.where(
+        torch.from_numpy(is_name), log_frequency.clamp(max=_COMMONEST_NAME), log_frequency
+    )
+    return replace(texts, batch=replace(texts.batch, log_frequency=capped))
 
 
 def _name_limit(use: Use, word: regex.Match[str]) -> float:

@@ -1,11 +1,15 @@
-"""From predictions, references and options to the metric's result."""
+"""From predictions, references and options to the metric's result.
+
+`parse_options` checks the options, under our names or bertscore's, and `RowParser` the columns.
+`ScorerCache` loads the model that the options ask for, and `Scorer.score` gives the result.
+"""
 
 import logging
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise
 from numbers import Real
 from typing import Any, Literal, TypedDict, cast
 
@@ -20,7 +24,7 @@ from hf_cosdisc.fits.fit import Fit, Method
 from hf_cosdisc.fits.languages import check_languages
 from hf_cosdisc.fits.pipeline import Comparison, result_columns
 from hf_cosdisc.fits.resolve import FitSelector, Overrides, backbone_of, load
-from hf_cosdisc.formula.matching import ANSWER_PENALTIES, SURPRISAL
+from hf_cosdisc.formula.matching import ANSWER_PENALTIES, CONFLICTS, SURPRISAL
 from hf_cosdisc.formula.statistics import classification, frequency_gap
 from hf_cosdisc.frequency.lexicon import Tables
 from hf_cosdisc.frequency.words import Languages, clean
@@ -246,7 +250,7 @@ class Scorer:
         for mean, measure in ("mean", "scores"), ("undiscounted_mean", "undiscounted_scores"):
             result[mean] = float(np.mean(result[measure])) if rows else None
         if not level.has_targets:
-            result["flags"] = _flags(rows, best)
+            result["flags"] = _flags(pairs, rows, best)
         result |= _classified(pairs, rows, best, has_text)
 
         signature = self.model.signature
@@ -286,15 +290,18 @@ def _best_pairs(scores: np.ndarray, rows: list[Row]) -> list[int]:
     return [start + int(scores[start:end].argmax()) for start, end in bounds]
 
 
-def _flags(rows: list[Row], best: list[int]) -> list[list[str]]:
+def _flags(pairs: Comparison, rows: list[Row], best: list[int]) -> list[list[str]]:
     """What is plainly wrong with each row's prediction, beside its best reference."""
     references = [reference for row in rows for reference in row.references]
-    return [
-        [conflict.flag for conflict in conflicts(row.prediction, references[pair])]
-        if row.prediction
-        else ["empty"]
-        for row, pair in zip(rows, best, strict=True)
-    ]
+    flags = []
+    for row, pair in zip(rows, best, strict=True):
+        if row.prediction is None:
+            flags.append(["empty"])
+        elif pairs.conflicts is not None:  # The fit has looked for them already, to penalise them.
+            flags.append(list(compress(CONFLICTS, pairs.conflicts[pair])))
+        else:
+            flags.append([c.flag for c in conflicts(row.prediction, references[pair])])
+    return flags
 
 
 def _classified(
