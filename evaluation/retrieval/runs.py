@@ -19,7 +19,7 @@ from hf_cosdisc.fits.automatic import unrelated_sentences
 from hf_cosdisc.formula.matching import match_query
 from hf_cosdisc.frequency.table import common_words_table
 from hf_cosdisc.io.parts import parts
-from hf_cosdisc.retrieval.contextual import ContextualMatcher, read
+from hf_cosdisc.retrieval.contextual import ContextualMatcher, encode
 from hf_cosdisc.retrieval.lexical import long_text_factor, match_words, split_words
 from hf_cosdisc.retrieval.retriever import DocumentCache
 from hf_cosdisc.retrieval.setup import Balance, Scale
@@ -146,7 +146,7 @@ def search(name: str, collection: Collection) -> dict[str, np.ndarray]:
         [
             text
             for part in parts(texts.values(), len, 100_000)
-            for text in read(pipeline, part, prompt, collection.language).encoded()
+            for text in encode(pipeline, part, prompt, collection.language)
         ]
         for pipeline, texts, prompt in zip(*sides, strict=True)
     )

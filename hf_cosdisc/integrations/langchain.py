@@ -9,7 +9,7 @@ from langchain_core.documents import BaseDocumentCompressor, Document
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.vectorstores import VectorStore
 
-from hf_cosdisc.integrations.store_scores import Model, StoreReranker
+from hf_cosdisc.retrieval.reranker import StoreModel, StoreReranker
 
 
 class CosDiscRerank(BaseDocumentCompressor):
@@ -21,7 +21,9 @@ class CosDiscRerank(BaseDocumentCompressor):
 
     _ranker: StoreReranker
 
-    def __init__(self, model: Model, top_n: int | None = 5, min_score: float | None = None) -> None:
+    def __init__(
+        self, model: StoreModel, top_n: int | None = 5, min_score: float | None = None
+    ) -> None:
         super().__init__()
         self._ranker = StoreReranker(model, top_n, min_score)
 

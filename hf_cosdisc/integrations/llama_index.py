@@ -4,7 +4,7 @@ from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle
 
 from hf_cosdisc.errors import InputError
-from hf_cosdisc.integrations.store_scores import Model, StoreReranker
+from hf_cosdisc.retrieval.reranker import StoreModel, StoreReranker
 
 
 class CosDiscRerank(BaseNodePostprocessor):
@@ -12,7 +12,9 @@ class CosDiscRerank(BaseNodePostprocessor):
 
     _ranker: StoreReranker
 
-    def __init__(self, model: Model, top_n: int | None = 5, min_score: float | None = None) -> None:
+    def __init__(
+        self, model: StoreModel, top_n: int | None = 5, min_score: float | None = None
+    ) -> None:
         super().__init__()
         self._ranker = StoreReranker(model, top_n, min_score)
 

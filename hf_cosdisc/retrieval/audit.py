@@ -6,13 +6,18 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
+import torch
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.util import batch_to_device
 from sklearn.feature_extraction.text import CountVectorizer
+from torch import Tensor, nn
 
 from hf_cosdisc.data.collections import Collection
 from hf_cosdisc.encoder.loading import Device, Dtype, LoadOptions
+from hf_cosdisc.encoder.sentence_models import modules_for
 from hf_cosdisc.errors import InputError, check_seed
 from hf_cosdisc.fits.languages import check_languages
 from hf_cosdisc.formula.statistics import CUT_OFF
@@ -26,15 +31,12 @@ from hf_cosdisc.retrieval.report import Run
 from hf_cosdisc.retrieval.reranker import Reranker
 from hf_cosdisc.retrieval.retriever import Retriever
 
-if TYPE_CHECKING:
-    from sentence_transformers import SentenceTransformer
-
-_DOCUMENTS_AT_ONCE = 1024
+_DOCUMENTS_AT_ONCE, _BATCH_SIZE = 1024, 32
 _FUSION_OFFSET = 60  # The constant of reciprocal rank fusion, as search engines set it.
 
 
 def audit_retrieval(
-    encoder: "SentenceTransformer | str | Path | Reranker",
+    encoder: SentenceTransformer | str | Path | Reranker,
     queries: Mapping[str, str] | Mapping[int, str],
     corpus: Mapping[str, str] | Mapping[int, str],
     relevant_docs: Mapping[str, Iterable[Hashable]] | Mapping[int, Iterable[Hashable]],
@@ -158,16 +160,53 @@ def _search(
     if attached:
         attached_queries = attached.vectors(queries, "query", query_prompt)
     for first in progress("Searching", range(0, len(texts), _DOCUMENTS_AT_ONCE), unit="part"):
-        part, started = texts[first : first + _DOCUMENTS_AT_ONCE], time.perf_counter()
-        documents = model.vectors(part, "document", document_prompt)
-        seconds += time.perf_counter() - started
+        part = texts[first : first + _DOCUMENTS_AT_ONCE]
+        documents, new_documents, part_seconds = _encode(model, attached, part, document_prompt)
+        seconds += part_seconds
         keep_best(report.ALONE, model.similarity(query_vectors, documents), first)
         if attached:
-            new_documents = attached.vectors(part, "document", document_prompt)
             keep_best(report.ATTACHED, attached.similarity(attached_queries, new_documents), first)
             keep_best(report.QUERIES_ONLY, model.similarity(attached_queries, documents), first)
     keep_best(report.BM25, bm25_scores(queries, texts, reranker.fit.lexicon.language))
     return dict(runs), seconds
+
+
+@torch.inference_mode()
+def _encode(
+    model: Retriever, attached: Retriever | None, texts: list[str], prompt: str
+) -> tuple[Tensor, Tensor, float]:
+    """Documents' vectors from the model and from the attached one, and the model's seconds.
+
+    The two differ only after their Transformer, so one forward pass serves both.
+    """
+    started = time.perf_counter()
+    if attached is None:
+        return model.vectors(texts, "document", prompt), Tensor(), time.perf_counter() - started
+    modules, new_modules = (
+        nn.Sequential(*modules_for(m.encoder, "document")) for m in (model, attached)
+    )
+
+    def tokenized(retriever: Retriever, rows: list[int]) -> dict[str, Any]:
+        features = retriever.encoder.preprocess([texts[n] for n in rows], prompt, task="document")
+        return dict(batch_to_device(features, retriever.encoder.device))
+
+    order = torch.tensor(list(map(len, texts))).argsort(descending=True, stable=True)
+    vectors, new_vectors, seconds = [], [], 0.0
+    for rows in order.split(_BATCH_SIZE):
+        started = time.perf_counter()
+        features = modules(tokenized(model, rows.tolist()))
+        vectors.append(features["sentence_embedding"].float().cpu())
+        seconds += time.perf_counter() - started
+        inputs = tokenized(attached, rows.tolist())
+        # An attached model reads "[SEP]" in a text as text, and its fit may set the token type.
+        names = inputs.keys() & {"input_ids", "token_type_ids"}
+        if all(name in features and inputs[name].equal(features[name]) for name in names):
+            outputs = new_modules[1:](inputs | {"token_embeddings": features["token_embeddings"]})
+        else:
+            outputs = new_modules(inputs)
+        new_vectors.append(outputs["sentence_embedding"].float().cpu())
+    places, width = order.argsort(), model.settings.truncate_dim
+    return torch.cat(vectors)[places, :width], torch.cat(new_vectors)[places, :width], seconds
 
 
 def _rerank(reranker: Reranker, collection: Collection, alone: Run) -> tuple[Run, float]:

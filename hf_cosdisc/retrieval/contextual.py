@@ -17,7 +17,7 @@ from hf_cosdisc.formula.matching import MatchedTexts, Weighting, match_query
 from hf_cosdisc.formula.transform import pool
 from hf_cosdisc.frequency.words import clean
 from hf_cosdisc.inputs.batch import runs
-from hf_cosdisc.inputs.levels import SentenceLevel, TokenizedTexts, TokenLevel
+from hf_cosdisc.inputs.levels import SentenceLevel, TokenLevel
 from hf_cosdisc.io.parts import parts
 from hf_cosdisc.retrieval.retriever import DocumentCache
 
@@ -36,38 +36,6 @@ class EncodedText:
     @property
     def nbytes(self) -> int:
         return self.vector.nbytes + self.tokens.vectors.nbytes
-
-
-@dataclass(frozen=True, eq=False)
-class HiddenStates:
-    """Texts' states: of all their tokens on the fit's layer, and on the last layer, of their
-    first windows, which are all that the model itself reads of them."""
-
-    pipeline: Pipeline
-    whole: TokenizedTexts
-    states: Tensor
-    first_windows: TokenizedTexts
-    last_layer: Tensor
-
-    @torch.no_grad()
-    def pooled(self, fit: Fit) -> Tensor:
-        """(texts, width) vectors under a fit at level "sentence"."""
-        batch = self.first_windows.weighted_batch(fit.parameters.weighting)
-        rows = torch.arange(len(batch.ids))
-        states = pool([self.last_layer], rows, batch.tokens_per_use, batch.weights)
-        vectors = Pipeline(self.pipeline.backbone, fit).vectors(states, batch.frequencies)
-        reranking = self.pipeline.fit.parameters.reranking
-        dimensions = reranking.dimensions if reranking else None
-        return normalize(vectors[:, :dimensions]) if dimensions else vectors
-
-    def encoded(self) -> list[EncodedText]:
-        backbone, fit = self.pipeline.backbone, self.pipeline.fit
-        batch = self.whole.weighted_batch(fit.parameters.weighting)
-        texts = self.pipeline.token_vectors(self.states, batch).split()
-        vectors = self.pooled(fit.uncorrected(backbone, "sentence"))
-        return [
-            EncodedText(vector.clone(), text) for vector, text in zip(vectors, texts, strict=True)
-        ]
 
 
 class ContextualMatcher:
@@ -99,10 +67,10 @@ class ContextualMatcher:
             rows_by_document[document].append(row)
         queries: dict[str, EncodedText] = {}
         for part in parts(dict.fromkeys(query for query, _ in pairs), len, CHARACTERS_AT_ONCE):
-            encoded = read(self.queries, part, prompts[0], language, batch_size).encoded()
+            encoded = encode(self.queries, part, prompts[0], language, batch_size)
             queries.update(zip(part, encoded, strict=True))
         cosines, matching = np.zeros((2, len(pairs)), np.float32)
-        for documents in self._encode(list(rows_by_document), prompts[1], language, batch_size):
+        for documents in self._documents(list(rows_by_document), prompts[1], language, batch_size):
             rows_by_query = defaultdict(list)
             for row in (row for text in documents for row in rows_by_document[text]):
                 rows_by_query[pairs[row][0]].append(row)
@@ -114,15 +82,15 @@ class ContextualMatcher:
                 matching[rows] = match_query(query.tokens, tokens).cpu().numpy()
         return cosines, matching
 
-    def _encode(
+    def _documents(
         self, texts: list[str], prompt: str, language: str, batch_size: int | None
     ) -> Iterator[dict[str, EncodedText]]:
         """The documents that the cache has, and then the others a part at a time."""
         cached = self._cache.get(("tokens", language), texts)
         yield cached
         for part in parts((text for text in texts if text not in cached), len, CHARACTERS_AT_ONCE):
-            states = read(self.documents, part, prompt, language, batch_size)
-            documents = dict(zip(part, states.encoded(), strict=True))
+            encoded = encode(self.documents, part, prompt, language, batch_size)
+            documents = dict(zip(part, encoded, strict=True))
             self._cache.add(("tokens", language), documents)
             yield documents
 
@@ -139,13 +107,14 @@ def for_matching(fit: Fit, backbone: Backbone) -> Fit:
     return fit.with_parameters(layers=layers, weighting=_WEIGHTING, pooling=backbone.pooling())
 
 
-def read(
+@torch.no_grad()
+def encode(
     pipeline: Pipeline,
     texts: Sequence[str],
     prompt: str,
     language: str,
     batch_size: int | None = None,
-) -> HiddenStates:
+) -> list[EncodedText]:
     """Run one or more texts through the model, in as many windows as each needs."""
     backbone, fit = pipeline.backbone, pipeline.fit
     arguments = backbone.tokenizer, fit.parameters, fit.lexicon, prompt
@@ -153,11 +122,20 @@ def read(
     prompted, languages = [prompt + clean(text) for text in texts], [language] * len(texts)
     windows, window_texts = sentence_level.windows(prompted, even=False)
     whole = TokenLevel(*arguments).annotated(windows, window_texts, prompted, languages)
-    is_first = np.diff(window_texts, prepend=-1) > 0
-    rows = runs(windows.firsts[is_first], windows.lengths[is_first])
-    openings = windows.taken(rows, windows.lengths[is_first])
-    first_windows = sentence_level.annotated(openings, window_texts[is_first], prompted, languages)
     layers = sorted({*fit.parameters.layers, backbone.network.depth})
     states = pipeline.token_states(whole.batch, layers, batch_size)
-    last_layer = states[rows, -1, : backbone.network.width]
-    return HiddenStates(pipeline, whole, states[:, :1], first_windows, last_layer)
+    weighted = whole.weighted_batch(fit.parameters.weighting)
+    tokens = pipeline.token_vectors(states[:, :1], weighted).split()
+
+    # The model itself reads only a text's first window, and pools its last layer.
+    is_first = np.diff(window_texts, prepend=-1) > 0
+    rows = runs(windows.firsts[is_first], windows.lengths[is_first])
+    first_windows = windows.taken(rows, windows.lengths[is_first])
+    tokenized = sentence_level.annotated(first_windows, window_texts[is_first], prompted, languages)
+    batch, last_layer = tokenized.weighted_batch(None), states[rows, -1, : backbone.network.width]
+    pooled = pool([last_layer], torch.arange(len(rows)), batch.tokens_per_use, batch.weights)
+    plain = Pipeline(backbone, fit.uncorrected(backbone, "sentence"))
+    vectors = plain.vectors(pooled, batch.frequencies)
+    if (reranking := fit.parameters.reranking) and reranking.dimensions:
+        vectors = normalize(vectors[:, : reranking.dimensions])
+    return [EncodedText(vector.clone(), text) for vector, text in zip(vectors, tokens, strict=True)]

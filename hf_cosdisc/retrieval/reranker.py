@@ -1,8 +1,10 @@
 """`Reranker`: a model's own similarity, plus frequency-weighted matching of the query's words."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
+from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict, overload
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypeAlias, TypedDict, overload
 
 import numpy as np
 import torch
@@ -334,8 +336,17 @@ class Reranker(Shareable):
             for query, rows in rows_by_query.items():
                 terms[1, rows] = self._word_scores(query, [pairs[row][1] for row in rows], language)
         if given is not None:
-            if not self._has_checked_scores or index_scores.look_like_distances(given, terms[1]):
-                self._check_scores(pairs, given, prompts, encoding)
+            is_due = not self._has_checked_scores or index_scores.look_like_distances(
+                given, terms[1]
+            )
+            if is_due and (
+                len(given) == 1 or np.ptp(given)
+            ):  # Equal scores have no order to reverse.
+                sample = self._sample(pairs, given, prompts, encoding)
+                self._has_checked_scores = False  # After an error, the next call is checked too.
+                self._has_checked_scores = index_scores.check_similarities(
+                    given, sample, settings.span
+                )
             terms[0] = given
         elif settings.matches_words:  # A reranker of format 2 keeps the cosine from above.
             terms[0] = self.retriever.compare(pairs, prompts, self._cache, encoding)[0]
@@ -354,29 +365,61 @@ class Reranker(Shareable):
             scores.append(matches.scores(self.settings.word_weights).sum(0))
         return np.concatenate(scores)
 
-    def _check_scores(
+    def _sample(
         self,
         pairs: list[tuple[str, str]],
         scores: np.ndarray,
         prompts: tuple[str, str],
         encoding: dict[str, Any],
-    ) -> None:
-        """Run the model on a few pairs. Raises InputError if their scores are distances."""
-        if len(scores) > 1 and not np.ptp(scores):  # There is no order to reverse.
-            return
+    ) -> index_scores.Sample:
+        """Run the model on a few of the pairs that an index has given `scores`."""
         rows = index_scores.sample_rows(scores)
-        sample = [pairs[row] for row in rows]
+        sampled = [pairs[row] for row in rows]
         similarities, queries, documents = self.retriever.compare(
-            sample, prompts, self._cache, encoding
+            sampled, prompts, self._cache, encoding
         )
-        self._has_checked_scores = False  # After an error, the next call is checked too.
-        self._has_checked_scores = index_scores.check_similarities(
-            scores[rows],
+        return index_scores.Sample(
+            rows,
             similarities,
-            torch.stack([queries[query] for query, _ in sample]),
-            torch.stack([documents[document] for _, document in sample]),
-            self.settings.span,
+            torch.stack([queries[query] for query, _ in sampled]),
+            torch.stack([documents[document] for _, document in sampled]),
         )
+
+
+StoreModel: TypeAlias = "Reranker | SentenceTransformer | str | Path"
+
+
+class StoreReranker:
+    """Reranks one vector store's hits, for the LangChain and LlamaIndex adapters.
+
+    It finds out from the first hits what the store's scores are, and then spares the model.
+    """
+
+    def __init__(self, model: StoreModel, top_n: int | None, min_score: float | None) -> None:
+        check_positive("top_n", top_n)
+        self.reranker = model if isinstance(model, Reranker) else Reranker(model)
+        self.top_n, self.min_score = top_n, -np.inf if min_score is None else min_score
+        self._kind: str | None = None  # "" once the scores have proved to be of no known kind.
+
+    def rank(self, query: str, texts: list[str], scores: Sequence[object]) -> list[Hit]:
+        """The best hits. `scores` has the store's score for each text, or None."""
+        similarities = None
+        if texts and all(isinstance(score, Real) and math.isfinite(score) for score in scores):
+            similarities = self._similarities(query, texts, np.array(scores, float))
+        hits = self.reranker.rank(query, texts, self.top_n, scores=similarities)
+        return [hit for hit in hits if hit["score"] >= self.min_score]
+
+    def _similarities(self, query: str, texts: list[str], scores: np.ndarray) -> np.ndarray | None:
+        """The model's similarities that the scores stand for, or None if they stand for none."""
+        reranker, kind, converted = self.reranker, self._kind, index_scores.conversions(scores)
+        is_cosine = reranker.retriever.encoder.similarity_fn_name == "cosine"
+        if kind in converted and index_scores.are_plausible(converted[kind], is_cosine):
+            return converted[kind]
+        if kind == "" or not np.ptp(scores):  # One value fits several kinds.
+            return None
+        sample = reranker._sample([(query, text) for text in texts], scores, reranker.prompts, {})
+        self._kind = index_scores.store_kind(scores, sample, reranker.settings.span)
+        return converted.get(self._kind)
 
 
 def _checked_pair(pair: object) -> tuple[str, str]:

@@ -10,7 +10,7 @@ import pytest
 from sentence_transformers import SentenceTransformer
 
 from hf_cosdisc import InputError, Reranker
-from hf_cosdisc.integrations.store_scores import StoreReranker
+from hf_cosdisc.retrieval.reranker import StoreReranker
 from tests.retrieval.conftest import encoded  # noqa: F401
 from tests.support import tiny
 

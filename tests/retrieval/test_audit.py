@@ -11,6 +11,7 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer.evaluation import InformationRetrievalEvaluator
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 from sklearn.metrics import ndcg_score
+from transformers import BertModel
 
 from hf_cosdisc import InputError, Reranker, attach, audit_retrieval
 from hf_cosdisc.data import collections
@@ -98,6 +99,24 @@ def test_the_corpus_in_parts_gives_the_same(base, findings, monkeypatch, caplog)
     again = audit_retrieval(Reranker(base), QUERIES, CORPUS, RELEVANT, candidates=20).to_dict()
     assert (again["systems"], again["verdict"]) == (findings["systems"], findings["verdict"])
     assert "encode any stored texts" not in caplog.text
+
+
+def test_one_forward_pass_serves_the_model_and_the_attached_one(encoder, monkeypatch):
+    reranker, sizes, forward = Reranker(encoder), [], BertModel.forward
+    attached, texts = audit._attached(reranker), list(CORPUS.values())
+
+    def counting(self, **inputs):
+        sizes.append(len(inputs["input_ids"]))
+        return forward(self, **inputs)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(BertModel, "forward", counting)
+        audit._encode(reranker.retriever, attached, texts, "")
+    assert sum(sizes) == len(texts)
+    texts.append("king [SEP] queen")  # The two tokenise this one differently.
+    vectors, new_vectors, _ = audit._encode(reranker.retriever, attached, texts, "")
+    np.testing.assert_allclose(vectors, encoder.encode(texts), atol=1e-5)
+    np.testing.assert_allclose(new_vectors, attach(encoder).encode(texts), atol=1e-5)
 
 
 def test_grades_count_as_in_trec_eval(encoder):

@@ -189,9 +189,11 @@ def test_each_document_is_encoded_once_and_the_cache_is_bounded(encoder, encoded
 
 
 def test_contextual_matching_reads_each_document_once(encoder, monkeypatch):
-    reranker, texts, read = Reranker(encoder, contextual=True), [], contextual.read
+    reranker, texts, read = Reranker(encoder, contextual=True), [], contextual.encode
     monkeypatch.setattr(
-        contextual, "read", lambda pipe, part, *rest: texts.extend(part) or read(pipe, part, *rest)
+        contextual,
+        "encode",
+        lambda pipe, part, *rest: texts.extend(part) or read(pipe, part, *rest),
     )
     reranker.predict(PAIRS)
     reranker.rank("a dog", DOCUMENTS)
