@@ -211,6 +211,9 @@ def push(
         str | None, Option("--base-model", help="The Hub id of a fit's local model.")
     ] = None,
     licence: Annotated[str | None, Option("--license", help="For the card, such as mit.")] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace another model's fit in the repository.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Publish a fit, its frequency table and its card on the Hub."""
@@ -229,6 +232,7 @@ def push(
         include_weights=include_weights,
         base_model=base_model,
         license=licence,
+        overwrite=overwrite,
     )
     url = commit.pr_url or commit.commit_url
     if json:

@@ -184,13 +184,16 @@ def _formula(discount: DiscountCurve | None) -> str:
     )
 
 
-def _metadata(fit: Fit, title: str, licence: str | None) -> str:
+def _metadata(fit: Fit, title: str, licence: str | None, attached: bool) -> str:
     """The card's YAML header. Raises InputError for a licence that the Hub has no id for."""
     record = fit.record
+    task = "feature-extraction" if fit.level == "word" else "sentence-similarity"
+    task = "text-ranking" if fit.parameters.reranking else task
+    tags = ["cosdisc", "word-similarity" if fit.level == "word" else task]
+    tags += ["peft", "lora"] if fit.adapter and not attached else []
+    tags += ["sentence-transformers", "feature-extraction"] if attached else []
     results = [
-        EvalResult(
-            "sentence-similarity", _dataset_id(result.data), result.data, measure, round(value, 4)
-        )
+        EvalResult(task, _dataset_id(result.data), result.data, measure, round(value, 4))
         for result in record.results
         if result.system == "discounted"
         for measure, value in result.measures.items()
@@ -204,11 +207,12 @@ def _metadata(fit: Fit, title: str, licence: str | None) -> str:
         datasets=sorted(name for name in dataset_ids if "/" in name) or None,
         eval_results=results or None,
         language=sorted(fit.known_languages),
-        library_name="hf-cosdisc",
+        library_name="sentence-transformers" if attached else "hf-cosdisc",
         license=licence,
         license_name="terms-of-the-training-data" if licence == "other" else None,
         model_name=title,
-        tags=["cosdisc", "sentence-similarity" if fit.level != "word" else "word-similarity"],
+        pipeline_tag=task,
+        tags=tags,
     )
     return metadata.to_yaml()
 
@@ -237,11 +241,16 @@ def _licence_id(fit: Fit, given: str | None) -> str:
 
 
 def render_card(
-    fit: Fit, name: str | None = None, licence: str | None = None, attached: bool = False
+    fit: Fit,
+    name: str | None = None,
+    licence: str | None = None,
+    attached: bool = False,
+    pushed: bool = False,
 ) -> str:
     """Markdown with the Hub's metadata. `name` is what `from_pretrained` takes.
 
-    `attached` is for the card of a whole sentence-transformers model.
+    `attached` is for the card of a whole sentence-transformers model. A `pushed` fit's card also
+    shows how other libraries read its files.
     """
     lexicon, record = fit.lexicon, fit.record
     tables = [lexicon.table(code) for code in sorted({lexicon.language, *lexicon.tables})]
@@ -250,8 +259,9 @@ def render_card(
         fit=fit,
         title=title,
         attached=attached,
+        pushed=pushed,
         name=name or "path/to/this/fit",
-        metadata=_metadata(fit, title, licence),
+        metadata=_metadata(fit, title, licence, attached),
         parameters=[["parameter", "value"], *parameter_rows(fit)],
         languages=language_table(fit),
         steps=step_table(record),

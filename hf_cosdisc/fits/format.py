@@ -1,7 +1,7 @@
 """Serialising a fit: as a folder, `cosdisc/<level>-<method>/`, or packed inside a word index.
 
-Each file but the config and the card is named after its checksum, and the config is replaced
-last. A save that stops midway therefore leaves the previous fit whole.
+Each file that the config names has its checksum in that name, and the config is replaced last.
+A save that stops midway therefore leaves the previous fit whole.
 """
 
 import hashlib
@@ -22,6 +22,7 @@ from torch import Tensor
 from hf_cosdisc.encoder.weights import Adapter
 from hf_cosdisc.errors import InputError, excerpt, first_line
 from hf_cosdisc.fits.fit import METHODS, BaseModelRecord, Fit, Method, Record
+from hf_cosdisc.fits.interop import peft_files
 from hf_cosdisc.formula.parameters import Frozen, Parameters
 from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.frequency.lexicon import Lexicon
@@ -42,6 +43,10 @@ _TEXT_SUFFIXES = (".json", ".txt", ".md", ".jinja", ".py")
 _MAX_CHECKSUMS = 2**14
 _PACKED_FIELDS = {"base_model", "parameters", "stop_words", "reference"}
 Language = Annotated[str, Field(pattern=r"^[a-z]{2,8}$")]
+
+
+class NewerFormatError(InputError):
+    """A later release wrote the file, so it is not to be taken for a damaged one."""
 
 
 class SavedConfig(Frozen):
@@ -90,7 +95,8 @@ def write_fit(
 ) -> Path:
     """Save `fit` under `root`, touching nothing else there. Returns the fit's own folder.
 
-    `write_weights` writes a model to bundle into the folder that it is given.
+    `write_weights` writes a model to bundle into the folder that it is given. A fit without a
+    `card` is for this package alone, so it gets no files for PEFT either.
     """
     if root.is_file():
         raise InputError(f"{root} is a file. A fit is saved into a folder.")
@@ -113,17 +119,26 @@ def write_fit(
                     adapter=fit.adapter and _add_tensors(folder, "adapter", fit.adapter.tensors),
                     frequencies=_add_tables(folder, fit.lexicon) if with_tables else {},
                 )
-                _commit(folder, config, card)
+                for_others = {} if card is None else {CARD: card.encode(), **peft_files(fit)}
+                _commit(folder, config, for_others)
             finally:
                 _remove_unused(folder)
     return folder
 
 
+def config_to_replace(folder: Path) -> SavedConfig | None:
+    """The config in `folder`, or None if it is missing or damaged, and so no loss."""
+    try:
+        return read_config(folder)
+    except NewerFormatError:
+        raise
+    except InputError:
+        return None
+
+
 def check_replaceable(folder: Path, model: BaseModelRecord) -> None:
     """Raise InputError if `folder` holds the fit of a model other than `model`."""
-    try:
-        config = read_config(folder)
-    except InputError:
+    if (config := config_to_replace(folder)) is None:
         return
     # A model that was trained again in its own folder leaves the earlier fit of no use.
     in_place = config.weights == "." and model.name == str(folder.parents[1].resolve())
@@ -241,7 +256,7 @@ def read_config(folder: Path) -> SavedConfig:
 def check_version(path: Path, version: object, known: int) -> None:
     """Raise InputError for a newer format. Older ones only lack fields that have defaults."""
     if version not in range(1, known + 1):
-        raise InputError(
+        raise NewerFormatError(
             f"{path} has format_version {excerpt(version)}, and this release reads up to {known}. "
             "Upgrade hf-cosdisc."
         )
@@ -251,14 +266,14 @@ def damaged(path: Path, reason: str) -> InputError:
     return InputError(f"{path} is damaged or truncated ({reason}). Copy or save it again.")
 
 
-def _commit(folder: Path, config: SavedConfig, card: str | None) -> None:
+def _commit(folder: Path, config: SavedConfig, other_files: Mapping[str, bytes]) -> None:
     text = config.model_dump_json(indent=1) + "\n"
     if len(text.encode()) > MAX_CONFIG_BYTES:
         raise InputError(f"The config is over its limit of {MAX_CONFIG_BYTES:,} bytes.")
-    # The card is written first and moved last, so that a full disk changes neither.
+    # All are written before any is moved, so that a full disk changes none. The config moves first.
     with ExitStack() as drafts:
-        if card is not None:
-            drafts.enter_context(replacing(folder / CARD)).write_text(card, "utf-8")
+        for name, content in other_files.items():
+            drafts.enter_context(replacing(folder / name)).write_bytes(content)
         drafts.enter_context(replacing(folder / CONFIG)).write_text(text, "utf-8")
 
 

@@ -21,11 +21,12 @@ from typing import NamedTuple, TypeVar
 from huggingface_hub import snapshot_download
 
 from hf_cosdisc.encoder.backbone import Backbone
-from hf_cosdisc.encoder.loading import ADAPTER, LoadOptions, is_model_folder, snapshots
+from hf_cosdisc.encoder.loading import ADAPTER, LoadOptions, snapshots
 from hf_cosdisc.errors import InputError, check_choice
 from hf_cosdisc.fits.catalog import shipped_by_name, shipped_for, shipped_model
 from hf_cosdisc.fits.fit import METHODS, Fit, Method, fit_command
 from hf_cosdisc.fits.format import CONFIG, FITS, fits_in, read_config, read_fit
+from hf_cosdisc.fits.interop import PEFT_WEIGHTS, holds_model
 from hf_cosdisc.fits.languages import check_model_knows, default_method, default_model
 from hf_cosdisc.frequency.lexicon import Lexicon, Tables
 from hf_cosdisc.frequency.words import Languages, side_languages
@@ -187,7 +188,7 @@ def find_by_name(name: str | Path, selector: FitSelector, options: LoadOptions) 
         fits = fits_in(root)
         if folder := selector.choose(fits, str(name)):
             return _read(folder)
-        if is_model_folder(root) and root not in fits.values():
+        if holds_model(root) and root not in fits.values():
             return None
         if fits:
             raise _no_such_fit(str(name), selector, fits)
@@ -211,7 +212,11 @@ def _find_on_hub(repo: str, selector: FitSelector, options: LoadOptions) -> Save
     def download(patterns: list[str], revision: str | None) -> Path:
         with hub_errors(f"fit or model {repo}"):
             snapshot = snapshot_download(
-                repo, revision=revision, token=options.token, allow_patterns=patterns
+                repo,
+                revision=revision,
+                token=options.token,
+                allow_patterns=patterns,
+                ignore_patterns=f"*/{PEFT_WEIGHTS}",
             )
         return Path(snapshot)
 
@@ -220,7 +225,7 @@ def _find_on_hub(repo: str, selector: FitSelector, options: LoadOptions) -> Save
     commit, fits = root.name, fits_in(root)
     folder = selector.choose(fits, repo)
     if folder is None:
-        if is_model_folder(root) and selector.allows_unlabelled:
+        if holds_model(root) and selector.allows_unlabelled:
             return None
         raise _no_such_fit(repo, selector, fits)
     weights = read_config(folder).weights

@@ -6,38 +6,54 @@ A push is one commit, which uploads these files into `cosdisc/<level>-<method>/`
   and the validation scores;
 - `README.md`, the card;
 - `transform-….safetensors` and `adapter-….safetensors`, if the fit has them;
+- `adapter_config.json` and `adapter_model.safetensors`, the same adapter for PEFT;
 - `frequencies-<language>-….parquet` for each table, also wordfreq's: words and their counts;
 - `model-…/`, the base model, only with `include_weights=True`.
 
-The card also becomes the repository's README, if there is none or it is this fit's earlier card.
-Any fit of this level and method there is replaced, and stays in the repository's history. No
-training text is uploaded, and nothing else there changes.
+The card is also copied to the top of the repository, unless another card is there. If the
+repository holds no model, so are PEFT's files, beside a `config.json` by which the Hub counts
+downloads. The same model's earlier fit of this level and method is replaced, and stays in the
+repository's history. No training text is uploaded, and nothing else there changes.
 
 An attached model is different: its `push_to_hub`, in `integrations/sentence_model.py`, is
 sentence-transformers' own, and uploads the whole model with the fit inside.
 """
 
 import logging
+import re
 import shutil
 import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete, HfApi, errors
+from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete, HfApi
+from huggingface_hub.hf_api import RepoFile
 
 from hf_cosdisc.encoder.backbone import LoadedModel
 from hf_cosdisc.encoder.loading import LoadOptions, Token
 from hf_cosdisc.errors import InputError, first_line
 from hf_cosdisc.fits.card import render_card
 from hf_cosdisc.fits.fit import Fit
-from hf_cosdisc.fits.format import CARD, FITS, OWN_FILE, is_bundle, write_fit
+from hf_cosdisc.fits.format import (
+    CARD,
+    CONFIG,
+    FITS,
+    OWN_FILE,
+    config_to_replace,
+    is_bundle,
+    write_fit,
+)
+from hf_cosdisc.fits.interop import MARKER, PEFT_CONFIG, PEFT_WEIGHTS, has_marker
 from hf_cosdisc.fits.resolve import backbone_of
-from hf_cosdisc.io.hub import hub_errors, is_hub_id
+from hf_cosdisc.io.hub import hub_errors, is_hub_id, quiet_downloads
 
 logger = logging.getLogger(__name__)
+
+_DOCUMENT = re.compile(r"\.git.*|LICEN[CS]E.*|NOTICE.*|.*\.(md|html|ipynb|pdf|png|jpe?g|svg)")
 
 
 class Shareable:
@@ -80,6 +96,7 @@ class Shareable:
         include_weights: bool = False,
         base_model: str | None = None,
         license: str | None = None,
+        overwrite: bool = False,
     ) -> CommitInfo:
         """Publish the fit, its frequency tables and its card in one commit, and log the files.
 
@@ -90,6 +107,8 @@ class Shareable:
             include_weights, base_model: The fit of a local model needs one of these: its weights
                 go along, or it names its Hub id.
             license: The Hub's id of a licence. By default, that of the training data.
+            overwrite: Replace a fit of this level and method even if it is another model's, or a
+                part of an attached model.
 
         Returns:
             The commit, with its URL.
@@ -106,16 +125,21 @@ class Shareable:
                 "its Hub id, or include_weights=True to publish its weights too."
             )
         api, bundled = HfApi(token=token), self.backbone if include_weights else None
-        card = render_card(fit, repo_id, license)
+        card = render_card(fit, repo_id, license, pushed=True)
         with tempfile.TemporaryDirectory() as root:
             # All is checked and written before the repository is touched.
             folder = _write(fit, bundled, Path(root), card, overwrite=False)
             with publishing(repo_id):
-                repo_id = open_repository(api, fit, repo_id, private, exist_ok=True)
-                _ensure_branch(api, repo_id, revision, create_pr)
+                repo_id = _open_repository(api, fit, repo_id, private, exist_ok=True)
+                start = revision if create_pr else _starting_point(api, repo_id, revision)
+                contents = _Contents.read(api, repo_id, start, fit)
+                if not overwrite:
+                    contents.check_replaceable(fit)
+                if revision and not start:
+                    api.create_branch(repo_id, branch=revision, exist_ok=True)
                 return api.create_commit(
                     repo_id,
-                    _operations(api, repo_id, revision, folder),
+                    _operations(contents, folder),
                     commit_message=commit_message or f"Add the {fit.name} cosdisc fit",
                     revision=revision,
                     create_pr=create_pr,
@@ -158,32 +182,76 @@ def _with_hub_model(fit: Fit, base_model: str, token: Token) -> Fit:
     return fit.named(remote.source.name, remote.source.revision)
 
 
-def _ensure_branch(api: HfApi, repo_id: str, revision: str | None, create_pr: bool) -> None:
-    try:
-        api.model_info(repo_id, revision=revision)
-    except errors.RevisionNotFoundError:
-        if create_pr or revision is None:
-            raise
-        api.create_branch(repo_id, branch=revision, exist_ok=True)
+@dataclass(frozen=True)
+class _Contents:
+    """What a push finds in its repository.
+
+    `files` has each file's git hash. `snapshot` is a copy of the two configs that matter: the one
+    at the top, and that of the fit with the same level and method.
+    """
+
+    repo_id: str
+    files: dict[str, str]
+    snapshot: Path
+
+    @classmethod
+    def read(cls, api: HfApi, repo_id: str, revision: str | None, fit: Fit) -> "_Contents":
+        configs = [CONFIG, f"{FITS}/{fit.name}/{CONFIG}"]
+        with quiet_downloads():
+            root = Path(api.snapshot_download(repo_id, revision=revision, allow_patterns=configs))
+        entries = api.list_repo_tree(repo_id, revision=root.name, recursive=True)
+        return cls(repo_id, {e.path: e.blob_id for e in entries if isinstance(e, RepoFile)}, root)
+
+    @property
+    def has_fits_only(self) -> bool:
+        """Whether all else there is a document. Any other file may belong to a model."""
+        ours = {CONFIG, PEFT_CONFIG, PEFT_WEIGHTS} if has_marker(self.snapshot) else set()
+        others = (name for name in self.files.keys() - ours if not name.startswith(f"{FITS}/"))
+        return all(map(_DOCUMENT.fullmatch, others))
+
+    def check_replaceable(self, fit: Fit, with_model: bool = False) -> None:
+        """Raise InputError if pushing `fit`, alone or inside its model, would harm another."""
+        earlier = config_to_replace(self.snapshot / FITS / fit.name)
+        is_beside_model = earlier is not None and earlier.weights == "."
+        if with_model and has_marker(self.snapshot) and PEFT_CONFIG in self.files:
+            problem = "holds a tuned fit, whose adapter transformers would apply to this model"
+        elif earlier is None or (with_model and is_beside_model):  # A model goes with its fit.
+            return
+        elif is_beside_model and any(name.endswith(f"_Discount/{CONFIG}") for name in self.files):
+            problem = "is an attached model, whose vectors this fit would change"
+        elif not earlier.base_model.fingerprint.matches(fit.base_model.fingerprint):
+            model = earlier.base_model.name or "a bundled one"
+            problem = f"holds a {fit.name} fit for another model, {model}"
+        else:
+            return
+        option = "" if with_model else ", or replace its fit with overwrite=True or --overwrite"
+        raise InputError(
+            f"{self.repo_id} {problem}, so nothing was published. "
+            f"Push to another repository{option}."
+        )
 
 
 def _operations(
-    api: HfApi, repo_id: str, revision: str | None, folder: Path
+    contents: _Contents, folder: Path
 ) -> list[CommitOperationAdd | CommitOperationDelete]:
     """The additions and deletions that put one fit's folder into the repository."""
-    prefix = f"{FITS}/{folder.name}/"
+    prefix, present = f"{FITS}/{folder.name}/", contents.files
     local = filter(Path.is_file, sorted(folder.rglob("*")))
     files = {prefix + file.relative_to(folder).as_posix(): file for file in local}
-    present = api.list_repo_files(repo_id, revision=revision)
 
-    def download(name: str) -> bytes:
-        return Path(api.hf_hub_download(repo_id, name, revision=revision)).read_bytes()
+    def may_go_on_top(name: str) -> bool:
+        """Whether the top has no such file, or a copy of this fit's earlier one."""
+        is_free = name not in present or present[name] == present.get(prefix + name)
+        return is_free and prefix + name in files
 
-    # The repository's card is replaced only while it is a copy of this fit's earlier card.
-    if CARD not in present or (
-        prefix + CARD in present and download(CARD) == download(prefix + CARD)
-    ):
+    if may_go_on_top(CARD):
         files[CARD] = folder / CARD
+    # transformers applies an adapter that lies beside a model, so a model's repository gets none.
+    if contents.has_fits_only:
+        files[CONFIG] = folder.parents[1] / CONFIG
+        files[CONFIG].write_bytes(MARKER)
+        if may_go_on_top(PEFT_WEIGHTS):
+            files |= {name: folder / name for name in (PEFT_CONFIG, PEFT_WEIGHTS)}
     stale = [
         name
         for name in present
@@ -192,7 +260,7 @@ def _operations(
         and OWN_FILE.fullmatch(name.removeprefix(prefix).partition("/")[0])
     ]
     listing = "".join(f"\n  {name} ({file.stat().st_size:,} bytes)" for name, file in files.items())
-    logger.warning("Publishing to %s:%s", repo_id, listing)
+    logger.warning("Publishing to %s:%s", contents.repo_id, listing)
     additions = [CommitOperationAdd(name, file) for name, file in files.items()]
     return [*additions, *map(CommitOperationDelete, stale)]
 
@@ -210,7 +278,7 @@ def publishing(repo_id: str) -> Iterator[None]:
             raise InputError(f"The upload failed, and nothing was published: {reason}") from error
 
 
-def open_repository(
+def _open_repository(
     api: HfApi, fit: Fit, repo_id: str, private: bool | None, exist_ok: bool
 ) -> str:
     """Create the repository if it is new, and return its full id.
@@ -238,3 +306,17 @@ def open_repository(
             repo_id,
         )
     return repo_id
+
+
+def open_for_attached_model(
+    api: HfApi, fit: Fit, repo_id: str, private: bool | None, exist_ok: bool, revision: str | None
+) -> None:
+    """As `_open_repository`, and check that the model can go there without harming a fit."""
+    repo_id = _open_repository(api, fit, repo_id, private, exist_ok)
+    start = _starting_point(api, repo_id, revision)
+    _Contents.read(api, repo_id, start, fit).check_replaceable(fit, with_model=True)
+
+
+def _starting_point(api: HfApi, repo_id: str, revision: str | None) -> str | None:
+    """`revision`, or None for a new branch, which starts from the main one."""
+    return revision if revision and api.revision_exists(repo_id, revision) else None

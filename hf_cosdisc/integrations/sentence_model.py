@@ -31,7 +31,7 @@ from hf_cosdisc.fits.fit import Fit, signature
 from hf_cosdisc.fits.format import FITS, fits_in, read_fit, write_fit
 from hf_cosdisc.fits.languages import check_languages
 from hf_cosdisc.fits.pipeline import Pipeline
-from hf_cosdisc.fits.sharing import open_repository, publishing
+from hf_cosdisc.fits.sharing import open_for_attached_model, publishing
 from hf_cosdisc.formula.transform import pool
 from hf_cosdisc.frequency.words import language_code
 from hf_cosdisc.inputs.batch import (
@@ -296,8 +296,9 @@ class DiscountedSentenceTransformer(SentenceTransformer):
         options = _PUSH.bind(self, *args, **kwargs).arguments
         api, repo_id = HfApi(token=options.get("token")), options["repo_id"]
         exist_ok = options.get("exist_ok") or options.get("create_pr", False)
+        private, revision = options.get("private"), options.get("revision")
         with publishing(repo_id):
-            open_repository(api, self.discount.fit, repo_id, options.get("private"), exist_ok)
+            open_for_attached_model(api, self.discount.fit, repo_id, private, exist_ok, revision)
             return SentenceTransformer.push_to_hub(**options | {"exist_ok": True})
 
     def _tokenizer_options(self, level: SentenceLevel, options: dict[str, Any]) -> dict[str, Any]:

@@ -191,6 +191,7 @@ def test_the_server_refuses_what_the_hub_does(hub):
     for metadata in (
         f"model-index:\n- name: a\n  results:\n  {result}",
         "license: MIT",
+        "pipeline_tag: word-similarity",
         "license: other\nlicense_name: My Terms",
         "base_model: /home/me/model",
         "base_model: me/base\nbase_model_relation: fit",
@@ -208,6 +209,7 @@ def test_every_shipped_fits_card_is_valid(folder):
     card = render_card(read_fit(folder)[0])
     assert hub_rules.card_errors(card) == []
     assert ModelCard(card).data.base_model_relation == "adapter"
+    assert ModelCard(card).data.pipeline_tag
 
 
 @pytest.mark.parametrize(

@@ -8,13 +8,28 @@ REPOSITORY_NAME = r"(?!.*(--|\.\.|\.git$))\w([\w.-]{0,94}\w)?"
 HUB_ID = r"(?:[\w-]+/)?[\w.-]+"
 LICENCES = {"apache-2.0", "mit", "cc-by-4.0", "cc-by-nc-4.0", "cc-by-nc-sa-4.0", "other"}
 RELATIONS = {"adapter", "finetune", "merge", "quantized"}
+# The Hub's tasks for text that gives vectors or scores.
+PIPELINE_TAGS = {"feature-extraction", "sentence-similarity", "text-ranking", "text-classification"}
 LARGEST_REGULAR_FILE = 10_000_000
+# A GET or HEAD of one of these, at a repository's top, counts as a download. A library that the Hub
+# knows may have files of its own in their place.
+COUNTED_FILES = {"config.json", "config.yaml", "hyperparams.yaml", "params.json", "meta.yaml"}
+COUNTED_BY_LIBRARY = {"peft": {"adapter_config.json"}}
+
+
+def card_metadata(card):
+    block = re.match(r"---\r?\n(.*?)\r?\n---", card, re.DOTALL)
+    return yaml.safe_load(block[1]) if block else {}
+
+
+def counts_as_download(path, files):
+    library = card_metadata(files.get("README.md", b"").decode()).get("library_name")
+    return path in COUNTED_BY_LIBRARY.get(library, COUNTED_FILES)
 
 
 def card_errors(card):
     """What is wrong with a README's metadata."""
-    block = re.match(r"---\r?\n(.*?)\r?\n---", card, re.DOTALL)
-    metadata = yaml.safe_load(block[1]) if block else {}
+    metadata = card_metadata(card)
     patterns = {
         "license": "|".join(map(re.escape, LICENCES)),
         "license_name": r"[a-z0-9.-]+",
@@ -23,6 +38,7 @@ def card_errors(card):
         "datasets": HUB_ID,
         "language": "[a-z]{2,3}|code|multilingual",
         "library_name": ".+",
+        "pipeline_tag": "|".join(PIPELINE_TAGS),
         "tags": ".+",
     }
     errors = [

@@ -7,6 +7,7 @@ import re
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path, PurePosixPath
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from tests.support import hub_rules as rules
@@ -17,6 +18,7 @@ TOKEN, READ_TOKEN = "hf_a_token_for_tests", "hf_a_token_that_only_reads"
 @dataclass
 class Repository:
     private: bool = False
+    downloads: int = 0
     branches: dict = field(default_factory=dict)
     commits: dict = field(default_factory=dict)
 
@@ -42,6 +44,9 @@ class Hub(ThreadingHTTPServer):
     def add(self, key, files):
         self.repositories[key] = Repository()
         self.repositories[key].commit(files)
+
+    def add_folder(self, key, folder):
+        self.add(key, {file.name: file.read_bytes() for file in Path(folder).iterdir()})
 
 
 class Refusal(Exception):
@@ -147,7 +152,7 @@ class Handler(BaseHTTPRequestHandler):
         repository, sha = self.find(key, revision or "main")
         siblings = [{"rfilename": name} for name in repository.commits[sha]]
         about = {"id": key.partition("/")[2], "sha": sha, "private": repository.private}
-        self.send(about | {"siblings": siblings, "tags": []})
+        self.send(about | {"siblings": siblings, "tags": [], "downloads": repository.downloads})
 
     def api(self, key, action, revision, folder):
         repository, sha = self.find(key, "main" if action == "branch" else revision)
@@ -198,7 +203,7 @@ class Handler(BaseHTTPRequestHandler):
             name: {"type": "file", "path": name, "size": len(data), "oid": blob_id(data)}
             for name, data in files.items()
         }
-        for parent in {name.rpartition("/")[0] for name in files} - {""}:
+        for parent in {str(p) for name in files for p in PurePosixPath(name).parents} - {"."}:
             entries[parent] = {"type": "directory", "path": parent, "oid": "0" * 40}
         if action == "paths-info":
             return [entries[p] for p in parse_qs(self.body.decode())["paths"] if p in entries]
@@ -217,6 +222,7 @@ class Handler(BaseHTTPRequestHandler):
         if path not in repository.commits[sha]:
             raise Refusal(404, "EntryNotFound", sha)
         data = repository.commits[sha][path]
+        repository.downloads += rules.counts_as_download(path, repository.commits[sha])
         headers = {"ETag": f'"{blob_id(data)}"', "X-Repo-Commit": sha}
         if span := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")):
             return self.send(data[int(span[1]) : int(span[2] or len(data)) + 1], 206, headers)
