@@ -10,13 +10,13 @@ from evaluation import public_data as data
 from evaluation.cached import cached
 from evaluation.fits import multilingual
 from evaluation.fits import tuned as tuned_fits
+from evaluation.fits.cards import write_card
 from evaluation.metric import fitting
-from evaluation.reporting import ROOT, chosen
+from evaluation.reporting import chosen
 from evaluation.words import language_sets, languages
 from hf_cosdisc import CosDisc, DiscountTrainer
 from hf_cosdisc.auditing.measures import results_on
 from hf_cosdisc.data.pairs import LabelledPairs, labelled_pairs
-from hf_cosdisc.fits.card import render_card
 from hf_cosdisc.fits.catalog import SHIPPED, shipped_by_name
 from hf_cosdisc.fits.fit import Fit, Step, TrainingSet
 from hf_cosdisc.fits.format import read_fit, write_fit
@@ -41,10 +41,7 @@ def ship(fit: Fit, *notes: str) -> None:
         fit = replace(fit, lexicon=replace(fit.lexicon, stop_words={}))
     name = fit.base_model.name
     write_fit(fit, SHIPPED / name.replace("/", "--"), card=None, with_tables=False)
-    card = ROOT / "model_cards" / f"{data.short(name)}.{fit.name}.md"
-    card.parent.mkdir(exist_ok=True)
-    card.write_text(render_card(fit, name), "utf-8")
-    print(card.name, flush=True)
+    write_card(fit)
 
 
 def paper() -> None:
