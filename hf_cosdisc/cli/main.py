@@ -3,6 +3,8 @@
 Each command imports what it needs when it runs, so that `--help` loads no torch.
 """
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -57,6 +59,11 @@ def _root(
 @plain_streams()
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake is a message on standard error, and exit status 2."""
+    if arguments is None:  # The process is ours, and not a caller's.
+        # Importing torch and transformers makes a million objects that live to the end. Searching
+        # them for garbage, as they grow and again at exit, takes a quarter of a short command.
+        gc.set_threshold(2000, 10, 200)
+        atexit.register(gc.freeze)
     logger = logging.getLogger("hf_cosdisc")
     handler = logging.StreamHandler()
     logger.addHandler(handler)
