@@ -18,6 +18,11 @@ T = TypeVar("T")
 Group = TypeVar("Group", list[Any], torch.Tensor)
 Result = TypeVar("Result")
 
+# OpenMP's threads do not survive a fork, and a child that waits for them hangs. So a forked worker
+# computes on one thread, as those of torch's DataLoader do. Windows does not fork.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+
 
 def default_device() -> str | torch.device:
     """The device that $COSDISC_DEVICE names, or else the accelerator, or else the CPU."""

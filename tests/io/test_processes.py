@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from sentence_transformers import SentenceTransformer
 from tqdm.auto import tqdm
 
@@ -107,7 +106,6 @@ def test_a_fork_while_another_thread_holds_a_lock(base, lock):
             time.sleep(0.3)
 
     def rank():
-        torch.set_num_threads(1)  # The model runs, and torch's own threads do not survive a fork.
         reranker.rank("a cat", ["the cat"])
 
     reranker, held = Reranker(base, device="cpu"), threading.Event()
@@ -125,6 +123,33 @@ def test_a_forked_worker_reranks_by_its_indexs_scores(base):
     rank = partial(Reranker(encoder).rank, documents[0], documents, scores=scores.tolist())
     rank()
     assert finishes_in_a_child(rank)
+
+
+IN_MAP = """
+import faulthandler, os, datasets, evaluate, numpy as np, torch
+from hf_cosdisc import METRIC_PATH, CosDisc
+
+os.register_at_fork(after_in_child=lambda: faulthandler.dump_traceback_later(90, exit=True))
+torch.set_num_threads(2)
+torch.ones(10**6).sum()  # OpenMP's threads are running from here on.
+model, metric = CosDisc.from_pretrained({saved!r}, level="sentence"), evaluate.load(METRIC_PATH, model={saved!r})
+
+def score(batch):
+    result = metric.compute(predictions=batch["sentence1"], references=batch["sentence2"])
+    return dict(f1=result["f1"], vector=model.encode(batch["sentence1"]))
+
+rows = datasets.Dataset.from_list({rows!r})
+expected, mapped = score(rows[:]), rows.map(score, batched=True, num_proc=2)[:]
+for name, values in expected.items():
+    np.testing.assert_allclose(mapped[name], values, atol=1e-5)
+assert torch.get_num_threads() == 2
+"""
+
+
+@forks
+def test_the_metric_and_encode_run_in_the_workers_of_datasets_map(saved, python, write):
+    script = IN_MAP.format(saved=saved, rows=tiny.text_pairs(200))
+    python(write("run.py", script), OMP_NUM_THREADS="2", COSDISC_DEVICE="cpu")
 
 
 @forks
