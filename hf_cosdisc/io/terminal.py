@@ -4,11 +4,11 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
-from tqdm.auto import tqdm
-from tqdm.std import TqdmDefaultWriteLock
+from tqdm import auto, std
 
 from hf_cosdisc.io.forks import fork_safe
 
@@ -67,15 +67,44 @@ def text_table(rows: Sequence[Sequence[str]], header: bool = True, width: int | 
     return "\n".join(line.rstrip() for line in drawn.get().splitlines())
 
 
-fork_safe(TqdmDefaultWriteLock.th_lock)  # Every bar takes it, even one that is not shown.
+fork_safe(std.TqdmDefaultWriteLock.th_lock)  # Every bar takes it, even one that is not shown.
+
+
+def _can_redraw() -> bool:
+    """Whether standard error is a terminal or a notebook, and not a log."""
+    return sys.stderr.isatty() or "ipykernel" in sys.modules
+
+
+class _LoggedProgress(std.tqdm):
+    """Writes each state as a line of its own, and erases nothing."""
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if msg is None:
+            sys.stderr.write(f"{self}\n")
 
 
 def progress(
     label: str, items: Iterable[Any] | None = None, total: int | None = None, unit: str = "it"
 ) -> Any:
-    """A tqdm bar that shows once work has lasted two seconds, in the first process only."""
-    options: dict[str, Any] = {} if os.environ.get("RANK", "0") == "0" else {"disable": True}
-    interval = 0.2 if sys.stderr.isatty() else 15
-    return tqdm(
-        items, label, total, leave=False, unit=unit, delay=2, mininterval=interval, **options
-    )
+    """A tqdm bar once work has lasted two seconds, in the first process only.
+
+    A log gets a line every 15 seconds instead.
+    """
+    options: dict[str, Any] = {"leave": False, "unit": unit}
+    if os.environ.get("RANK", "0") != "0":
+        options["disable"] = True
+    if _can_redraw():
+        return auto.tqdm(items, label, total, delay=2, mininterval=0.2, **options)
+    return _LoggedProgress(items, label, total, delay=15, mininterval=15, ncols=0, **options)
+
+
+@contextmanager
+def no_datasets_bars_in_logs() -> Iterator[None]:
+    """Unlike the Hub's client, `datasets` draws its bars wherever standard error leads."""
+    import datasets
+
+    with ExitStack() as stack:
+        if not (_can_redraw() or datasets.are_progress_bars_disabled()):
+            datasets.disable_progress_bars()
+            stack.callback(datasets.enable_progress_bars)
+        yield

@@ -2,13 +2,16 @@
 
 import contextlib
 import io
+import itertools
 import json
+import re
 import sys
 
 import pytest
 
 from hf_cosdisc import audit, compare_systems, explain, find_senses
 from hf_cosdisc.cli.output import plain_streams
+from hf_cosdisc.io.terminal import progress
 from tests.support import tiny
 
 RED, TITLE, CLEAR = "\x1b[31m", "\x1b]0;title\x07", "\x9b2J"
@@ -71,3 +74,18 @@ def test_results_print_in_any_code_page(models, encoding):
     text = stdout.buffer.getvalue().decode(encoding)
     assert f"the fit without {'α' if encoding in ('utf-8', 'cp932') else 'alpha'}." in text
     assert ("한" if encoding == "utf-8" else "\\ud55c") in text
+
+
+def test_progress_is_whole_lines_in_a_log_and_a_bar_on_a_terminal(capsys, monkeypatch):
+    def shown():
+        for _ in progress("Outer", range(2)):
+            list(progress("Inner", range(3)))
+        return capsys.readouterr().err
+
+    assert shown() == ""
+    monkeypatch.setattr("tqdm.std.time", itertools.count(0, 20).__next__)  # Each step takes long.
+    lines = shown().split("\n")
+    assert lines.pop() == "" and any(line.startswith("Outer:  50% 1/2") for line in lines)
+    assert all(re.fullmatch(r"(Outer|Inner): +\d+% \d/\d \[[ -~]+\]", line) for line in lines)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert "\rOuter:  50%|" in shown()
