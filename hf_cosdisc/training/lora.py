@@ -1,6 +1,8 @@
 """What method `tuned` trains: a LoRA adapter with its Head, and their loss."""
 
+import logging
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -23,6 +25,8 @@ from hf_cosdisc.inputs.targets import Use
 from hf_cosdisc.io.processes import gather
 from hf_cosdisc.training.tuning_data import PairBatch, SenseBatch, TuningBatch
 
+logger = logging.getLogger(__name__)
+
 _LORA_SCALE, _DIRECTIONS = 2.0, 64
 # A sense's centre is the mean of about so many of its latest uses.
 _REMEMBERED_USES = 6
@@ -39,9 +43,10 @@ class Tuning:
     Args:
         epochs: Passes over each training set, times its weight in `set_weights`.
         batch_size: Pairs, or sense-tagged texts, in a step of each process.
-        rank, learning_rate: LoRA's rank, and AdamW's highest rate.
+        rank, learning_rate: LoRA's rank, and AdamW's peak learning rate.
         discount: Whether α is in the loss and in the fit.
         bfloat16: Train in bfloat16, which is quicker on GPUs and on processors that have it.
+            Otherwise tuning follows `accelerate launch --mixed_precision`.
 
     Example:
         >>> Tuning(epochs=3, bfloat16=True)
@@ -58,6 +63,16 @@ class Tuning:
         for name in "epochs", "batch_size", "rank", "learning_rate":
             if not 0 < getattr(self, name) < math.inf:
                 raise InputError(f"{name} must be above 0, not {getattr(self, name)}.")
+
+
+def _training_dtype(tuning: Tuning, backbone: Backbone) -> torch.dtype:
+    """The precision of the frozen weights and of the passes. What is learned stays in float32."""
+    asked = "bf16" if tuning.bfloat16 else os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
+    if asked == "bf16" or (asked == "fp16" and backbone.device.type != "cpu"):
+        return torch.bfloat16 if asked == "bf16" else torch.float16
+    if asked != "no":
+        logger.warning("Tuning takes bf16, or fp16 on a GPU, so it goes on without %s.", asked)
+    return backbone.dtype
 
 
 class LoraModel(nn.Module):
@@ -85,7 +100,10 @@ class LoraModel(nn.Module):
         self.fit = fit.with_parameters(layers=(layer,))
         self.preprocessor = self.fit.level_on(backbone)
         transformer = share_weights(backbone.transformer)
-        network = backbone.network_of(transformer.bfloat16() if tuning.bfloat16 else transformer)
+        self.dtype = _training_dtype(tuning, backbone)
+        if self.dtype != backbone.dtype:
+            transformer.to(self.dtype)
+        network = backbone.network_of(transformer)
         self.encoder = Encoder(network)
         lora = _add_lora(network, layer, tuning.rank)
         self.lora_names, self.lora = list(lora), nn.ParameterList(lora.values())
@@ -95,6 +113,8 @@ class LoraModel(nn.Module):
             states = self.encoder.pooled(batch, (layer,)).cpu()
         # Machines may round differently, so all start from the first process's statistics.
         states = gather([states])[0]
+        if not states.isfinite().all():
+            raise InputError(f"This model overflows in {self.dtype}. Tune it in bfloat16.")
         standard = standardiser(states)
         self.register_buffer("mean", standard.mean)
         self.register_buffer("scale", standard.scale)

@@ -59,14 +59,15 @@ class DiscountTrainer:
             By default, one that suits the level and the language.
         train_dataset: Labelled pairs, or a list of such sets, weighted by `set_weights`. Method
             "tuned" also takes sense-tagged text: SemCor, or rows with a sentence, word and sense.
-        eval_dataset: Pairs that are only reported on; of a folder or Hub id, the validation split.
+        eval_dataset: Pairs to evaluate on, which do not affect the fit. From a folder or Hub id,
+            the validation split is used.
         corpus: Plain texts, in place of pairs, for a fit with no labels.
         level, method: The kind of fit. The method is "calibrated" or "unlabelled" by default.
         stop_words: "nltk", "sklearn", "none", a file, a list, or one of these for each language.
         objective, runs: What method "paper" maximises, and how many searches it averages.
         layer: The layer of a calibrated fit at level "tokens", in place of the best of eight.
         token_type: The token type of every token. The paper's notebooks use 1.
-        steps: The length of each Bayesian search.
+        steps: The number of steps in each Bayesian search.
         tuning: The settings of method "tuned".
         seed: The same seed gives the same fit.
         cache: A folder for hidden states and checkpoints, True for the default one, or False.
@@ -167,7 +168,7 @@ class DiscountTrainer:
         self._model = default_model(level, self._languages, method) if model is None else model
 
     def check_output(self, folder: str | Path) -> None:
-        """Raise InputError now, and not after training, if saving would replace another's fit."""
+        """Before training, raise InputError if saving there would replace another model's fit."""
         path = Path(folder, FITS, f"{self._level}-{self._method}")
         if path.exists():
             check_replaceable(path, Fit.plain(self._backbone, "word").base_model)

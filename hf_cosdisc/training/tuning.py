@@ -72,8 +72,9 @@ def fit_tuned_words(
         scores = (first * second).sum(-1).cpu().double().numpy()
         return checked.measure(selection.measure, scores)
 
-    checkpoint = cache and cache / "tuning" / f"{_run_key(backbone, start, split, tuning, seed)}.pt"
-    history = train(model, split.batches, tuning.learning_rate, measure, checkpoint)
+    name = f"{_run_key(backbone, start, split, tuning, seed)}-{model.dtype}.pt"
+    checkpoint, scales_loss = cache and cache / "tuning" / name, model.dtype == torch.float16
+    history = train(model, split.batches, tuning.learning_rate, measure, checkpoint, scales_loss)
     fit = model.to_fit()
 
     tuned, _ = Pipeline(backbone, fit).compare(*sides)
@@ -92,12 +93,16 @@ def fit_tuned_words(
 
 @dataclass
 class History:
-    """The steps done, the (step, held-out measure) of each check, and the best weights so far."""
+    """The steps done, the (step, held-out measure) of each check, and the best weights so far.
+
+    `loss_scaling` is the state of the GradScaler, which only float16 needs.
+    """
 
     step: int = 0
     checks: list[tuple[int, float]] = field(default_factory=list)
     best_step: int = 0
     best_weights: dict[str, torch.Tensor] = field(default_factory=dict)
+    loss_scaling: dict[str, float] = field(default_factory=dict)
 
     def check(self, model: LoraModel, measure: Callable[[], float]) -> None:
         value = gather([measure()])[0]  # All processes must stop at the same step.
@@ -118,13 +123,20 @@ def train(
     learning_rate: float,
     measure: Callable[[], float],
     checkpoint: Path | None,
+    scales_loss: bool = False,
 ) -> History:
-    """Leaves `model` with its best weights. Each process takes one batch at each step."""
+    """Leaves `model` with its best weights. Each process takes one batch at each step.
+
+    `scales_loss` keeps gradients from underflowing in float16, and skips a step that overflows.
+    """
     rank, processes = rank_and_size()
     steps, weights = math.ceil(len(batches) / processes), list(model.parameters())
     optimiser = torch.optim.AdamW(weights, learning_rate, weight_decay=0.0)
     history = _resume(checkpoint, model, optimiser)
-    if not history.checks:
+    scaler = torch.GradScaler(weights[0].device.type, enabled=scales_loss)
+    if history.checks:
+        scaler.load_state_dict(history.loss_scaling)
+    else:
         history.check(model, measure)
     steps_to_check = {math.ceil(n * steps / _CHECKS) for n in range(1, _CHECKS + 1)}
     saved_at = time.monotonic()
@@ -134,12 +146,14 @@ def train(
         done = (step + 0.5) / steps
         optimiser.param_groups[0]["lr"] = learning_rate * min(done / _WARM_UP, 1 - done)
         loss = model.loss(batches[(step * processes + rank) % len(batches)])
-        gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
+        gradients = torch.autograd.grad(scaler.scale(loss), weights, materialize_grads=True)
         for weight, gradient in zip(weights, averaged(gradients), strict=True):
             weight.grad = gradient
+        scaler.unscale_(optimiser)  # After averaging, so that all processes skip the same steps.
         torch.nn.utils.clip_grad_norm_(weights, 1.0)
-        optimiser.step()
-        history.step = step + 1
+        scaler.step(optimiser)
+        scaler.update()
+        history.step, history.loss_scaling = step + 1, scaler.state_dict()
         if is_checked := history.step in steps_to_check:
             history.check(model, measure)
         if is_checked or time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS:
