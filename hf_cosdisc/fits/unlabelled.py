@@ -36,11 +36,14 @@ from hf_cosdisc.frequency.words import word_spans
 from hf_cosdisc.inputs.levels import Level, SentenceLevel, TokenizedTexts
 from hf_cosdisc.inputs.targets import Use
 from hf_cosdisc.io.forks import cached_property
+from hf_cosdisc.io.parts import parts
 
 PASSAGES, MIN_WORDS, USES_PER_WORD = 2000, 3000, 8
 _PROBE_PASSAGES, _CROPPED_WORDS = 100, 1000
 # How many words must occur in two texts: for any word-level fit, and for all of its steps.
 _MIN_REPEATED_WORDS, _REPEATED_FOR_ALL = 20, 300
+# About the length of the passages that are sampled from a corpus of sentences.
+_ECHOED_CHARACTERS = 300_000
 _SHRINKAGE_AND_POWER = (10, 2)
 # m = share × (the m that would flatten self-similarity − the part of it that is polysemy).
 RULE_SHARE, RULE_POLYSEMY = 0.45, 0.0125
@@ -91,6 +94,8 @@ def _fit_words(backbone: Backbone, fit: Fit, passages: Sequence[Use], seed: int)
         raise InputError(
             f"The corpus needs {_MIN_REPEATED_WORDS} words that each occur in two texts."
         )
+    if fit.parameters.echo and not fit.reference:  # The reference text is short as it is.
+        uses = _few_uses(uses, seed)
     is_tuned, model_kind = _is_tuned_for_sentences(backbone, fit, passages)
     depths = (6 / 12,) if is_tuned else (10 / 12, 11 / 12)
     fit = fit.with_parameters(layers=backbone.network.layers_at_depth(*depths))
@@ -165,6 +170,22 @@ def repeated_words(level: Level, texts: Sequence[str], seed: int) -> dict[str, l
     repeated = {word: uses for word, uses in sampled.items() if len(uses) > 1}
     readable = set(level.readable([uses[0] for uses in repeated.values()]))
     return {word: uses for word, uses in repeated.items() if uses[0] in readable}
+
+
+def _few_uses(uses: dict[str, list[Use]], seed: int) -> dict[str, list[Use]]:
+    """Two uses each of as many words as _ECHOED_CHARACTERS allows, unless all the uses fit.
+
+    An encoder reads a passage once for all its words, and a decoder with echo once for each.
+    """
+
+    def characters(of_word: list[Use]) -> int:
+        return sum(len(use.text) for use in of_word)
+
+    if sum(map(characters, uses.values())) <= _ECHOED_CHARACTERS:
+        return uses
+    words = random.Random(seed).sample(list(uses), len(uses))
+    chosen = next(parts(words, lambda word: characters(uses[word][:2]), _ECHOED_CHARACTERS))
+    return {word: uses[word][:2] for word in chosen}
 
 
 def flattening_m(words: "WordStates", vectors: Tensor) -> float:

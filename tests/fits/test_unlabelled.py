@@ -7,6 +7,7 @@ from sentence_transformers import SentenceTransformer
 
 from hf_cosdisc import METRIC_PATH, CosDisc, DiscountTrainer, attach
 from hf_cosdisc.data.corpora import passages, sample_passages, word_uses
+from hf_cosdisc.fits import unlabelled
 from hf_cosdisc.fits.unlabelled import WordStates, crop, flattening_m
 from hf_cosdisc.frequency.lexicon import Frequencies
 from hf_cosdisc.inputs.targets import parse_use
@@ -103,3 +104,15 @@ def test_only_raw_encoders_are_whitened(pretrained, data, name, whitened):
 
 def test_words_with_vowel_signs_are_sampled():
     assert set(word_uses(["यह किताब 2023"], "hi", 2, 0)) == {"यह", "किताब"}
+
+
+def test_a_decoder_reads_a_bounded_sample_of_uses(base, table, monkeypatch):
+    def characters_read(limit):
+        monkeypatch.setattr(unlabelled, "_ECHOED_CHARACTERS", limit)
+        unlabelled.fit_unlabelled(plain.backbone, plain.fit.with_parameters(echo=True), CORPUS, 0)
+        return sum(len(use.text) for of_word in samples[-1].values() for use in of_word)
+
+    plain, samples, read = CosDisc.plain(base, frequencies=table), [], WordStates.read
+    monkeypatch.setattr(WordStates, "read", lambda *given: samples.append(given[2]) or read(*given))
+    assert characters_read(10**6) > 20_000 and 3000 <= characters_read(3000) < 3200
+    assert all(uses == samples[0][word][:2] for word, uses in samples[1].items())
