@@ -1,7 +1,8 @@
 """A fit running on its model: texts → Batch → hidden states → vectors → scores."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,13 +17,14 @@ from hf_cosdisc.fits.languages import calibrations_for, check_languages
 from hf_cosdisc.formula.calibration import Calibration, PairCalibrations
 from hf_cosdisc.formula.discount import Head
 from hf_cosdisc.formula.matching import MatchedTexts, Penalties, best_matches
+from hf_cosdisc.formula.transform import pool
 from hf_cosdisc.frequency.lexicon import Frequencies
 from hf_cosdisc.inputs.batch import Batch, RowNames, for_alpha
 from hf_cosdisc.inputs.levels import Level
 from hf_cosdisc.inputs.targets import Use
 from hf_cosdisc.inputs.token_pairs import TokenPairs
 from hf_cosdisc.io.forks import cached_property
-from hf_cosdisc.io.parts import parts_of_pairs
+from hf_cosdisc.io.parts import parts, parts_of_pairs
 from hf_cosdisc.io.terminal import progress
 
 if TYPE_CHECKING:
@@ -119,9 +121,9 @@ class Pipeline:
     ) -> tuple["Comparison", Frequencies]:
         parameters, uses = self.fit.parameters, zip(first, second, strict=True)
         penalties = parameters.penalties or Penalties()
-        parts = list(parts_of_pairs(uses, lambda use: len(use.text), _CHARACTERS_AT_ONCE))
+        pair_parts = list(parts_of_pairs(uses, lambda use: len(use.text), _CHARACTERS_AT_ONCE))
         scores, exponents, conflicts, first_frequencies, second_frequencies = [], [], [], [], []
-        for part in progress("Matching", parts or [[]], unit="part"):
+        for part in progress("Matching", pair_parts or [[]], unit="part"):
             pairs = TokenPairs.of(self.preprocessor, part)
             batch, weights = pairs.texts.batch, pairs.weights(parameters.weighting)
             matches = best_matches(self.embed_tokens(batch, batch_size), torch.tensor(pairs.rows))
@@ -139,6 +141,27 @@ class Pipeline:
             comparison = replace(comparison, conflicts=np.concatenate(conflicts))
         return replace(comparison, length_exponents=np.concatenate(exponents)), frequencies
 
+    def compare_with_plain(
+        self, pairs: "LabelledPairs"
+    ) -> Iterator[tuple["Comparison", "Comparison", Frequencies]]:
+        """For each part of the pairs: the fit's comparison, plain cosine's, and the frequencies.
+
+        The model runs once for both, unless the fit changes its input or its weights.
+        """
+        backbone, fit, network = copy.copy(self.backbone), self.fit, self.backbone.network
+        has_targets = self.preprocessor.has_targets
+        # Every layer of a word is asked for, as in fitting, whose states may be in the cache.
+        layers = sorted(network.layers if has_targets else {*fit.parameters.layers, network.depth})
+        sizes = [len(a.text) + len(b.text) for a, b in zip(pairs.first, pairs.second, strict=True)]
+        for part in parts(range(len(pairs)), sizes.__getitem__, _CHARACTERS_AT_ONCE):
+            if not (fit.parameters.echo or fit.adapter):
+                backbone.encoder = _SharedPass(network, self.encoder, layers, has_targets)
+            rows = slice(part[0], part[-1] + 1)
+            sides, name = (pairs.first[rows], pairs.second[rows]), pairs.places[rows].__getitem__
+            fitted, frequencies = Pipeline(backbone, fit).compare(*sides, name=name)
+            plain, _ = Pipeline(backbone, fit.uncorrected(backbone)).compare(*sides, name=name)
+            yield fitted, plain, frequencies
+
     def calibrate(self, pairs: "LabelledPairs", min_pairs: int | None = None) -> Fit:
         """The fit, with a threshold and a probability for each language of `pairs`."""
         from hf_cosdisc.data.pairs import check_direction
@@ -153,10 +176,11 @@ class Pipeline:
                     f"different. {key!r} has {len(labels)}, with {len(set(labels))} kinds of label."
                 )
         check_languages(self.backbone, self.fit, pairs.first, pairs.second)
-        baseline = Pipeline(self.backbone, self.fit.uncorrected(self.backbone))
-        fitted, _ = self.compare(pairs.first, pairs.second, name=pairs.places.__getitem__)
-        plain, _ = baseline.compare(pairs.first, pairs.second, name=pairs.places.__getitem__)
-        columns = np.array([fitted.score, fitted.cosine, plain.score], float)
+        # This reports the bad rows of all parts together.
+        self.preprocessor.batch_of_pairs(pairs.first, pairs.second, pairs.places.__getitem__)
+        compared = self.compare_with_plain(pairs)
+        by_part = [(fitted.score, fitted.cosine, plain.score) for fitted, plain, _ in compared]
+        columns = np.concatenate(by_part, 1, dtype=float)
         calibrations = {}
         for key, rows in rows_of.items():
             scores, cosines, plain_scores = columns[:, rows]
@@ -166,12 +190,41 @@ class Pipeline:
         return self.fit.with_calibrations(calibrations, pairs)
 
 
+@dataclass(frozen=True, eq=False)
+class _SharedPass(Encoder):
+    """Keeps the latest input's states on `layers`, for a second fit that reads the same tokens.
+
+    Every fit pools a target alike, so those are kept pooled. A text's tokens are kept apart.
+    """
+
+    encoder: Encoder
+    layers: list[int]
+    has_targets: bool
+    latest: list[Tensor] = field(default_factory=list)  # The ids and their states.
+
+    def pooled(self, batch: Batch, layers: Sequence[int], batch_size: int | None = None) -> Tensor:
+        states = self.tokens(batch, layers, batch_size)
+        if self.has_targets:
+            return states
+        return pool(
+            states.unbind(1), torch.arange(len(states)), batch.tokens_per_use, batch.weights
+        )
+
+    def tokens(self, batch: Batch, layers: Sequence[int], batch_size: int | None = None) -> Tensor:
+        if not (self.latest and self.latest[0].equal(batch.ids)):
+            self.latest.clear()
+            run = self.encoder.pooled if self.has_targets else self.encoder.tokens
+            self.latest.extend([batch.ids, run(batch, self.layers, batch_size)])
+        return self.latest[1][:, [self.layers.index(layer) for layer in layers]]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
     """Arrays with a value for each pair.
 
-    `score` is discounted, and `cosine` is the same without α. Each side has its frequency, as a
-    share of the corpus, and whether the table has it. At level `tokens` the score is F1.
+    `score` is discounted, and `cosine` is the same without α. `frequency_a` and `frequency_b` are
+    each side's share of the corpus, and `seen_a` and `seen_b` say whether the table has its words.
+    At level `tokens` the score is F1.
     """
 
     score: np.ndarray
