@@ -156,6 +156,8 @@ def choose_device(device: str | torch.device | None) -> torch.device:
 
 def load(source: Source, dtype: torch.dtype, trust_remote_code: bool) -> tuple[Any, Any]:
     """The model and tokenizer. Raises InputError if any weight in use is missing."""
+    from accelerate.utils import patch_environment
+
     options: dict[str, Any] = {
         "revision": source.revision,
         "token": source.token,
@@ -163,7 +165,8 @@ def load(source: Source, dtype: torch.dtype, trust_remote_code: bool) -> tuple[A
     }
     name = _cached_folder(source) or source.name
     try:
-        with quiet():
+        # With that setting, transformers leaves most processes' weights for FSDP to fill in.
+        with quiet(), patch_environment(FSDP_CPU_RAM_EFFICIENT_LOADING="False"):
             config = transformers.AutoConfig.from_pretrained(name, **options)
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
             loader: Any = transformers.AutoModel
