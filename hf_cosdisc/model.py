@@ -68,20 +68,20 @@ class CosDisc(Shareable):
         tokenizer: "PreTrainedTokenizerBase | None" = None,
         trust_remote_code: bool = False,
     ) -> "CosDisc":
-        """Load a fit, or any model. One with no fit gets an unlabelled fit, made once and cached.
+        """Load a fit or any model. A model with no fit gets an unlabelled one, which is cached.
 
         Args:
             name: A fit's folder or Hub id, or a model. By default, one that suits the level and
                 the language.
-            level, method: Which of several fits. Level "word" and method "calibrated" are
-                preferred, and a saved folder's only fit is taken at any level. "tuned" is better
-                where there is one, and outside English a shipped one is the default. "semcor" is
-                tuned without non-commercial data. "plain" turns every correction off.
+            level, method: Which fit to load. The default level is "word", unless the folder holds
+                only one fit. The default method is "calibrated", or outside English "tuned" if one
+                ships. "tuned" is the most accurate, "semcor" is tuned without non-commercial data,
+                and "plain" turns every correction off.
             frequencies: A table, count file, counts or Hub id to use in place of the fit's.
             language: The texts' language, or one for each side of a pair.
             prompt, prompt_name: What goes before each text, as in sentence-transformers.
-            base_model: Another copy of the fit's model, to run it on.
-            allow_mismatch: Go on with another model than the fit's, or a language that does not
+            base_model: Where to load the fit's model from, in place of the name that it records.
+            allow_mismatch: Continue even if the model is not the fit's, or the language does not
                 suit the model or the texts.
             revision, token: As elsewhere on the Hub.
             device, dtype: By default the best device and float32, or those of a model passed in.
@@ -169,10 +169,10 @@ class CosDisc(Shareable):
         Args:
             uses: Texts. At level "word", each is "a <t>marked</t> word", (text, word) or
                 (text, (start, end)).
-            batch_size: The most texts in a forward pass. By default, as their lengths suit.
+            batch_size: The most texts in a forward pass. By default it depends on their lengths.
             language: The texts' language, or one for each, if not the model's default.
             prompt, prompt_name: What goes before each text, if not the model's default.
-            discount: False turns α alone off. The vectors are the fit's, with a length of 1.
+            discount: False leaves out α, and gives the fit's vectors at unit length.
             convert_to_tensor: Give a tensor on the model's device, and no NumPy array.
 
         Returns:
@@ -206,11 +206,11 @@ class CosDisc(Shareable):
         prompt: str | None = None,
         prompt_name: str | None = None,
     ) -> Comparison:
-        """Score corresponding uses.
+        """Score each use in `uses_a` against the one at the same position in `uses_b`.
 
         Args:
-            uses_a, uses_b: As many uses each, in the forms that `encode` takes. At level "tokens",
-                predictions and references.
+            uses_a, uses_b: Two lists of equal length, in the forms that `encode` takes. At level
+                "tokens", they are the predictions and the references.
             batch_size, prompt, prompt_name: As for `encode`.
             language: One language, a tuple with one for each side, or a list with one of those
                 for each row.
@@ -238,7 +238,8 @@ class CosDisc(Shareable):
         """Fit the threshold and the probability for the pairs' language, and nothing else.
 
         Args:
-            pairs: 30 or more labelled pairs, about as often "same" as the ones you will score.
+            pairs: 30 or more labelled pairs, with about the same share of "same" as the pairs
+                that you will score.
             language: Their language, or one for each side, unless the rows or the model give it.
 
         Returns:
@@ -261,7 +262,9 @@ class CosDisc(Shareable):
     @overload
     def similarity(self, a: Listed, b: Listed) -> np.ndarray: ...
     def similarity(self, a: Vectors, b: Vectors) -> Scores:
-        """The (n, m) scores of (n, d) and (m, d) vectors from `encode`: a tensor for tensors.
+        """The (n, m) scores of (n, d) and (m, d) vectors from `encode`.
+
+        The result is a tensor if the vectors are.
 
         Example:
             >>> model.similarity(vectors, vectors)
@@ -273,7 +276,9 @@ class CosDisc(Shareable):
     @overload
     def similarity_pairwise(self, a: Listed, b: Listed) -> np.ndarray: ...
     def similarity_pairwise(self, a: Vectors, b: Vectors) -> Scores:
-        """The (n,) scores of corresponding (n, d) vectors from `encode`: a tensor for tensors.
+        """The (n,) scores of corresponding (n, d) vectors from `encode`.
+
+        The result is a tensor if the vectors are.
 
         Example:
             >>> model.similarity_pairwise(vectors[:1], vectors[1:])
@@ -295,7 +300,7 @@ class CosDisc(Shareable):
 
     @property
     def distance_threshold(self) -> float | None:
-        """`threshold`, as a `distance`."""
+        """`threshold` on the scale of `distance`."""
         return None if self.threshold is None else float(self.head.as_distance(self.threshold))
 
     @property
@@ -310,7 +315,8 @@ class CosDisc(Shareable):
     def threshold(self) -> float | None:
         """The score above which two uses count as the same, if the default language has one.
 
-        In a fit for several languages, a pair's own threshold also moves with its length and form.
+        In a fit for several languages, a pair's threshold also depends on its length, and on
+        whether its targets are spelled alike.
         """
         calibration = self.fit.calibration_for(*self.fit.lexicon.side_languages)
         return calibration.threshold if calibration else None
@@ -322,7 +328,7 @@ class CosDisc(Shareable):
 
     @property
     def signature(self) -> str:
-        """One line that pins down what produced a score."""
+        """One line that identifies the model, fit and settings behind a score."""
         return signature(self.backbone, self.fit, self.preprocessor.prompt)
 
     def __repr__(self) -> str:

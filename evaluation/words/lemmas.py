@@ -6,7 +6,7 @@ from nltk.stem.snowball import SnowballStemmer
 
 from evaluation import public_data as data
 from evaluation.reporting import show
-from hf_cosdisc.frequency.words import language_name
+from hf_cosdisc.frequency.lexicon import NLTK_NAMES
 from hf_cosdisc.inputs.lemmas import find_word, spaced_words
 
 OUTCOMES = ("found", "several places", "not found", "another place")
@@ -14,9 +14,9 @@ OUTCOMES = ("found", "several places", "not found", "another place")
 
 def by_stem(text: str, word: str, language: str) -> list[tuple[int, int]]:
     """The baseline: words with the lemma's Snowball stem."""
-    if language_name(language) not in SnowballStemmer.languages:
+    if NLTK_NAMES.get(language) not in SnowballStemmer.languages:
         return find_word(text, word, language)
-    stem = SnowballStemmer(language_name(language)).stem
+    stem = SnowballStemmer(NLTK_NAMES[language]).stem
     return [(a, b) for a, b in spaced_words(text) if stem(text[a:b]) == stem(word)]
 
 

@@ -51,7 +51,7 @@ def load_pairs(
     revision: str | None = None,
     token: str | bool | None = None,
 ) -> datasets.Dataset:
-    """Load and check pairs. All bad rows are raised together.
+    """Load and check pairs. One error lists all the bad rows.
 
     The columns are `sentence1` and `sentence2`; `word`, `start1`, `end1`, `start2` and `end2`
     where there are targets; `label` (1, 0 or a rating) where there are labels; `language1` and

@@ -170,9 +170,8 @@ def resolve(
         backbone = backbone_of(source if base_model is None else base_model, options)
         # With `base_model=`, the name must hold a fit, so no automatic fit is made in its place.
         names_a_fit = base_model is not None and isinstance(source, str | Path)
-        must_exist = not selector.allows_unlabelled or (
-            names_a_fit and not shipped_by_name(str(source))
-        )
+        names_a_fit = names_a_fit and not shipped_by_name(str(source))
+        must_exist = names_a_fit or not selector.allows_unlabelled
         if (model_fit := _find_for_model(source, backbone, selector, must_exist)) is None:
             return backbone, None
         fit = model_fit

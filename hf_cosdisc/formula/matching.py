@@ -1,4 +1,11 @@
-"""Level `tokens`: how much each token counts, and its best match in another text."""
+"""The metric's formula: each token's weight, its best match in the other text, and the score.
+
+    precision = 1 − (Σ weight · error^power + Σ conflict^power)^(1/power)
+
+The first sum is over the prediction's tokens, and for recall over the reference's. A token's
+error is 1 − its match. α raises the matches of frequent words, whose cosine is too low. Rare
+words and names look too much alike, so `Penalties` lowers their matches.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

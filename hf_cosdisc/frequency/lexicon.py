@@ -13,10 +13,8 @@ from hf_cosdisc.errors import InputError, as_list
 from hf_cosdisc.frequency.files import read_word_list
 from hf_cosdisc.frequency.table import FrequencyTable, default_table, load_table
 from hf_cosdisc.frequency.words import (
-    NLTK_NAMES,
     Languages,
     language_code,
-    language_name,
     side_languages,
     spelling,
     word_spans,
@@ -29,6 +27,14 @@ StopWords = Mapping[str, frozenset[str]]
 StopList = str | Path | Iterable[str] | None
 StopChoice = StopList | Mapping[str, StopList]
 
+NLTK_NAMES = {
+    "ar": "arabic", "az": "azerbaijani", "bn": "bengali", "ca": "catalan", "da": "danish",
+    "de": "german", "el": "greek", "en": "english", "es": "spanish", "eu": "basque",
+    "fi": "finnish", "fr": "french", "he": "hebrew", "hu": "hungarian", "id": "indonesian",
+    "it": "italian", "kk": "kazakh", "nb": "norwegian", "ne": "nepali", "nl": "dutch",
+    "pt": "portuguese", "ro": "romanian", "ru": "russian", "sl": "slovene", "sv": "swedish",
+    "tg": "tajik", "tr": "turkish", "zh": "chinese",
+}  # fmt: skip
 LOW_COVERAGE = 0.8
 COVERAGE_REMEDY = (
     "Check the language. For one that wordfreq lacks, or for texts of a special field, count a "
@@ -81,7 +87,7 @@ def _sklearn() -> frozenset[str]:
 def _nltk(language: str, required: bool) -> frozenset[str]:
     from nltk.corpus import stopwords
 
-    name = language_name(language)
+    name = NLTK_NAMES.get(language)
     try:
         listed = stopwords.words(name) if name and name in stopwords.fileids() else []
     except LookupError:

@@ -76,7 +76,7 @@ class FrequencyTable:
     def from_counts(
         cls, counts: Mapping[str, float], language: str = "en", total: float | None = None
     ) -> "FrequencyTable":
-        """A table of the given counts. `total` is the corpus size, if words are left out.
+        """A table of the given counts. `total` is the corpus size, needed if they omit some words.
 
         Example:
             >>> FrequencyTable.from_counts({"the": 900, "bank": 40}, total=1000)
@@ -102,7 +102,7 @@ class FrequencyTable:
         """A saved table, or text with a word and a count on each line (English by default).
 
         `columns` names the file's columns, as in {"word": "Wort", "count": "Anzahl"}.
-        `total` is the corpus size, if words are left out.
+        `total` is the corpus size, which is needed if the file omits some words.
 
         Example:
             >>> FrequencyTable.from_file("counts.txt", "de")

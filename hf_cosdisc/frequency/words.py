@@ -21,14 +21,6 @@ Languages = str | Sequence[str | None] | None
 # As those, or a list with one of them for each row.
 RowLanguages = str | Sequence[str | Sequence[str] | None] | None
 
-NLTK_NAMES = {
-    "ar": "arabic", "az": "azerbaijani", "bn": "bengali", "ca": "catalan", "da": "danish",
-    "de": "german", "el": "greek", "en": "english", "es": "spanish", "eu": "basque",
-    "fi": "finnish", "fr": "french", "he": "hebrew", "hu": "hungarian", "id": "indonesian",
-    "it": "italian", "kk": "kazakh", "nb": "norwegian", "ne": "nepali", "nl": "dutch",
-    "pt": "portuguese", "ro": "romanian", "ru": "russian", "sl": "slovene", "sv": "swedish",
-    "tg": "tajik", "tr": "turkish", "zh": "chinese",
-}  # fmt: skip
 SEGMENTED = ("zh", "ja", "ko")
 _DOTLESS_I = ("tr", "az", "kk")
 _PRINTED = "[!-~]"
@@ -102,11 +94,6 @@ def row_codes(tags: object, rows: int, default: str) -> list[str]:
             "For the two sides of pairs, give a tuple."
         )
     return [language_code(tag) for tag in listed]
-
-
-def language_name(code: str) -> str:
-    """NLTK's name for a language, or "" where NLTK has nothing for it."""
-    return NLTK_NAMES.get(code, "")
 
 
 def spelling(entry: str, language: str) -> str:

@@ -26,7 +26,7 @@ from hf_cosdisc.io.forks import cached_property
 # What an error calls the row with a given number.
 RowNames = Callable[[int], str]
 # A space alone, as SentencePiece and byte-level vocabularies write it.
-_BLANK_TOKENS = ("▁", "Ġ")
+BLANK_TOKENS = ("▁", "Ġ")
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +132,7 @@ class Tokenizer:
         ids = np.fromiter(all_ids, int, lengths.sum())
         offsets = np.fromiter(chain.from_iterable(all_spans), int, 2 * len(ids)).reshape(-1, 2)
         starts, ends = offsets.T + np.repeat(text_starts(texts), lengths)
-        for blank_id in set(map(backend.token_to_id, _BLANK_TOKENS)) - {None}:
+        for blank_id in set(map(backend.token_to_id, BLANK_TOKENS)) - {None}:
             ends = np.where(ids == blank_id, starts, ends)
 
         unknown = np.zeros_like(ids)

@@ -1,4 +1,4 @@
-"""The one table reader: rows of CSV, TSV, JSON and Parquet files, streamed.
+"""Tables as streams of rows: reading CSV, TSV, JSON and Parquet, and writing all but Parquet.
 
 Only files of word counts, with their millions of rows, are read in bulk, by `frequency/files.py`.
 """

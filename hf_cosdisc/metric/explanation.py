@@ -60,10 +60,12 @@ class Explanation:
     """One pair's score, word by word. Printed, it is two tables, or highlighted text if long.
 
     `prediction` and `reference` list their words, whose weights add up to 1. `conflicts` has the
-    error that each flag adds. Over a side's words, `precision` or `recall` is
-    1 − (Σ weight · (1 − score)^power + Σ conflict^power)^(1/power), at least 0, to the
-    power `length_exponent`.
-    `scores` has the similarity of each word of the prediction to each of the reference.
+    error that each flag adds. `precision` or `recall` is this, summed over that side's words, held
+    at 0 or more, and raised to `length_exponent`:
+
+        1 − (Σ weight · (1 − score)^power + Σ conflict^power)^(1/power)
+
+    `scores` is the matrix of similarities between the prediction's words and the reference's.
     """
 
     prediction: list[WordMatch]

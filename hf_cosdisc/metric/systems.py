@@ -106,7 +106,7 @@ class SystemComparison(Mapping[str, SystemResult]):
         return rows
 
     def report(self, width: int | None = 1000) -> str:
-        """The scores, flags and worst rows as text. A `width` of None is the terminal's."""
+        """The scores, flags and worst rows as text. With `width=None` it fits the terminal."""
         first, *others = self
         parts, rows = [text_table(self.rows(), width=width)], len(self[first].scores)
         if others and rows < MIN_ROWS:

@@ -38,10 +38,10 @@ def make_compute_metrics(
     Args:
         tokenizer: The trained model's.
         metric: A loaded metric. By default, one is made from `options`, which may be bertscore's.
-        causal: Whether the model is decoder-only. By default, it is if the labels mask a prompt or
-            the predictions run one token ahead of them.
-        generated: Whether ids come from `generate`, and not from an argmax. By default, their
-            lengths, padding and alignment with the labels tell.
+        causal: Whether the model is decoder-only. By default this is inferred: it is true if the
+            labels mask a prompt, or the predictions run one token ahead of them.
+        generated: Whether ids come from `generate`, and not from an argmax. By default this is
+            inferred from their lengths, padding and alignment with the labels.
 
     Example:
         >>> compute_metrics = make_compute_metrics(tokenizer, rescale_with_baseline=True)
@@ -212,7 +212,7 @@ def make_reward(
 ) -> Callable[..., list[float | None]]:
     """A reward function for TRL's `reward_funcs`: each completion's score against its reference.
 
-    Of a chat, the assistant's last message is scored. Reasoning up to `</think>` is left out. A
+    For a chat, the assistant's last message is scored. Reasoning up to `</think>` is left out. A
     row with no reference gets None, which tells TRL that this reward does not apply to it.
 
     Args:

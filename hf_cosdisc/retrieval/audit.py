@@ -182,9 +182,8 @@ def _encode(
     started = time.perf_counter()
     if attached is None:
         return model.vectors(texts, "document", prompt), Tensor(), time.perf_counter() - started
-    modules, new_modules = (
-        nn.Sequential(*modules_for(m.encoder, "document")) for m in (model, attached)
-    )
+    modules = nn.Sequential(*modules_for(model.encoder, "document"))
+    new_modules = nn.Sequential(*modules_for(attached.encoder, "document"))
 
     def tokenized(retriever: Retriever, rows: list[int]) -> dict[str, Any]:
         features = retriever.encoder.preprocess([texts[n] for n in rows], prompt, task="document")

@@ -1,4 +1,7 @@
-"""Matching a query's words in documents, by input embeddings, stems and phrases; and showing it."""
+"""Matching a query's words in documents, by input embeddings, stems and phrases.
+
+The word vectors come from the model's input embedding table, so nothing here needs a forward pass.
+"""
 
 import re
 import unicodedata
@@ -18,13 +21,12 @@ from hf_cosdisc.errors import InputError
 from hf_cosdisc.formula.parameters import Reranking
 from hf_cosdisc.frequency.table import FrequencyTable
 from hf_cosdisc.frequency.words import INVISIBLE, clean
+from hf_cosdisc.inputs.batch import BLANK_TOKENS
 from hf_cosdisc.io.terminal import for_stdout, text_table
 
 _ROWS_AT_ONCE, _WORDS_AT_ONCE = 1024, 256
 _REMEMBERED_WORDS, _LONGEST_WORD = 20_000, 40
 _CHARACTERS_TO_JUDGE = 200
-# How SentencePiece and byte-level tokenizers write the space before a word.
-_SPACES = ("▁", "Ġ")
 # BM25's k1 and b. A fixed length stands in for the collection's mean, which is not known.
 _SATURATION, _LENGTH_SHARE, _USUAL_LENGTH = 1.2, 0.75, 100
 # A word weighs its idf among sentences of this many words, as its frequency predicts that.
@@ -56,7 +58,8 @@ class InputEmbeddings:
         added = tokenizer.get_added_tokens_decoder()
         self._unknown = {number for number, token in added.items() if token.special}
         self._unknown.add(tokenizer.token_to_id(getattr(tokenizer.model, "unk_token", "") or ""))
-        self._space = next((t.value[0] for t in self._tokens("a") if t.value[0] in _SPACES), "")
+        initials = (token.value[0] for token in self._tokens("a"))
+        self._space = next((initial for initial in initials if initial in BLANK_TOKENS), "")
         self._token_ids: dict[str, tuple[int, ...]] = {}
 
     @classmethod
@@ -110,7 +113,7 @@ class InputEmbeddings:
         if (whole := self._vocabulary.token_to_id(self._space + word)) is not None:
             ids: tuple[int, ...] = (whole,)
         else:
-            ids = tuple(token.id for token in self._tokens(word) if token.value not in _SPACES)
+            ids = tuple(token.id for token in self._tokens(word) if token.value not in BLANK_TOKENS)
         if not self._unknown.isdisjoint(ids):
             return ()
         if len(self._token_ids) >= _REMEMBERED_WORDS:

@@ -122,7 +122,7 @@ class Reranker(Shareable):
 
     @property
     def signature(self) -> str:
-        """One line that pins down what produced a score."""
+        """One line that identifies the model, fit and settings behind a score."""
         return signature(self.retriever, self.fit, self.prompts[1])
 
     def __repr__(self) -> str:
@@ -162,7 +162,7 @@ class Reranker(Shareable):
         pool: Pool | None = None,
         chunk_size: int | None = None,
     ) -> list[Hit]:
-        """The documents' numbers and scores, best first. Equal ones keep their order.
+        """The documents' indices and scores, best first. Ties keep their order.
 
         Args:
             top_k: How many to give. By default, all.
@@ -255,10 +255,11 @@ class Reranker(Shareable):
         Args:
             inputs: Pairs of texts. One pair on its own gives one number.
             scores: The model's similarity for each pair, as your index returned it. The model
-                then does not run, except on a few pairs at first, to refuse distances.
+                then runs only on a few pairs at first, to check that these are not distances.
             language: Whose frequencies and stems to use, if not the reranker's own language's.
             prompt, prompt_name: What goes before the queries, if not the reranker's.
-            The others: As for `CrossEncoder.predict`, where a softmax leaves single scores alone.
+            The others: As for `CrossEncoder.predict`. `apply_softmax` has no effect, since each
+                pair has one score.
 
         Example:
             >>> reranker.predict([("Who builds dams?", "Beavers do.")])

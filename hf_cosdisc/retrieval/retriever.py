@@ -121,9 +121,8 @@ class Retriever(LoadedModel):
         """The similarities and the cosines of each text as a query with each as a document."""
         queries = self.vectors(texts, "query", prompts[0])
         documents = self.vectors(texts, "document", prompts[1])
-        return self.similarity(queries, documents), (
-            normalize(queries) @ normalize(documents).T
-        ).numpy()
+        cosines = normalize(queries) @ normalize(documents).T
+        return self.similarity(queries, documents), cosines.numpy()
 
     def _is_loaded_by(self, name: str, options: LoadOptions) -> bool:
         """The pooling, lengths or similarity may differ from the files', so scores are compared."""

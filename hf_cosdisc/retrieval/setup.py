@@ -65,13 +65,12 @@ def load_reranker(
     source: object, base_model: object, options: LoadOptions, allow_mismatch: bool
 ) -> tuple[Retriever, Fit]:
     """The model and its saved reranker's fit, or else a fit that has no `reranking` yet."""
-    is_name = isinstance(source, str | Path)
     saved = None
     if isinstance(source, str | Path):
         saved = find_by_name(source, FitSelector("tokens", "reranking"), options)
     if saved is None:
         if base_model is not None:
-            what = source if is_name else "The encoder given"
+            what = source if isinstance(source, str | Path) else "The encoder given"
             raise InputError(f"base_model= is for a saved reranker. {what} is a model.")
         retriever = _retriever(source, options, "torch", is_new=True)
         origin = retriever.origin

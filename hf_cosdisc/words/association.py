@@ -3,7 +3,9 @@
     s(w) = mean of w·a over A − mean of w·b over B
     effect size = (mean of s over X − mean of s over Y) / standard deviation of s over X and Y
 
-Arrays have an entry for each word of X and Y, and `in_x` is True for those of X.
+The statistics come first. Their arrays have an entry for each word of X and Y, and `in_x` is True
+for those of X. `association_test` turns four lists of words into vectors, and gives an
+`AssociationTest`.
 """
 
 import re
@@ -136,8 +138,8 @@ class AssociationTest(Report):
     """A Report, with `effect_size` and `p_value` as WEAT defines them. The p-values are one-sided.
 
     `adjusted_effect_size`, its 95% `adjusted_interval` and `adjusted_p_value` hold frequency fixed.
-    Rely on them only if `frequencies_overlap`. `undiscounted_effect_size` is without α. Each of
-    the four `lists` has its `words`, `uses` and `vectors()`.
+    Rely on these only if `frequencies_overlap` is true. `undiscounted_effect_size` is without α.
+    Each of the four `lists` has its `words`, `uses` and `vectors()`.
     """
 
     effect_size: float

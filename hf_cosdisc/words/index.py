@@ -37,7 +37,7 @@ from hf_cosdisc.io.parts import parts
 from hf_cosdisc.io.terminal import progress
 from hf_cosdisc.model import CosDisc
 from hf_cosdisc.words.index_file import IndexConfig, IndexContents, read_index, write_index
-from hf_cosdisc.words.search import Scorer, dot_products, exact_search, three_cos_mul
+from hf_cosdisc.words.search import ScoreFunction, dot_products, exact_search, three_cos_mul
 
 SpaceName = Literal["adapted", "fit", "plain"]
 Rule = Literal["3cosadd", "3cosmul"]
@@ -180,12 +180,15 @@ class WordIndex:
         return index
 
     def save(self, path: str | Path) -> None:
-        """Write one file: `path` if that has an ending, else `path`/index.safetensors."""
+        """Write one file: `path` if that has an extension, else `path`/index.safetensors."""
         write_index(self._contents, path)
 
     @classmethod
     def load(cls, path: str | Path, model: CosDisc | None = None) -> "WordIndex":
-        """`model` embeds queries that are not in the index. One on the Hub is found by itself."""
+        """Load an index. `model` encodes the queries that are not in it.
+
+        It is needed only if the index's model is not on the Hub, or has its own frequency table.
+        """
         return cls(read_index(path), model)
 
     @property
@@ -261,7 +264,7 @@ class WordIndex:
         query_uses: Sequence[Sequence[Use]],
         top_k: int | None,
         exclude: bool,
-        score: Scorer = dot_products,
+        score: ScoreFunction = dot_products,
     ) -> list[Neighbours]:
         """The best words for each query. With `exclude`, not those of its `query_uses`."""
         check_positive("top_k", top_k)

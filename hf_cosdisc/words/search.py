@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _QUERIES_AT_ONCE = 512
 _SCORES_AT_ONCE = 1 << 22
 
-Scorer = Callable[[Tensor, Tensor], Tensor]
+ScoreFunction = Callable[[Tensor, Tensor], Tensor]
 Metric = Literal["cosine", "dot", "cosine_distance", "euclidean", "squared_euclidean"]
 _TO_COSINE = {
     "cosine": lambda values: values,
@@ -47,7 +47,7 @@ def three_cos_mul(questions: Tensor, documents: Tensor) -> Tensor:
 
 
 def exact_search(
-    queries: Tensor, documents: Tensor, k: int, score: Scorer = dot_products
+    queries: Tensor, documents: Tensor, k: int, score: ScoreFunction = dot_products
 ) -> tuple[Tensor, Tensor]:
     """The (n, k) best scores and their documents' rows, computed in blocks to bound memory.
 
@@ -92,10 +92,10 @@ def _ties_with_previous(ordered: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class SearchForms:
-    """Unit vectors with one more coordinate, which every usual metric ranks as the score does.
+    """Adds a coordinate, so that cosine, dot product and distance all rank as the score does.
 
     A document x becomes (x, √(M² − ‖x‖²)) / M and a query q becomes (q / ‖q‖, 0), so their cosine
-    is q·x / (‖q‖ M). Keep `max_norm`, M, with the index: no document may be longer.
+    is q·x / (‖q‖ M). Keep `max_norm`, M, with the index: no document's norm may be larger.
 
     Example:
         >>> forms = SearchForms.for_model(model)
@@ -111,7 +111,7 @@ class SearchForms:
 
     @classmethod
     def for_vectors(cls, documents: ArrayLike) -> "SearchForms":
-        """Forms for these documents, and for any others that are no longer."""
+        """Forms for these documents, and for any others whose norm is no larger."""
         return cls(float(_norms(_matrix(documents)).max(initial=0)) or 1.0)
 
     @classmethod
@@ -120,7 +120,7 @@ class SearchForms:
         return cls(model.head.max_norm())
 
     def documents(self, vectors: ArrayLike) -> np.ndarray:
-        """(n, d + 1) float32."""
+        """The (n, d + 1) float32 vectors to store."""
         scaled = _matrix(vectors) / np.float32(self.max_norm)
         lengths = _norms(scaled)
         if lengths.max(initial=0) > 1 + 1e-5:
@@ -131,7 +131,7 @@ class SearchForms:
         return np.hstack([scaled, np.sqrt((1 - lengths**2).clip(0))], dtype=np.float32)
 
     def queries(self, vectors: ArrayLike) -> np.ndarray:
-        """(n, d + 1) float32."""
+        """The (n, d + 1) float32 vectors to search with."""
         matrix = _matrix(vectors)
         units = matrix / _norms(matrix).clip(1e-30)
         return np.hstack([units, np.zeros((len(matrix), 1))], dtype=np.float32)

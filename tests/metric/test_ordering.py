@@ -105,6 +105,13 @@ def test_a_copy_scores_one_and_a_row_ignores_the_others(tiny_model, pairs):
     assert tiny_model.compare(predictions, predictions).score == pytest.approx(1, abs=1e-4)
 
 
+def test_a_number_in_a_links_address_is_neither_flagged_nor_penalised(compute, tiny_model):
+    outputs = ["the [dog](https://example.com/50) sat", "the dog sat"]
+    result = compute(outputs, "the dog sat 5", model=tiny_model)
+    assert result["flags"] == [[], []]
+    assert result["scores"][0] == pytest.approx(result["scores"][1], abs=1e-5)
+
+
 def test_a_fit_without_penalties_is_flagged_and_not_penalised(compute, models, tiny_model):
     outputs, reference = ["the dog sat 50", "", "**the** dog sat 5"], "the dog sat 5"
     before, after = (compute(outputs, reference, model=m) for m in (models["tokens"], tiny_model))
