@@ -10,7 +10,6 @@ from hf_cosdisc.data.pairs import LabelledPairs
 from hf_cosdisc.encoder.backbone import Backbone
 from hf_cosdisc.fits.fit import Fit, Result
 from hf_cosdisc.fits.languages import calibrations_for
-from hf_cosdisc.fits.pipeline import Comparison, Pipeline, compare_vectors
 from hf_cosdisc.fits.unlabelled import WordStates, repeated_words
 from hf_cosdisc.formula.calibration import best_threshold
 from hf_cosdisc.formula.statistics import (
@@ -32,7 +31,6 @@ from hf_cosdisc.model import CosDisc
 PLAIN, UNDISCOUNTED, DISCOUNTED = "plain", "undiscounted", "discounted"
 MIN_REPEATED_WORDS = 20
 _RECORDED = ("accuracy", "f1", "auc", "frequency_gap", "spearman", "pearson")
-_PAIRS_AT_ONCE = 4000
 
 Interval = tuple[float, float]
 
@@ -71,9 +69,7 @@ class Performance:
 
 def score_pairs(model: CosDisc, pairs: LabelledPairs, seed: int = 0) -> ScoredPairs:
     """Score the pairs with plain cosine, and with the fit where it differs from that."""
-    starts = range(0, len(pairs), _PAIRS_AT_ONCE)
-    parts = [_compare(model, pairs, slice(start, start + _PAIRS_AT_ONCE)) for start in starts]
-    fitted, plain, frequencies = zip(*parts, strict=True)
+    fitted, plain, frequencies = zip(*model.pipeline.compare_with_plain(pairs), strict=True)
     words = Frequencies.joined(frequencies)
     words.check_coverage()
     scores = {PLAIN: np.concatenate([part.score for part in plain])}
@@ -97,27 +93,6 @@ def score_pairs(model: CosDisc, pairs: LabelledPairs, seed: int = 0) -> ScoredPa
             systems[name] = System(values, values > thresholds, float(thresholds.mean()))
     log_frequency = np.concatenate([part.log_frequency for part in fitted])
     return ScoredPairs(pairs, log_frequency, words.coverage, systems)
-
-
-def _compare(
-    model: CosDisc, pairs: LabelledPairs, rows: slice
-) -> tuple[Comparison, Comparison, Frequencies]:
-    """The fit's comparison, plain cosine's, and the uses' frequencies."""
-    first, second, name = pairs.first[rows], pairs.second[rows], pairs.places[rows].__getitem__
-    backbone, fit = model.backbone, model.fit
-    fitted, plain = model.pipeline, Pipeline(backbone, fit.uncorrected(backbone))
-    if fit.parameters.echo or fit.adapter or not fitted.preprocessor.has_targets:
-        comparison, frequencies = fitted.compare(first, second, name=name)
-        return comparison, plain.compare(first, second, name=name)[0], frequencies
-    # Both pool the same tokens, so one forward pass serves both.
-    batch = fitted.preprocessor.batch_of_pairs(first, second, name)
-    states = fitted.states(batch, backbone.network.layers)
-
-    def compare(pipeline: Pipeline) -> Comparison:
-        vectors = pipeline.vectors(states[:, pipeline.fit.parameters.layers], batch.frequencies)
-        return compare_vectors(vectors, batch.frequencies)
-
-    return compare(fitted), compare(plain), batch.frequencies
 
 
 def cross_validated(scores: Array, pairs: LabelledPairs, seed: int) -> Array:
