@@ -269,8 +269,9 @@ def calibrated_on(
     targets, default = model.preprocessor.has_targets, model.fit.lexicon.language
     training = [labelled_pairs(pairs, targets, language, default) for pairs in train]
     held_out = [labelled_pairs(pairs, targets, language, default) for pairs in others]
-    fit = model.pipeline.calibrate(LabelledPairs.joined(training))
-    return CosDisc(model.backbone, _with_results(model.backbone, fit, held_out, seed))
+    backbone = model.backbone.distributed()
+    fit = Pipeline(backbone, model.fit).calibrate(LabelledPairs.joined(training))
+    return CosDisc(model.backbone, _with_results(backbone, fit, held_out, seed))
 
 
 def _with_results(backbone: Backbone, fit: Fit, sets: list[LabelledPairs], seed: int) -> Fit:
