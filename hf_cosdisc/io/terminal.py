@@ -4,8 +4,10 @@ import functools
 import os
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from importlib import import_module
 from typing import Any, TypeVar
 
 from tqdm import auto, std
@@ -99,12 +101,15 @@ def progress(
 
 
 @contextmanager
-def no_datasets_bars_in_logs() -> Iterator[None]:
-    """Unlike the Hub's client, `datasets` draws its bars wherever standard error leads."""
-    import datasets
-
-    with ExitStack() as stack:
-        if not (_can_redraw() or datasets.are_progress_bars_disabled()):
-            datasets.disable_progress_bars()
-            stack.callback(datasets.enable_progress_bars)
+def no_bars_in_logs(library: str) -> Iterator[None]:
+    """Hide the bars of "datasets" or "huggingface_hub" if standard error is a log."""
+    controls = import_module(f"{library}.utils")
+    hides = not (_can_redraw() or controls.are_progress_bars_disabled())
+    if hides:
+        with warnings.catch_warnings(action="ignore"):  # An environment variable may overrule it.
+            controls.disable_progress_bars()
+    try:
         yield
+    finally:
+        if hides:
+            controls.enable_progress_bars()
