@@ -74,8 +74,8 @@ def audit(
 
     Args:
         model: A CosDisc, or any model with or without a fit.
-        pairs: Labelled pairs. Of a folder or Hub id, they are the validation split.
-        corpus: Plain texts. Without them, the pairs' own sentences serve.
+        pairs: Labelled pairs. From a folder or Hub id, the validation split is used.
+        corpus: Plain texts. By default, the pairs' sentences.
         seed: Seeds the samples and the bootstrap.
         cache: A folder for hidden states, or True for the default one.
         The others: As for `CosDisc.from_pretrained`.

@@ -75,7 +75,7 @@ def score_pairs(model: CosDisc, pairs: LabelledPairs, seed: int = 0) -> ScoredPa
     scores = {PLAIN: np.concatenate([part.score for part in plain])}
     if model.method != "plain":
         cosines = np.concatenate([part.cosine for part in fitted])
-        if model.fit.parameters.has_discount and not np.array_equal(cosines, scores[PLAIN]):
+        if model.fit.parameters.has_discount and not np.allclose(cosines, scores[PLAIN], atol=1e-5):
             scores[UNDISCOUNTED] = cosines
         scores[DISCOUNTED] = np.concatenate([part.score for part in fitted])
 

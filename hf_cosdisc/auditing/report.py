@@ -39,7 +39,10 @@ class Report(ABC):
         return str(self.to_dict()["verdict"])
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything measured, in JSON's types. Shares are from 0 to 1; slopes are per doubling."""
+        """Everything measured, in JSON's types.
+
+        Shares are from 0 to 1. Slopes are per doubling of frequency.
+        """
         findings: dict[str, Any] = json.loads(self._json)
         return findings
 
@@ -75,7 +78,7 @@ class Report(ABC):
 
     @abstractmethod
     def findings(self) -> dict[str, Any]:
-        """Everything measured, with the summary under "verdict". It is called once."""
+        """Everything measured, with the summary under "verdict". `to_dict` keeps the result."""
 
     @abstractmethod
     def tables(self) -> Iterator[tuple[str, Rows]]:
@@ -87,7 +90,8 @@ class Report(ABC):
 
     @abstractmethod
     def figures(self) -> Iterator["CaptionedFigure"]:
-        """The page's figures. Import `figures.py` only in here, since it loads matplotlib."""
+        """The page's figures, each with a title and a caption."""
+        # A subclass imports `figures.py` only in here, since it loads matplotlib.
 
     def records(self) -> dict[str, list[dict[str, Any]]]:
         """The figures' points: a name for each table, and its rows."""

@@ -18,6 +18,7 @@ from hf_cosdisc.cli.compare import compare, score
 from hf_cosdisc.cli.evaluate import evaluate
 from hf_cosdisc.cli.fit import audit, count, fit, push
 from hf_cosdisc.cli.output import plain_streams
+from hf_cosdisc.cli.paper import paper
 from hf_cosdisc.cli.words import analogy, bias, change, index, senses, similar
 from hf_cosdisc.errors import InputError, is_out_of_memory
 
@@ -27,6 +28,7 @@ COMMANDS = (
     evaluate,
     fit,
     audit,
+    paper,
     count,
     push,
     senses,
