@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-WIC = "aps/super_glue"
+WIC, _WIC_LICENCE = "aps/super_glue", "CC BY-NC 4.0"
 _SPLITS = (("train", "training"), ("validation", "valid", "val", "dev"))
 _PAIR_FILES = (*TABLE_ENDINGS, ".txt", ".data")
 # What `load_pairs` takes or gives, or rows with its columns, as in a list or a DataFrame.
@@ -85,7 +85,7 @@ def find_pairs(
         name = name or configuration or ("wic" if hub_id == WIC else None)
         splits = from_hub(hub_id, name=name, **hub_options)
         split = _split_name(split, splits, hub_id)
-        licence = "CC BY-NC 4.0" if (hub_id, name) == (WIC, "wic") else ""
+        licence = _WIC_LICENCE if (hub_id, name) == (WIC, "wic") else ""
         title = f"{hub_id}:{name} {split}" if name else f"{hub_id} {split}"
         return PairFile(Table.in_memory(splits[split]), title, licence, columns)
     path = Path(source)
@@ -338,6 +338,9 @@ def _as_pair_file(source: Any) -> PairFile:
     if not hasattr(source, "features"):
         return PairFile(Table.in_memory(source))
     info = source.info
+    if (info.dataset_name, info.config_name) == ("super_glue", "wic"):  # It states no licence.
+        title = f"{WIC}:wic {source.split or ''}".strip()
+        return PairFile(Table.in_memory(source), title, _WIC_LICENCE)
     return PairFile(Table.in_memory(source), info.dataset_name or "", info.license or "")
 
 
