@@ -69,8 +69,8 @@ class Shareable:
 
         Args:
             folder: Where to save. Other fits and files there are left alone.
-            include_weights: Bundle the base model. One that exists only in memory, or came in a
-                bundle, is always bundled.
+            include_weights: Save the base model too. This always happens if the model exists only
+                in memory, or was itself saved inside a fit.
             overwrite: Replace a fit of this level and method even if it is another model's.
 
         Returns:
@@ -102,10 +102,10 @@ class Shareable:
 
         Args:
             repo_id, token, revision, create_pr, commit_message: As elsewhere on the Hub.
-            private: If a table is counted from a corpus, a new repository is private by default,
-                and a public one needs `private=False`.
-            include_weights, base_model: The fit of a local model needs one of these: its weights
-                go along, or it names its Hub id.
+            private: Whether a new repository is private. If a frequency table was counted from
+                your corpus, the default is private, and a public repository needs `private=False`.
+            include_weights, base_model: The fit of a local model needs one of these, so that others
+                can load it: upload the model's weights too, or give its Hub id.
             license: The Hub's id of a licence. By default, that of the training data.
             overwrite: Replace a fit of this level and method even if it is another model's, or a
                 part of an attached model.
