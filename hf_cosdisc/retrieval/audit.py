@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from hf_cosdisc.data.collections import Collection
 from hf_cosdisc.encoder.loading import Device, Dtype, LoadOptions
+from hf_cosdisc.encoder.network import quick_linear_layers
 from hf_cosdisc.encoder.sentence_models import modules_for
 from hf_cosdisc.errors import InputError, check_seed
 from hf_cosdisc.fits.languages import check_languages
@@ -101,8 +102,11 @@ def audit_collection(
     runs, corpus_seconds = _search(reranker, attached, collection, candidates)
     runs[report.HYBRID] = _fused(runs[report.ALONE], runs[report.BM25])
     runs[report.RERANKED], matching_seconds = _rerank(reranker, collection, runs[report.ALONE])
-    candidates = min(candidates, len(texts))
-    reading_seconds = corpus_seconds * candidates / len(texts)
+    candidates, started = min(candidates, len(texts)), time.perf_counter()
+    retriever.vectors(
+        texts[:: len(texts) // candidates][:candidates], "document", reranker.prompts[1]
+    )
+    reading_seconds = time.perf_counter() - started  # What a query costs more without `scores=`.
     return report.RetrievalReport(
         signature=reranker.signature,
         seed=seed,
@@ -139,7 +143,7 @@ def _attached(reranker: Reranker) -> Retriever:
 def _search(
     reranker: Reranker, attached: Retriever | None, collection: Collection, size: int
 ) -> tuple[dict[str, Run], float]:
-    """Each first-stage system's best documents, and the model's seconds for the corpus."""
+    """Each first-stage system's best documents, and the seconds that encoding the corpus took."""
     model, (query_prompt, document_prompt) = reranker.retriever, reranker.prompts
     asked, ids, seconds = collection.queries | collection.unanswerable, list(collection.corpus), 0.0
     queries, texts = list(asked.values()), list(collection.corpus.values())
@@ -160,9 +164,9 @@ def _search(
     if attached:
         attached_queries = attached.vectors(queries, "query", query_prompt)
     for first in progress("Searching", range(0, len(texts), _DOCUMENTS_AT_ONCE), unit="part"):
-        part = texts[first : first + _DOCUMENTS_AT_ONCE]
-        documents, new_documents, part_seconds = _encode(model, attached, part, document_prompt)
-        seconds += part_seconds
+        part, started = texts[first : first + _DOCUMENTS_AT_ONCE], time.perf_counter()
+        documents, new_documents = _encode(model, attached, part, document_prompt)
+        seconds += time.perf_counter() - started
         keep_best(report.ALONE, model.similarity(query_vectors, documents), first)
         if attached:
             keep_best(report.ATTACHED, attached.similarity(attached_queries, new_documents), first)
@@ -174,14 +178,13 @@ def _search(
 @torch.inference_mode()
 def _encode(
     model: Retriever, attached: Retriever | None, texts: list[str], prompt: str
-) -> tuple[Tensor, Tensor, float]:
-    """Documents' vectors from the model and from the attached one, and the model's seconds.
+) -> tuple[Tensor, Tensor]:
+    """Documents' vectors from the model and from the attached one.
 
     The two differ only after their Transformer, so one forward pass serves both.
     """
-    started = time.perf_counter()
     if attached is None:
-        return model.vectors(texts, "document", prompt), Tensor(), time.perf_counter() - started
+        return model.vectors(texts, "document", prompt), Tensor()
     modules = nn.Sequential(*modules_for(model.encoder, "document"))
     new_modules = nn.Sequential(*modules_for(attached.encoder, "document"))
 
@@ -190,12 +193,11 @@ def _encode(
         return dict(batch_to_device(features, retriever.encoder.device))
 
     order = torch.tensor(list(map(len, texts))).argsort(descending=True, stable=True)
-    vectors, new_vectors, seconds = [], [], 0.0
+    vectors, new_vectors = [], []
     for rows in order.split(_BATCH_SIZE):
-        started = time.perf_counter()
-        features = modules(tokenized(model, rows.tolist()))
+        with quick_linear_layers(model.encoder.device, model.embeddings.table.shape[1]):
+            features = modules(tokenized(model, rows.tolist()))
         vectors.append(features["sentence_embedding"].float().cpu())
-        seconds += time.perf_counter() - started
         inputs = tokenized(attached, rows.tolist())
         # An attached model reads "[SEP]" in a text as text, and its fit may set the token type.
         names = inputs.keys() & {"input_ids", "token_type_ids"}
@@ -205,7 +207,7 @@ def _encode(
             outputs = new_modules(inputs)
         new_vectors.append(outputs["sentence_embedding"].float().cpu())
     places, width = order.argsort(), model.settings.truncate_dim
-    return torch.cat(vectors)[places, :width], torch.cat(new_vectors)[places, :width], seconds
+    return torch.cat(vectors)[places, :width], torch.cat(new_vectors)[places, :width]
 
 
 def _rerank(reranker: Reranker, collection: Collection, alone: Run) -> tuple[Run, float]:

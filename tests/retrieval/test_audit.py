@@ -114,7 +114,7 @@ def test_one_forward_pass_serves_the_model_and_the_attached_one(encoder, monkeyp
         audit._encode(reranker.retriever, attached, texts, "")
     assert sum(sizes) == len(texts)
     texts.append("king [SEP] queen")  # The two tokenise this one differently.
-    vectors, new_vectors, _ = audit._encode(reranker.retriever, attached, texts, "")
+    vectors, new_vectors = audit._encode(reranker.retriever, attached, texts, "")
     np.testing.assert_allclose(vectors, encoder.encode(texts), atol=1e-5)
     np.testing.assert_allclose(new_vectors, attach(encoder).encode(texts), atol=1e-5)
 
