@@ -1,119 +1,176 @@
-"""Choosing the default measure of change, on SemCor: python -m evaluation.words.change_forms"""
+"""Choosing the default measure of change, on SemCor: python -m evaluation.words.change_forms
+
+The rule: take the candidate that ranks best on average, among those under which an unchanged word
+outranks a changed one no more often than under `BOUND`. DWUG EN and NorDiaChange have no say.
+"""
 
 import random
 import re
 from collections import defaultdict
+from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
+from scipy.cluster.hierarchy import cophenet, linkage
+from scipy.spatial.distance import squareform
 from scipy.special import expit, logit
 
 from evaluation import public_data as data
 from evaluation.cached import cached
+from evaluation.fits.multilingual import english_split
 from evaluation.reporting import chosen, show
 from hf_cosdisc import CosDisc
 from hf_cosdisc.data.senses import tag_files, tags_in
 from hf_cosdisc.formula.statistics import spearman
 from hf_cosdisc.inputs.targets import Use
 from hf_cosdisc.words.change_measures import changes
-from hf_cosdisc.words.senses import sense_labels
+from hf_cosdisc.words.senses import threshold_shifts
 
-WORDS = {"1": 36, "2": 12}  # Nouns and verbs, as WordNet numbers them.
-USES, MAX_CHARACTERS = 30, 170
-TRIALS, SHUFFLES = 12, 40
+FITS = {
+    "tuned RoBERTa": (data.ROBERTA, "tuned"),
+    "tuned XLM-R": (data.XLMR, "tuned"),
+    "calibrated RoBERTa": (data.ROBERTA, "calibrated"),
+}
+BASELINES, BOUND = ("pairwise", "prototype", "senses"), "probability"
+MIN_USES, MAX_USES, FEW_USES = 60, 100, 11
+TRIALS, SHUFFLES = 8, 10
+CHANGED_BITS = 0.25
+# The log odds at which ten thresholds lie, if each is as likely as the others to be the right one.
+CUTS = logit(np.arange(0.05, 1, 0.1))
 
 
-def tagged_words() -> list[list[tuple[Use, str]]]:
-    """For each word, uses with their senses: `USES` from non-fiction, and as many from fiction."""
-    tagged = defaultdict(lambda: ([], []))
+@dataclass(frozen=True)
+class Word:
+    """A word's uses, with each one's WordNet sense key and its genre in the Brown corpus."""
+
+    uses: tuple[Use, ...]
+    senses: tuple[str, ...]
+    genres: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Two periods of a word: the `rows` of its uses, and their true divergence.
+
+    The first row of `before` marks the earlier period, and the others shuffle it.
+    """
+
+    rows: np.ndarray
+    before: np.ndarray
+    gold: float
+
+
+def held_out_words() -> list[Word]:
+    """The common nouns and verbs among the lemmas that tuning left out of all its data."""
+    held_out = {word for pairs in english_split()[1] for word in pairs.groups}
+    tagged = defaultdict(list)
     for content in tag_files(data.semcor()):
-        is_fiction = re.search(r"filename=\"?br-(\w)", content)[1] >= "k"
+        genre = re.search(r"filename=\"?br-(\w)", content)[1]
         for use, word, sense in tags_in(content):
-            if len(use.text) <= MAX_CHARACTERS:
-                tagged[word, sense[0]][is_fiction].append((use, sense))
-    choose, words = random.Random(0), []
-    for part_of_speech, count in WORDS.items():
-        common = [
-            genres
-            for (_, tag), genres in tagged.items()
-            if tag == part_of_speech and min(map(len, genres)) >= USES
-        ]
-        for genres in choose.sample(common, min(count, len(common))):
-            words.append([use for genre in genres for use in choose.sample(genre, USES)])
-    return words
+            if word in held_out and sense[0] in "12":
+                tagged[word, sense[0]].append((use, sense, genre))
+    choose = random.Random(0)
+    common = (rows for rows in tagged.values() if len(rows) >= MIN_USES)
+    samples = (choose.sample(rows, min(MAX_USES, len(rows))) for rows in common)
+    return [Word(*zip(*sample, strict=True)) for sample in samples]
 
 
-def candidates(model: CosDisc, vectors: np.ndarray, before: np.ndarray) -> dict[str, np.ndarray]:
-    """Each form's values. The first row of `before` marks the first period; the rest shuffle it."""
+def draw(
+    word: Word, is_coarse: bool, by_genre: bool, is_small: bool, generator: np.random.Generator
+) -> Draw:
+    """The uses are split in two. People label a whole small sample, or twice a larger one."""
+
+    def leaning(labels: np.ndarray | tuple[str, ...]) -> np.ndarray:
+        numbers = np.unique(labels, return_inverse=True)[1]
+        return generator.normal(size=numbers.max() + 1)[numbers]
+
+    # A sense key starts with its part of speech and its supersense, as in 1:14.
+    senses = np.array([sense[:4] if is_coarse else sense for sense in word.senses])
+    noise, half = generator.normal(size=len(senses)), len(senses) // 2
+    if by_genre:
+        time = leaning(word.genres) + noise / 100
+    else:
+        time = generator.uniform(0, 4) * leaning(senses) + noise
+    periods = generator.permuted(np.argsort(time)[: 2 * half].reshape(2, half), axis=1)
+    rows = periods[:, : FEW_USES if is_small else half // 2].ravel()
+    labelled = senses[rows if is_small else periods.ravel()]
+    is_first = np.arange(len(labelled))[None] < len(labelled) // 2
+    gold = changes("divergence", 1.0 * (labelled[:, None] == labelled), is_first, ~is_first)[0]
+    before = np.tile(np.arange(len(rows)) < len(rows) // 2, (1 + SHUFFLES, 1))
+    before[1:] = generator.permuted(before[1:], axis=1)
+    return Draw(rows, before, gold)
+
+
+def candidates(
+    model: CosDisc, vectors: np.ndarray, shifts: np.ndarray, before: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Each form's value for each row of `before`."""
     calibration, scores = model.fit.calibration_for("en", "en"), vectors @ vectors.T
+    log_odds = calibration.sharpness * (scores - calibration.threshold - shifts)
 
     def divergence(likeness: np.ndarray) -> np.ndarray:
-        return changes("divergence", likeness, before, ~before)
+        return changes("divergence", 1.0 * likeness, before, ~before)
 
-    def of_clusters(probability: float) -> np.ndarray:
-        threshold = calibration.threshold + logit(probability) / calibration.sharpness
-        labels = sense_labels(model, vectors, threshold)
-        return divergence(1.0 * (labels[:, None] == labels))
-
-    margins = calibration.sharpness * (scores - calibration.threshold)
-    same = expit(margins)
-    share_before = before @ same / same.sum(0)
+    # Average linkage, as for `senses`: the log odds at which each two uses join a cluster.
+    top = log_odds.max()
+    tree = linkage(squareform(top - log_odds, checks=False), "average")
+    joined = top - squareform(cophenet(tree))
+    odds, is_itself = np.exp(log_odds), np.eye(len(vectors), dtype=bool)
+    clusters = [divergence((joined > cut) | is_itself) for cut in CUTS]
+    neighbours = [divergence((log_odds > cut) | is_itself) for cut in CUTS]
     return {
         "pairwise": changes("pairwise", scores, before, ~before),
         "prototype": changes("prototype", scores, before, ~before),
-        "senses": np.sqrt(of_clusters(0.5)),
-        "clusters at five thresholds": np.mean([of_clusters(p / 10) for p in range(1, 10, 2)], 0),
-        "divergence": divergence(same),
-        "the same, twice as sharp": divergence(expit(2 * margins)),
-        "four times as sharp": divergence(expit(4 * margins)),
-        "as a mean log ratio": np.log2(2 * np.where(before, share_before, 1 - share_before)).mean(
-            1
-        ),
-        "divergence, less chance": divergence(same) - divergence(same)[2:].mean(),
+        "senses": np.sqrt(divergence(joined > 0)),
+        "clusters, averaged over thresholds": np.mean(clusters, 0),
+        "neighbours, averaged over thresholds": np.mean(neighbours, 0),
+        "probability": divergence(expit(log_odds)),
+        "probability, twice as sharp": divergence(expit(2 * log_odds)),
+        **{f"odds, up to {cap}": divergence(odds.clip(max=cap)) for cap in (5, 10, 20, 50)},
+        "odds, less chance": divergence(odds) - divergence(odds)[2:].mean(),
+    }
+
+
+def results(model: CosDisc, words: list[Word], trials: list[list[Draw]]) -> dict[str, np.ndarray]:
+    """For each form: Spearman's correlation, unchanged above changed, and its value by chance."""
+    vectors = model.encode([use for word in words for use in word.uses]).astype(float)
+    vectors = np.split(vectors, np.cumsum([len(word.uses) for word in words])[:-1])
+    calibration = model.fit.calibration_for("en", "en")
+    shifts = [threshold_shifts(calibration, word.uses) for word in words]
+    correlations, above, chance = defaultdict(list), defaultdict(list), defaultdict(list)
+    for trial in trials:
+        by_word = [
+            candidates(model, embedded[each.rows], moved[np.ix_(each.rows, each.rows)], each.before)
+            for each, embedded, moved in zip(trial, vectors, shifts, strict=True)
+        ]
+        gold = np.array([each.gold for each in trial])
+        for name in by_word[0]:
+            values = np.array([of_word[name] for of_word in by_word])
+            real, shuffled = values[:, 0], values[:, 1:]
+            correlations[name].append(spearman(real, gold))
+            above[name] += [(shuffled >= value).mean() for value in real[gold >= CHANGED_BITS]]
+            chance[name].append(shuffled[:, 0].mean())
+    return {
+        name: np.array([np.mean(series[name]) for series in (correlations, above, chance)])
+        for name in correlations
     }
 
 
 def forms() -> None:
-    model = cached(CosDisc.from_pretrained(data.ROBERTA, method="tuned", dtype="bfloat16"))
-    words, generator = tagged_words(), np.random.default_rng(0)
-    vectors = model.encode([use for word in words for use, _ in word]).astype(float)
-    vectors = vectors.reshape(len(words), 2 * USES, -1)
-    senses = [np.unique([sense for _, sense in word], return_inverse=True)[1] for word in words]
-
-    def trial(is_planted: bool, size: int) -> dict[str, tuple[float, float]]:
-        """Each form's Spearman correlation with the tags' divergence, and its mean by chance."""
-        values, gold = defaultdict(list), []
-        for word_vectors, tags in zip(vectors, senses, strict=True):
-            order = np.arange(2 * USES)
-            if is_planted:  # Each sense leans to one period, by an amount that differs by word.
-                leaning = generator.uniform(0, 2) * generator.normal(size=tags.max() + 1)
-                order = np.argsort(leaning[tags] + generator.normal(size=len(tags)))
-            rows = generator.permuted(order.reshape(2, USES), axis=1)[:, :size].ravel()
-            before = np.tile(np.arange(2 * size) < size, (SHUFFLES + 2, 1))
-            before[1:] = generator.permuted(before[1:], axis=1)
-            share_a_tag = 1.0 * (tags[rows, None] == tags[rows])
-            gold.append(changes("senses", share_a_tag, before, ~before)[0])
-            for name, form in candidates(model, word_vectors[rows], before).items():
-                values[name].append(form[:2])
-        return {
-            name: (spearman(np.array(pairs)[:, 0], np.array(gold)), np.mean(pairs, 0)[1])
-            for name, pairs in values.items()
-        }
-
-    settings = {
-        f"{name}, {size} uses": [trial(name == "planted", size) for _ in range(trials)]
-        for name, size, trials in [
-            ("genres", 11, TRIALS),
-            ("genres", USES, 1),
-            ("planted", 11, TRIALS),
-            ("planted", USES, TRIALS),
-        ]
-    }
-    rows = [[f"SemCor, {len(words)} words", *settings, "mean", f"value by chance, {USES} uses"]]
-    for name in settings["genres, 11 uses"][0]:
-        means = np.array([np.mean([run[name] for run in runs], 0) for runs in settings.values()])
-        cells = (f"{value:.2f}" for value in (*means[:, 0], means[:, 0].mean()))
-        rows.append([name, *cells, f"{abs(means[-1, 1]):.3f}"])
-    show("change-forms", rows)
+    words, generator = held_out_words(), np.random.default_rng(0)
+    settings = list(product([False, True], repeat=3)) * TRIALS
+    trials = [[draw(word, *setting, generator) for word in words] for setting in settings]
+    by_fit = [
+        results(cached(CosDisc.from_pretrained(name, method=how, dtype="bfloat16")), words, trials)
+        for name, how in FITS.values()
+    ]
+    means = {name: np.mean([of_fit[name] for of_fit in by_fit], 0) for name in by_fit[0]}
+    rows = [[f"SemCor, {len(words)} words", *FITS, "mean", "shuffled above changed", "by chance"]]
+    for name, (correlation, above, chance) in means.items():
+        cells = (f"{of_fit[name][0]:.2f}" for of_fit in by_fit)
+        rows.append([name, *cells, f"{correlation:.3f}", f"{above:.1%}", f"{abs(chance):.3f}"])
+    allowed = [n for n in means if n not in BASELINES and means[n][1] <= means[BOUND][1]]
+    show("change-forms", rows, f"The rule chooses: {max(allowed, key=lambda n: means[n][0])}.")
 
 
 if __name__ == "__main__":
