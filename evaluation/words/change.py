@@ -20,7 +20,7 @@ from hf_cosdisc.formula.statistics import frequency_bins, holm, spearman
 from hf_cosdisc.words.change import likeness
 from hf_cosdisc.words.change_measures import History, Measure, changes
 from hf_cosdisc.words.periods import Sampling, plain_use
-from hf_cosdisc.words.senses import sense_labels
+from hf_cosdisc.words.senses import sense_labels, threshold_shifts
 
 USES = 50
 MEASURES = get_args(Measure)
@@ -145,6 +145,25 @@ def ranking(benchmark: Benchmark) -> None:
     show("change", rows, keyed_by=2)
 
 
+def cuts() -> None:
+    """How the ranking by `senses` moves with the threshold, under the tuned fits."""
+    moves = [-0.1, -0.05, -0.025, 0, 0.025, 0.05, 0.1]
+    rows = [["threshold moved by", *(f"{move:+g}" if move else "0" for move in moves)]]
+    for benchmark in ENGLISH, NORWEGIAN:
+        model, gold = systems(benchmark)["tuned"], gold_column(benchmark, "change_graded")
+        calibration, cells = model.fit.calibration_for(*[benchmark.language] * 2), []
+        for move in moves:
+            values, counts = [], []
+            for word in embedded(benchmark, "tuned").values():
+                shifts, side = threshold_shifts(calibration, word.uses), word.is_before[None]
+                labels = sense_labels(model, word.vectors, calibration.threshold + move, shifts)
+                values.append(changes("senses", 1.0 * (labels[:, None] == labels), side, ~side)[0])
+                counts.append(labels.max() + 1)
+            cells.append(f"{spearman(np.array(values), gold):.2f} ({np.median(counts):g})")
+        rows.append([benchmark.name, *cells])
+    show("change-cuts", rows)
+
+
 @cache
 def peoples_senses() -> dict[str, np.ndarray]:
     """For each word of DWUG EN, the cluster of each sampled use, or −1 if it has none."""
@@ -257,21 +276,21 @@ def senses() -> None:
         return np.array([adjusted_rand_score(gold[word], labels[word]) for word in uses])
 
     vectors = {word: models["plain"].encode(sample) for word, sample in uses.items()}
-    cuts = {
+    by_cut = {
         cut: {word: sense_labels(models["plain"], matrix, cut) for word, matrix in vectors.items()}
         for cut in np.arange(0.7, 0.99, 0.005)
     }
-    cut = max(cuts, key=lambda threshold: agreement(cuts[threshold]).mean())
-    clusterings = {f"plain, at its best threshold ({cut:.3f})": cuts[cut]}
+    cut = max(by_cut, key=lambda threshold: agreement(by_cut[threshold]).mean())
+    clusterings = {f"plain, at its best threshold ({cut:.3f})": by_cut[cut]}
     for name in "calibrated", "tuned":
         clusterings[name] = {
             word: cluster_uses(models[name], sample) for word, sample in uses.items()
         }
     rows = [["DWUG EN, roberta-base", "adjusted Rand", "− plain", "median senses a word"]]
     for name, labels in clusterings.items():
-        rand, plain = agreement(labels), agreement(cuts[cut])
+        rand, plain = agreement(labels), agreement(by_cut[cut])
         count = np.median([numbers.max() + 1 for numbers in labels.values()])
-        gain = "" if labels is cuts[cut] else difference(weighted_mean, rand, plain)
+        gain = "" if labels is by_cut[cut] else difference(weighted_mean, rand, plain)
         rows.append([name, points(rand.mean()), gain, f"{count:g}"])
     people = np.median([len(set(clusters)) for clusters in gold.values()])
     show("senses", rows, f"People's clusters of these uses have a median of {people:g} senses.")
@@ -282,6 +301,7 @@ if __name__ == "__main__":
         {
             "english": partial(ranking, ENGLISH),
             "norwegian": partial(ranking, NORWEGIAN),
+            "cuts": cuts,
             "unchanged": unchanged,
             "level": level,
             "power": power,

@@ -19,8 +19,10 @@ from evaluation import public_data as data
 from evaluation.cached import cached
 from evaluation.fits.multilingual import english_split
 from evaluation.reporting import chosen, show
+from evaluation.words.change import ENGLISH, NORWEGIAN, embedded, gold_column, systems
 from hf_cosdisc import CosDisc
 from hf_cosdisc.data.senses import tag_files, tags_in
+from hf_cosdisc.formula.calibration import Calibration
 from hf_cosdisc.formula.statistics import spearman
 from hf_cosdisc.inputs.targets import Use
 from hf_cosdisc.words.change_measures import changes
@@ -33,7 +35,7 @@ FITS = {
 }
 BASELINES, BOUND = ("pairwise", "prototype", "senses"), "probability"
 MIN_USES, MAX_USES, FEW_USES = 60, 100, 11
-TRIALS, SHUFFLES = 8, 10
+TRIALS, SHUFFLES, TEST_SHUFFLES = 8, 10, 100
 CHANGED_BITS = 0.25
 # The log odds at which ten thresholds lie, if each is as likely as the others to be the right one.
 CUTS = logit(np.arange(0.05, 1, 0.1))
@@ -102,10 +104,10 @@ def draw(
 
 
 def candidates(
-    model: CosDisc, vectors: np.ndarray, shifts: np.ndarray, before: np.ndarray
+    calibration: Calibration, vectors: np.ndarray, shifts: np.ndarray, before: np.ndarray
 ) -> dict[str, np.ndarray]:
     """Each form's value for each row of `before`."""
-    calibration, scores = model.fit.calibration_for("en", "en"), vectors @ vectors.T
+    scores = vectors @ vectors.T
     log_odds = calibration.sharpness * (scores - calibration.threshold - shifts)
 
     def divergence(likeness: np.ndarray) -> np.ndarray:
@@ -140,8 +142,8 @@ def results(model: CosDisc, words: list[Word], trials: list[list[Draw]]) -> dict
     correlations, above, chance = defaultdict(list), defaultdict(list), defaultdict(list)
     for trial in trials:
         by_word = [
-            candidates(model, embedded[each.rows], moved[np.ix_(each.rows, each.rows)], each.before)
-            for each, embedded, moved in zip(trial, vectors, shifts, strict=True)
+            candidates(calibration, rows[each.rows], moved[each.rows][:, each.rows], each.before)
+            for each, rows, moved in zip(trial, vectors, shifts, strict=True)
         ]
         gold = np.array([each.gold for each in trial])
         for name in by_word[0]:
@@ -173,5 +175,27 @@ def forms() -> None:
     show("change-forms", rows, f"The rule chooses: {max(allowed, key=lambda n: means[n][0])}.")
 
 
+def tested() -> None:
+    """The same forms on the test sets. This is for the record, and chooses nothing."""
+    generator, header, columns = np.random.default_rng(0), [], []
+    for benchmark, system in product((ENGLISH, NORWEGIAN), ("tuned", "calibrated")):
+        calibration = systems(benchmark)[system].fit.calibration_for(*[benchmark.language] * 2)
+        by_word = []
+        for word in embedded(benchmark, system).values():
+            before = np.tile(word.is_before, (1 + TEST_SHUFFLES, 1))
+            before[1:] = generator.permuted(before[1:], axis=1)
+            shifts = threshold_shifts(calibration, word.uses)
+            by_word.append(candidates(calibration, word.vectors, shifts, before))
+        values = {name: np.array([of_word[name] for of_word in by_word]) for name in by_word[0]}
+        gold = gold_column(benchmark, "change_graded")
+        header.append(f"{benchmark.name}, {system}")
+        columns.append([f"{spearman(form[:, 0], gold):.2f}" for form in values.values()])
+        if (benchmark, system) == (ENGLISH, "tuned"):
+            is_changed = gold_column(benchmark, "change_binary") == 1
+            above = [(v[:, 1:, None] >= v[is_changed, 0]).mean() for v in values.values()]
+    rows = zip(values, *columns, map("{:.1%}".format, above), strict=True)
+    show("change-forms-tested", [["Spearman", *header, "shuffled above changed"], *rows])
+
+
 if __name__ == "__main__":
-    chosen({"forms": forms})
+    chosen({"forms": forms, "tested": tested})
