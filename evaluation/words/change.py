@@ -1,6 +1,7 @@
 """Change and senses against people's judgements: python -m evaluation.words.change [PART]..."""
 
 import csv
+import json
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import compress, product
@@ -161,7 +162,13 @@ def cuts() -> None:
                 counts.append(labels.max() + 1)
             cells.append(f"{spearman(np.array(values), gold):.2f} ({np.median(counts):g})")
         rows.append([benchmark.name, *cells])
-    show("change-cuts", rows)
+    sizes = [json.loads(row["cluster_freq_dist"]) for row in NORWEGIAN.rows("stats/opt/*")]
+    people = np.median(list(map(len, sizes)))
+    show(
+        "change-cuts",
+        rows,
+        f"In NorDiaChange, people's clusters have a median of {people:g} senses.",
+    )
 
 
 @cache

@@ -1,7 +1,7 @@
-"""Choosing the default measure of change, on SemCor: python -m evaluation.words.change_forms
+"""Other forms of the default measure of change: python -m evaluation.words.change_forms
 
-The rule: take the candidate that ranks best on average, among those under which an unchanged word
-outranks a changed one no more often than under `BOUND`. DWUG EN and NorDiaChange have no say.
+`forms` applies a rule on SemCor: take the candidate that ranks best on average, among those under
+which an unchanged word outranks a changed one no more often than under the default.
 """
 
 import random
@@ -33,7 +33,7 @@ FITS = {
     "tuned XLM-R": (data.XLMR, "tuned"),
     "calibrated RoBERTa": (data.ROBERTA, "calibrated"),
 }
-BASELINES, BOUND = ("pairwise", "prototype", "senses"), "probability"
+BASELINES, DEFAULT = ("pairwise", "prototype", "senses"), "probability"
 MIN_USES, MAX_USES, FEW_USES = 60, 100, 11
 TRIALS, SHUFFLES, TEST_SHUFFLES = 8, 10, 100
 CHANGED_BITS = 0.25
@@ -171,12 +171,12 @@ def forms() -> None:
     for name, (correlation, above, chance) in means.items():
         cells = (f"{of_fit[name][0]:.2f}" for of_fit in by_fit)
         rows.append([name, *cells, f"{correlation:.3f}", f"{above:.1%}", f"{abs(chance):.3f}"])
-    allowed = [n for n in means if n not in BASELINES and means[n][1] <= means[BOUND][1]]
+    allowed = [n for n in means if n not in BASELINES and means[n][1] <= means[DEFAULT][1]]
     show("change-forms", rows, f"The rule chooses: {max(allowed, key=lambda n: means[n][0])}.")
 
 
 def tested() -> None:
-    """The same forms on the test sets. This is for the record, and chooses nothing."""
+    """The same forms on the test sets."""
     generator, header, columns = np.random.default_rng(0), [], []
     for benchmark, system in product((ENGLISH, NORWEGIAN), ("tuned", "calibrated")):
         calibration = systems(benchmark)[system].fit.calibration_for(*[benchmark.language] * 2)

@@ -63,17 +63,22 @@ class WordChange:
 
 @dataclass(frozen=True, repr=False)
 class ChangeRanking:
-    """`changes` has the most changed word first. `reasons` says why each other one was skipped.
+    """`changes` lists the words, most changed first. Printed, the ranking is a table.
 
-    A change has `word` and `shift`, the period that its largest shift leads into. `change`, with
-    its 95% `interval` and its mean by `chance`, compares the uses before that period with the rest,
-    and the marked uses `before` and `after` most set those sides apart. `uncorrected_p_value`
-    allows for the search among periods, and `p_value` also for the number of words. `trajectory`
-    maps each period to its `change` from the first, with `interval` and `chance`. `uses` has a
-    count for each period, and `frequency` is a share of the corpus.
+    Each entry has its `word`, and:
 
-    `periods` names them, earliest first, and `left_out` has the forms, uses and rows that were not
-    counted, by reason. Printed, the ranking is a table.
+    - `shift`: the first period after the word's largest change.
+    - `change`, `interval`: the change across that boundary, and its 95% interval.
+    - `chance`: the mean change when the periods are shuffled.
+    - `before`, `after`: the marked uses that best show the difference.
+    - `uncorrected_p_value`: accounts for trying every boundary.
+    - `p_value`: also accounts for the number of words.
+    - `trajectory`: for each period, the `change` since the first, its `interval` and `chance`.
+    - `uses`: the number of uses in each period.
+    - `frequency`: the word's share of all words.
+
+    `periods` has the periods' names, earliest first. `reasons` says why each other word was
+    skipped, and `left_out` has the forms, uses and rows that were not counted, by reason.
     """
 
     changes: list[WordChange]
@@ -86,7 +91,10 @@ class ChangeRanking:
 
     @property
     def ranking(self) -> list[tuple[str, float]]:
-        """(word, similarity of the periods), lowest first: 1 − change, or −change for contrast."""
+        """(word, similarity) pairs, most changed first.
+
+        The similarity is 1 − change, or −change for the measure "contrast".
+        """
         unchanged = 0 if self.measure == "contrast" else 1
         return [(entry.word, unchanged - entry.change) for entry in self.changes]
 
@@ -97,7 +105,10 @@ class ChangeRanking:
 
     @property
     def frequency_correlation(self) -> float:
-        """Spearman's, of the similarity in `ranking` with frequency. NaN if either is constant."""
+        """Spearman's correlation of the similarities in `ranking` with word frequency.
+
+        It is NaN if either is constant.
+        """
         similarities = np.array([similarity for _, similarity in self.ranking])
         frequencies = np.array([entry.frequency for entry in self.changes])
         if any(np.allclose(series, series[:1], atol=0) for series in (similarities, frequencies)):
@@ -205,8 +216,8 @@ def rank_change(
         bin_width: Puts a table's dates into bins: a number of years, or a text such as "6 months".
         measure: "divergence", "pairwise", "prototype", "contrast" or "senses". The first and last
             need a threshold. By default "divergence", or "prototype" if the fit has none.
-        uses: The most uses of a word to sample from each period. A period counts if it has five,
-            or this many.
+        uses: The most uses of a word to sample from each period. A period is ignored if it has
+            fewer than five, or fewer than `uses` if that is lower.
         seed: Seeds the samples, the intervals and the p-values.
         forms: For a word, the forms to count in a corpus besides itself, as in
             {"leave": ["leaves", "left"]}. By default, those that are not also other words.

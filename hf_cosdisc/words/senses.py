@@ -37,10 +37,11 @@ class Sense:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Senses:
-    """`labels` has each use's number in `senses`, the largest first. Printed, it is a table.
+    """`senses` lists the senses, largest first, and `labels` has each use's index in that list.
 
     A sense has its number of `uses`, its `share` of all, its `shares` by period, and `examples`.
-    `left_out` has what a search of corpora or files did not count, by reason.
+    `left_out` has what a search of corpora or files did not count, by reason. Printed, the result
+    is a table.
     """
 
     labels: np.ndarray
@@ -120,7 +121,8 @@ def cluster_uses(
 ) -> np.ndarray:
     """A sense number for each use, with 0 for the commonest. `find_senses` also describes them.
 
-    Two groups join while the mean score between them is above the threshold.
+    This is average-linkage clustering: two clusters merge while their mean score is above the
+    threshold.
 
     Args:
         model: A CosDisc at level "word".
