@@ -23,10 +23,12 @@ _OTHER_LANGUAGES = data.MBERT, 9
 DTYPE = "bfloat16" if has_bfloat16() else "float32"
 
 
-def bert_scorer(language: str, dtype: str = "float32") -> bert_score.BERTScorer:
-    """bert-score as it was published."""
+def bert_scorer(
+    language: str, dtype: str = "float32", weights_of: Callable[[str], str] = str
+) -> bert_score.BERTScorer:
+    """bert-score as it was published. `weights_of` says where to load a named model from."""
     name, layer = _MODELS.get(language, _OTHER_LANGUAGES)
-    scorer = bert_score.BERTScorer(name, layer, nthreads=0)
+    scorer = bert_score.BERTScorer(weights_of(name), layer, nthreads=0)
     if name == data.ROBERTA_LARGE:
         # It asks for a space before the first word in a way that transformers 5 ignores.
         scorer._tokenizer = AutoTokenizer.from_pretrained(name, add_prefix_space=True)

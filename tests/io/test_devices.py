@@ -1,4 +1,4 @@
-"""Every public feature on a pretend accelerator, against the same call on the CPU."""
+"""Every public feature on a pretend accelerator and on CUDA, against the same call on the CPU."""
 
 import json
 from pathlib import Path
@@ -237,17 +237,26 @@ def flat(result):
     return [result]
 
 
-@pytest.mark.parametrize("feature", FEATURES)
-def test_a_feature_gives_the_cpus_results(
-    feature, base, saved, table, cosdisc, tmp_path, monkeypatch
-):
-    def run_on(device):
+@pytest.fixture
+def run_on(feature, base, saved, table, cosdisc, tmp_path, monkeypatch):
+    def run(device):
         (folder := tmp_path / device).mkdir()
         monkeypatch.setenv("COSDISC_DEVICE", device)
         monkeypatch.setenv("COSDISC_CACHE", str(folder))
         fixtures = {"base": base, "saved": saved, "table": table, "cosdisc": cosdisc}
         return flat(FEATURES[feature](SimpleNamespace(device=device, folder=folder, **fixtures)))
 
+    return run
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+@pytest.mark.parametrize("feature", FEATURES)
+def test_a_feature_gives_the_cpus_results_on_cuda(run_on):
+    assert run_on("cuda") == pytest.approx(run_on("cpu"), abs=2e-3)
+
+
+@pytest.mark.parametrize("feature", FEATURES)
+def test_a_feature_gives_the_cpus_results(run_on):
     with PretendDevice() as device:
         results = run_on("mps")
     assert device.calls > 100
