@@ -84,7 +84,9 @@ class CosDisc(Shareable):
             allow_mismatch: Continue even if the model is not the fit's, or the language does not
                 suit the model or the texts.
             revision, token: As elsewhere on the Hub.
-            device, dtype: By default the best device and float32, or those of a model passed in.
+            device: By default the best one, or that of a model passed in.
+            dtype: By default float32, or that of a model passed in. "auto" is the quickest float
+                that the hardware has. "int8" is quicker still, on x86 processors.
             tokenizer: Needed with a `transformers` model that is passed in.
             trust_remote_code: For a base model that has code of its own.
 

@@ -26,7 +26,7 @@ from evaluation.speed.timing import (
     seconds_and_megabytes,
 )
 from hf_cosdisc import CosDisc, attach
-from hf_cosdisc.encoder.network import linear
+from hf_cosdisc.encoder.kernels import linear
 from hf_cosdisc.fits.card import points
 from hf_cosdisc.fits.pipeline import compare_vectors
 from hf_cosdisc.inputs.batch import for_alpha

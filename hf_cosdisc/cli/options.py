@@ -79,7 +79,8 @@ class ModelOptions:
         str | None, Option(help="Such as cpu or cuda:1. By default, the best there is.")
     ] = None
     dtype: Annotated[
-        Literal["float32", "bfloat16", "float16"] | None, Option(help="By default, float32.")
+        Literal["float32", "bfloat16", "float16", "int8", "auto"] | None,
+        Option(help="By default, float32. auto is the quickest float, and int8 is for CPUs."),
     ] = None
     trust_remote_code: Annotated[
         bool, Option("--trust-remote-code", help="Run the base model's own code.")

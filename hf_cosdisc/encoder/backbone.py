@@ -78,7 +78,7 @@ class LoadedModel(ABC):
             return self.source
         checkpoints, (module, _) = self.source.checkpoints(), self._weights_and_tokenizer()
         for source, files in checkpoints.items():
-            if has_weights_of(files, module, self.dtype):
+            if has_weights_of(files, module, loading.weights_dtype(self.dtype)):
                 return source
         return Source("") if checkpoints else self.source
 
@@ -126,11 +126,12 @@ class Backbone(LoadedModel):
         source, settings, tokenizer = None, None, copy.deepcopy(options.tokenizer)
         if self._loaded_here:
             device = loading.choose_device(options.device)
-            dtype = loading.choose_dtype(options.dtype)
+            dtype = loading.choose_dtype(options.dtype, device)
             options = replace(options, device=device, dtype=dtype)
             source = loading.locate(model, options.revision, options.token)
             settings = SentenceSettings.of_files(source)
-            model, saved_tokenizer = _load(source, settings, dtype, options.trust_remote_code)
+            stored = loading.weights_dtype(dtype)
+            model, saved_tokenizer = _load(source, settings, stored, options.trust_remote_code)
             tokenizer = tokenizer or saved_tokenizer
         if is_sentence_transformer(model):
             route = route_of(model, options.task)
@@ -149,6 +150,8 @@ class Backbone(LoadedModel):
         self._take_tokenizer(tokenizer, settings or SentenceSettings.of_files(self.source))
         try:
             self.network = self.network_of(self.transformer)
+        except InputError:
+            raise
         except (AttributeError, TypeError, ValueError) as error:
             raise InputError(
                 f"{type(self.transformer).__name__} gives no hidden states for text alone "
@@ -166,12 +169,14 @@ class Backbone(LoadedModel):
         devices = (getattr(hook, "execution_device", None) for hook in hooks)
         model_device = next((device for device in devices if device is not None), model.device)
         self.device = loading.choose_device(options.device or model_device)
-        self.dtype = loading.choose_dtype(options.dtype) if options.dtype else model.dtype
+        self.dtype = model.dtype
+        if options.dtype:
+            self.dtype = loading.choose_dtype(options.dtype, self.device)
         self.model = with_adapters_merged(model)
         self.transformer = text_encoder(self.model)
         if not is_placed_by_owner(model):
-            if model.dtype != self.dtype:
-                self.model.to(self.dtype)
+            if model.dtype != (dtype := loading.weights_dtype(self.dtype)):
+                self.model.to(dtype)
             self.transformer.to(self.device)  # Moved once, so that every network shares it.
         elif (self.device, self.dtype) != (loading.choose_device(model_device), model.dtype):
             raise InputError(
@@ -193,9 +198,10 @@ class Backbone(LoadedModel):
 
     def check_options(self, options: LoadOptions) -> None:
         """Raise InputError for options that ask for another model than this loaded one."""
+        dtype = options.dtype and loading.choose_dtype(options.dtype, self.device)
         differs = {
             "device": options.device and loading.choose_device(options.device) != self.device,
-            "dtype": options.dtype and loading.choose_dtype(options.dtype) != self.dtype,
+            "dtype": dtype and dtype != self.dtype,
             "revision": options.revision not in (None, self.source.revision),
             "tokenizer": options.tokenizer is not None,
         }
@@ -214,8 +220,12 @@ class Backbone(LoadedModel):
 
     def network_of(self, encoder: nn.Module) -> Network:
         """A Network for this model's transformer, or for a tuned copy of it."""
-        probe = self.tokenizer.pretrained.backend_tokenizer.encode("a b c").ids
-        return Network(encoder, self.device, self.tokenizer.pretrained.pad_token_id or 0, probe)
+        tokenizer = self.tokenizer.pretrained
+        probe = tokenizer.backend_tokenizer.encode("a b c").ids
+        network = Network(encoder, self.device, tokenizer.pad_token_id or 0, probe)
+        if self.dtype == torch.int8:
+            network.quantise(tokenizer.backend_tokenizer)
+        return network
 
     def encoder_with(self, adapter: Adapter | None) -> Encoder:
         """The encoder, with `adapter` merged into a copy of the weights. The last copy is kept."""

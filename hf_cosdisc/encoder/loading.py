@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import torch
 import transformers
@@ -22,10 +22,10 @@ from hf_cosdisc.io.hub import hub_errors, is_hub_id, quiet_downloads, status_of
 from hf_cosdisc.io.processes import default_device
 
 ADAPTER = "adapter_config.json"
-DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 Device = str | torch.device | None
-Dtype = Literal["float32", "bfloat16", "float16"] | torch.dtype | None
+DtypeName = Literal["float32", "bfloat16", "float16", "int8", "auto"]
+Dtype = DtypeName | torch.dtype | None
 Token = str | bool | None
 
 
@@ -140,10 +140,26 @@ def is_model_folder(folder: Path) -> bool:
     return is_model
 
 
-def choose_dtype(dtype: str | torch.dtype | None) -> torch.dtype:
+def choose_dtype(dtype: str | torch.dtype | None, device: torch.device) -> torch.dtype:
+    """The precision to run in on `device`."""
     name = str(dtype or "float32").removeprefix("torch.")
-    check_choice("dtype", name, DTYPES)
-    return DTYPES[name]
+    check_choice("dtype", name, get_args(DtypeName))
+    return _quickest_float(device) if name == "auto" else getattr(torch, name)
+
+
+def _quickest_float(device: torch.device) -> torch.dtype:
+    """Hardware that only emulates a short float runs it more slowly than float32."""
+    if device.type == "cuda":
+        generation, _ = torch.cuda.get_device_capability(device)
+        if generation >= 7:  # Volta brought fast float16, and Ampere bfloat16.
+            return torch.bfloat16 if generation >= 8 else torch.float16
+    is_avx512 = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return torch.bfloat16 if is_avx512 and torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def weights_dtype(dtype: torch.dtype) -> torch.dtype:
+    """What a model that runs in `dtype` keeps its weights in. They identify it, and are saved."""
+    return torch.float32 if dtype == torch.int8 else dtype
 
 
 def choose_device(device: str | torch.device | None) -> torch.device:

@@ -2,20 +2,23 @@
 
 Any architecture runs as it is. Those in PER_TOKEN_LAYERS also get two shortcuts: the pass stops at
 the last layer that is asked for, and on a CPU most of that layer runs only for the tokens that are
-pooled. To give a new model family these, add it to that table.
+pooled. To give a new model family these, add it to that table. On a CPU, the families that share
+BERT's block also skip all padding (see blocks.py).
 """
 
-from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from contextvars import ContextVar
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 from transformers.pytorch_utils import Conv1D
 
+from hf_cosdisc.encoder import int8
+from hf_cosdisc.encoder.blocks import unpadded_blocks
+from hf_cosdisc.encoder.kernels import quick_linear_layers
 from hf_cosdisc.encoder.weights import is_placed_by_owner, share_weights
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.formula.transform import widened
@@ -36,8 +39,6 @@ PER_TOKEN_LAYERS: dict[str, tuple[str, ...]] = {
     "mpnet": ("attention.attn.q", "attention.attn.o", *_BERT[2:]),
     "t5": (),
 }
-# Below this width, calling a kernel costs more than any kernel can save.
-NARROW_WIDTH = 128
 # The layers that this thread's pass is to record, each with its states once they are computed.
 _recorded: ContextVar[dict[int, Tensor | None]] = ContextVar("recorded")
 
@@ -63,8 +64,11 @@ class Network:
         self.depth, self.width = len(reference) - 1, self.widths[-1]
         self._blocks = self._hook_blocks() if is_copy else []  # Empty if there are no shortcuts.
         self.watch = WeightWatch(self.module)
+        self.is_int8 = False
+        has_berts_block = bool(unpadded_blocks(model.config, self._blocks))
+        self._can_skip_padding = has_berts_block and device.type == "cpu"
         if self._blocks and not self._reproduces(reference):
-            self._blocks = []
+            self._blocks, self._can_skip_padding = [], False
         # Some architectures let padding leak through the mask. They get batches of one length.
         self.can_pad = bool(self._blocks) or self._reproduces(reference)
 
@@ -85,13 +89,27 @@ class Network:
         if token_type:
             inputs["token_type_ids"] = torch.full_like(ids, token_type)
         with torch.set_grad_enabled(self.learns and torch.is_grad_enabled()):
-            if self._blocks:
+            if self.skips_padding:
+                states = self._unpadded_pass(ids, inputs, layers, rows)
+            elif self._blocks:
                 states = self._short_pass(ids, inputs, layers, rows)
             else:
                 with quick_linear_layers(self.device, self.width):
                     states = _plain_pass(self.module, ids, **inputs)
         flat = (states[n][:, : ids.shape[1]].flatten(0, 1).to(self.device) for n in layers)
         return [widened(layer, self.width_of(layers)) for layer in flat]
+
+    @property
+    def skips_padding(self) -> bool:
+        """Whether padding costs next to nothing."""
+        return self._can_skip_padding and not self.learns
+
+    def quantise(self, tokenizer: Any) -> None:
+        """Run in int8 from now on. `tokenizer` is the model's `tokenizers.Tokenizer`."""
+        check_suits_int8(self.module)
+        int8.quantise(self.module, tokenizer)
+        # Padding changes the last bits of attention, which rounding to int8 would magnify.
+        self.is_int8, self.can_pad = True, self.skips_padding
 
     def width_of(self, layers: Sequence[int]) -> int:
         """The widest of `layers`. A model's last layer may be narrower, and is padded with 0."""
@@ -140,6 +158,26 @@ class Network:
                 states[self.depth] = self.module(input_ids=ids, **inputs)[0]
         finally:
             _recorded.reset(reset_token)
+        return states
+
+    def _unpadded_pass(
+        self, ids: Tensor, inputs: dict[str, Tensor], layers: Sequence[int], rows: Tensor | None
+    ) -> dict[int, Tensor]:
+        """As `_short_pass`, but the model only embeds the tokens, and Blocks do the rest."""
+        mask, last = inputs["attention_mask"], max(layers)
+        lengths, texts = mask.sum(1).unique_consecutive(return_counts=True)
+        groups = list(zip(texts.tolist(), lengths.tolist(), strict=True))
+        places = mask.flatten().nonzero()[:, 0]  # Each token's row in the padded result.
+        states = {0: self._short_pass(ids, inputs, [0], None)[0]}
+        hidden = states[0].flatten(0, 1)[places]
+        for layer, block in enumerate(unpadded_blocks(self.module.config, self._blocks[:last]), 1):
+            if layer == last and rows is not None:
+                hidden, places = block(hidden, groups, torch.searchsorted(places, rows)), rows
+            else:
+                hidden = block(hidden, groups)
+            if layer in layers:
+                padded = hidden.new_zeros(ids.numel(), hidden.shape[1])
+                states[layer] = padded.index_copy_(0, places, hidden).unflatten(0, ids.shape)
         return states
 
     def _hook_blocks(self) -> list[nn.Module]:
@@ -238,6 +276,16 @@ def _record_input(layer: int, _: nn.Module, args: tuple[Any, ...], kwargs: dict[
             raise _Finished
 
 
+def check_suits_int8(module: Any) -> None:
+    """Raise InputError unless a `transformers` encoder is of a family that is tested in int8."""
+    if not _is_known(module) or is_placed_by_owner(module):
+        raise InputError(
+            f'dtype="int8" does not suit this {module.config.model_type} model. Use dtype="auto". '
+            f"int8 is for these types, unless quantised or offloaded already: "
+            f"{', '.join(sorted(PER_TOKEN_LAYERS))}."
+        )
+
+
 def _is_known(module: Any) -> bool:
     is_stock = type(module).__module__.startswith("transformers.")
     return is_stock and module.config.model_type in PER_TOKEN_LAYERS
@@ -270,66 +318,3 @@ def _as_linear(layer: Conv1D) -> nn.Linear:
     plain.weight = nn.Parameter(layer.weight.T.contiguous(), requires_grad=False)
     plain.bias = layer.bias
     return plain
-
-
-def quick_linear_layers(
-    device: torch.device, width: int, rows: Tensor | None = None, weights: Collection[Tensor] = ()
-) -> AbstractContextManager[object]:
-    """A context in which this thread's linear layers run as `linear`, if that is quicker.
-
-    The layers with these `weights` compute only `rows` of their flattened input, and zero the rest.
-    """
-    is_tracing = torch.jit.is_tracing() or torch.compiler.is_compiling()  # type: ignore[attr-defined]
-    if device.type != "cpu" or width < NARROW_WIDTH or is_tracing:
-        return nullcontext()
-    return _QuickLinear(rows, set(map(id, weights)))
-
-
-class _QuickLinear(TorchFunctionMode):
-    def __init__(self, rows: Tensor | None, weight_ids: set[int]) -> None:
-        super().__init__()
-        self._rows, self._weight_ids = rows, weight_ids
-
-    def __torch_function__(
-        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if function is not nn.functional.linear or kwargs or args[1].ndim != 2:
-            return function(*args, **kwargs or {})
-        x, weight, *bias = args
-        if self._rows is None or id(weight) not in self._weight_ids:
-            return linear(*args)
-        result = x.new_zeros(*x.shape[:-1], len(weight))
-        result.flatten(0, -2)[self._rows] = linear(x.flatten(0, -2)[self._rows], weight, *bias)
-        return result
-
-
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`; for float32 on x86, as a 1×1 convolution.
-
-    That reaches oneDNN without copying the weights. torch's default float32 kernel leaves
-    AVX-512 unused on AMD processors.
-    """
-    is_plain = type(weight) in (Tensor, nn.Parameter) and weight.is_contiguous() and x.numel()
-    is_float32 = x.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if is_plain and is_float32 and x.is_cpu and torch.backends.mkldnn.enabled and _has_onednn():
-        return _as_convolution(x, weight, bias)
-    return nn.functional.linear(x, weight, bias)
-
-
-def _as_convolution(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    outputs, inputs = weight.shape
-    image = x.reshape(1, -1, 1, inputs).permute(0, 3, 1, 2)
-    kernel = weight.view(outputs, 1, 1, inputs).permute(0, 3, 1, 2)
-    result = torch.mkldnn_convolution(image, kernel, bias, (0, 0), (1, 1), (1, 1), 1)
-    return result.permute(0, 2, 3, 1).reshape(*x.shape[:-1], outputs)
-
-
-@cache
-def _has_onednn() -> bool:
-    """torch does not document `mkldnn_convolution`, so it is tried before it is relied on."""
-    x = torch.arange(24.0).view(3, 8)
-    try:
-        is_right = torch.equal(_as_convolution(x, x[:2], x[0, :2]), x @ x[:2].T + x[0, :2])
-    except (AttributeError, RuntimeError, TypeError):
-        return False
-    return is_right and "AVX" in torch.backends.cpu.get_cpu_capability()

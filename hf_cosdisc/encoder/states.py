@@ -14,7 +14,8 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from hf_cosdisc.encoder.cache import StateCache
-from hf_cosdisc.encoder.network import NARROW_WIDTH, Network
+from hf_cosdisc.encoder.kernels import NARROW_WIDTH
+from hf_cosdisc.encoder.network import Network
 from hf_cosdisc.encoder.weights import exact_digest
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.formula.transform import pool
@@ -24,7 +25,7 @@ from hf_cosdisc.io.processes import gather, rank_and_size, within_memory
 from hf_cosdisc.io.terminal import progress
 
 # The most tokens in a pass, and the fixed cost of a pass, also in tokens.
-_CPU, _ACCELERATOR = (1536, 128), (32768, 2048)
+_CPU, _UNPADDED, _ACCELERATOR = (1536, 128), (1024, 1024), (32768, 2048)
 # The most distinct lengths that are padded to one, which bounds the time that planning takes.
 _LENGTHS_AT_ONCE = 64
 _PASSES_PER_EXCHANGE = 16
@@ -81,7 +82,7 @@ class DistributedEncoder(Encoder):
 
     @cached_property
     def _digest(self) -> bytes:
-        return exact_digest(self.network.module)
+        return exact_digest(self.network.module, self.network.is_int8)
 
     def _encode(
         self, batch: Batch, layers: Sequence[int], pooled: bool, batch_size: int | None
@@ -127,7 +128,8 @@ def _plan_passes(
     inputs = sorted(sorted(windows_by_ids), key=len, reverse=True)
     lengths = [len(ids) // batch.ids.itemsize for ids in inputs]
     is_compute_bound = network.device.type == "cpu" and network.width >= NARROW_WIDTH
-    max_tokens, pass_cost = _CPU if is_compute_bound else _ACCELERATOR
+    on_cpu = _UNPADDED if network.skips_padding else _CPU
+    max_tokens, pass_cost = on_cpu if is_compute_bound else _ACCELERATOR
 
     def pass_count(start: int, end: int) -> int:
         per_pass = min(batch_size or max_tokens, max(1, max_tokens // lengths[start]))

@@ -208,9 +208,9 @@ def _checksum(weights: torch.Tensor, dtype: torch.dtype) -> int:
     return checksum
 
 
-def exact_digest(model: Any) -> bytes:
-    """A hash of all that a forward pass depends on: every weight, and the configuration."""
-    config = model.config.to_dict()
+def exact_digest(model: Any, is_int8: bool = False) -> bytes:
+    """A hash of all that a forward pass depends on: the weights, configuration and precision."""
+    config = model.config.to_dict() | {"int8": is_int8}
     config.pop("_name_or_path", None)
     return weights_digest(model, json.dumps(config, sort_keys=True, default=str).encode())
 

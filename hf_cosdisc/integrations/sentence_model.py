@@ -22,8 +22,8 @@ from torch import Tensor
 
 from hf_cosdisc import __version__
 from hf_cosdisc.encoder.backbone import Backbone
+from hf_cosdisc.encoder.kernels import quick_linear_layers
 from hf_cosdisc.encoder.loading import LoadOptions
-from hf_cosdisc.encoder.network import quick_linear_layers
 from hf_cosdisc.encoder.sentence_models import SETTINGS, is_routed, route_of
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.fits.card import render_card

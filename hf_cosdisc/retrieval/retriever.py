@@ -14,10 +14,11 @@ from sentence_transformers import SentenceTransformer
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from hf_cosdisc.encoder import loading
+from hf_cosdisc.encoder import int8, loading
 from hf_cosdisc.encoder.backbone import Backbone, LoadedModel, source_of, text_encoder
+from hf_cosdisc.encoder.kernels import quick_linear_layers
 from hf_cosdisc.encoder.loading import LoadOptions, Source
-from hf_cosdisc.encoder.network import WeightWatch
+from hf_cosdisc.encoder.network import WeightWatch, check_suits_int8
 from hf_cosdisc.encoder.sentence_models import (
     SETTINGS,
     SentenceSettings,
@@ -53,11 +54,14 @@ class Retriever(LoadedModel):
             self.encoder = _placed(model, options)
         else:
             raise _not_for_search("The encoder given", type(model).__name__)
+        is_int8 = options.dtype in ("int8", torch.int8)
+        if is_int8:
+            self.encoder = _in_int8(self.encoder)
         first, *later = route = modules_for(self.encoder, "document")
         self.embeddings = InputEmbeddings.of(first)
         self.settings = SentenceSettings.of_model(self.encoder, route)
         self.max_length = first.max_seq_length if hasattr(first, "auto_model") else 0
-        self.dtype = self.embeddings.table.dtype
+        self.dtype = torch.int8 if is_int8 else self.embeddings.table.dtype
         after_first = nn.Sequential(*later)
         self.dense = after_first if list(after_first.parameters()) else None
         is_torch = self.encoder.backend == "torch"
@@ -81,7 +85,15 @@ class Retriever(LoadedModel):
         """(texts, width) on the CPU, from `encode_query` or `encode_document`, as `task` says."""
         encode = self.encoder.encode_query if task == "query" else self.encoder.encode_document
         options = {"show_progress_bar": False, "truncate_dim": self.settings.truncate_dim} | options
-        return torch.as_tensor(encode(list(texts), prompt=prompt, **options)).float()
+        groups = [torch.arange(len(texts))]
+        if self.dtype == torch.int8 and texts:
+            # Padding changes the last bits of attention, which rounding to int8 would magnify.
+            features = self.encoder.preprocess(list(texts), prompt, task=task)
+            lengths = features["attention_mask"].sum(1)
+            groups = [groups[0][lengths == length] for length in lengths.unique()]
+        with quick_linear_layers(self.encoder.device, self.embeddings.table.shape[1]):
+            parts = [encode([texts[n] for n in rows], prompt=prompt, **options) for rows in groups]
+        return torch.cat(list(map(torch.as_tensor, parts)))[torch.cat(groups).argsort()].float()
 
     def similarity(self, queries: Tensor, documents: Tensor) -> np.ndarray:
         """(queries, documents), by the model's own similarity function."""
@@ -174,8 +186,9 @@ def _not_for_search(name: str, kind: str) -> InputError:
 
 def _load(source: Source, options: LoadOptions, backend: str) -> Any:
     """Load a model as sentence-transformers does, once its files are known to name no code."""
-    device = str(loading.choose_device(options.device))
-    dtype = loading.choose_dtype(options.dtype)
+    chosen_device = loading.choose_device(options.device)
+    device = str(chosen_device)
+    dtype = loading.weights_dtype(loading.choose_dtype(options.dtype, chosen_device))
     settings: dict[str, Any] = {
         "revision": source.revision,
         "token": source.token,
@@ -199,12 +212,27 @@ def _load(source: Source, options: LoadOptions, backend: str) -> Any:
 def _placed(model: Any, options: LoadOptions) -> Any:
     """The model itself, or a copy of it if the options name another device or dtype."""
     device = loading.choose_device(options.device) if options.device else None
-    dtype = loading.choose_dtype(options.dtype) if options.dtype else None
+    dtype = None
+    if options.dtype:
+        dtype = loading.weights_dtype(loading.choose_dtype(options.dtype, device or model.device))
     if device in (None, model.device) and (dtype is None or dtype == model.dtype):
         return model
     if model.backend != "torch":
         raise InputError(f"A model with backend={model.backend!r} takes no device or dtype.")
     return share_weights(model).to(device=device, dtype=dtype)
+
+
+def _in_int8(model: Any) -> Any:
+    """A copy that shares the weights, and runs each of its transformers in int8."""
+    if model.backend != "torch" or not any(hasattr(m, "auto_model") for m in model.modules()):
+        raise InputError('dtype="int8" is for transformers that run on torch. Leave it out.')
+    model = share_weights(model).eval()
+    for module in list(model.modules()):
+        if hasattr(module, "auto_model"):
+            transformer = text_encoder(module.auto_model)
+            check_suits_int8(transformer)
+            int8.quantise(transformer, module.tokenizer.backend_tokenizer)
+    return model
 
 
 class DocumentCache:

@@ -67,6 +67,8 @@ class Tuning:
 
 def _training_dtype(tuning: Tuning, backbone: Backbone) -> torch.dtype:
     """The precision of the frozen weights and of the passes. What is learned stays in float32."""
+    if backbone.dtype == torch.int8:
+        raise InputError('Tuning needs a float dtype. The tuned fit can then run in "int8".')
     asked = "bf16" if tuning.bfloat16 else os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
     if asked == "bf16" or (asked == "fp16" and backbone.device.type != "cpu"):
         return torch.bfloat16 if asked == "bf16" else torch.float16

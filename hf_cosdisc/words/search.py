@@ -10,7 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from hf_cosdisc.encoder.network import linear
+from hf_cosdisc.encoder.kernels import linear
 from hf_cosdisc.errors import InputError, check_choice
 
 if TYPE_CHECKING:

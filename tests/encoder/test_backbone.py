@@ -49,26 +49,10 @@ def test_the_callers_model_and_tokenizer_are_not_altered(base):
     torch.testing.assert_close(network.state_dict(), before[1], rtol=0, atol=0)
 
 
-WIDE = tiny.SIZE | {"hidden_size": 128}  # Narrower models take no shortcut within a layer.
-OWN_OPTIONS = {
-    "bart": {"encoder_layers": 4, "decoder_layers": 1, "encoder_ffn_dim": 64},
-    # As DeBERTa-v3, whose 64 rows of positions have the shape of one full window's tokens.
-    "deberta-v2": {
-        "relative_attention": True,
-        "position_buckets": 32,
-        "share_att_key": True,
-        "pos_att_type": ["p2c", "c2p"],
-    },
-    **{kind: {"num_key_value_heads": 2} for kind in ("mistral", "qwen2", "qwen3")},
-}
-
-
 @pytest.mark.parametrize("kind", [*PER_TOKEN_LAYERS, "albert", "convbert"])
 def test_architectures_match_a_plain_forward_pass(base, kind):
     tokenizer = transformers.AutoTokenizer.from_pretrained(base)
-    options = WIDE | dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"], 0)
-    options |= {"vocab_size": len(tokenizer), "initializer_range": 0.2, **OWN_OPTIONS.get(kind, {})}
-    network = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **options))
+    network = tiny.wide_model(kind, len(tokenizer), initializer_range=0.2)
     encoder = network.eval().get_encoder() if kind in ("bart", "t5") else network.eval()
     for text, others in ("the river bank.", USES), ("the river bank" + " dog" * 59, []):
         inputs = tokenizer(text, return_tensors="pt")["input_ids"]
@@ -80,9 +64,20 @@ def test_architectures_match_a_plain_forward_pass(base, kind):
             vector = model.encode([(text, "bank"), *others])[0]
             np.testing.assert_allclose(vector, expected, atol=1e-4)
     assert bool(model.backbone.network._blocks) == (kind in PER_TOKEN_LAYERS)
+    if model.backbone.device.type == "cpu":
+        like_bert = ("bart", "bert", "camembert", "distilbert", "electra", "roberta", "xlm-roberta")
+        assert model.backbone.network.skips_padding == (kind in like_bert)
     assert model.backbone.network.is_causal == (
         kind in ("gpt2", "llama", "mistral", "qwen2", "qwen3")
     )
+
+
+def test_a_bert_that_is_a_decoder_keeps_its_mask(base):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(base)
+    network = tiny.wide_model("bert", len(tokenizer), is_decoder=True)
+    model = CosDisc.plain(network, tokenizer=tokenizer, dtype="bfloat16")
+    first, second = model.encode(["the <t>bank</t> failed", "the <t>bank</t> sat"])
+    np.testing.assert_array_equal(first, second)
 
 
 def test_the_cache_is_reused_and_cannot_go_stale(base, tmp_path, runs):
@@ -162,7 +157,7 @@ def test_the_shortcuts_are_on_for_bert(bert):
     rows = [
         math.prod(event.input_shapes[0]) // width
         for event in profile.events()
-        if event.name in ("aten::linear", "aten::mkldnn_convolution")
+        if event.name in ("aten::linear", "mkldnn::_linear_pointwise")
         and event.input_shapes[1][:2] == [4 * width, width]
     ]
     assert rows == [tokens] * 10 + [1]
@@ -172,7 +167,7 @@ def test_the_quick_kernel_is_off_when_torch_is_told_so(bert):
     with torch.backends.mkldnn.flags(enabled=False), torch.profiler.profile() as profile:
         bert.encode("a <t>bank</t>")
     names = {event.name for event in profile.events()}
-    assert "aten::linear" in names and "aten::mkldnn_convolution" not in names
+    assert "aten::linear" in names and "mkldnn::_linear_pointwise" not in names
 
 
 def test_the_cache_keeps_to_its_limit(model, other_base, tmp_path, monkeypatch):

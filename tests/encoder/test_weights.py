@@ -53,7 +53,7 @@ def test_a_quantised_model_runs_as_it_is(network, tokenizer, base):
 @pytest.mark.parametrize("kind", ["word", "sentence"])
 def test_an_attached_model_can_be_quantised(base, models, kind):
     model, texts = (
-        attach(SentenceTransformer(base), models[kind]),
+        attach(SentenceTransformer(base, device="cpu"), models[kind]),
         USES if kind == "word" else TEXTS,
     )
     small = quantised(model)
@@ -63,7 +63,7 @@ def test_an_attached_model_can_be_quantised(base, models, kind):
 
 @pytest.mark.parametrize("kind", ["word", "sentence"])
 def test_training_the_original_is_noticed(base, models, kind):
-    original, texts = SentenceTransformer(base), USES if kind == "word" else TEXTS
+    original, texts = SentenceTransformer(base, device="cpu"), USES if kind == "word" else TEXTS
     sharing = attach(original, models[kind]), CosDisc.plain(original, level=kind)
     original(original.preprocess(TEXTS))["sentence_embedding"][:, 0].sum().backward()
     torch.optim.SGD(original.parameters(), 0.01).step()

@@ -160,7 +160,8 @@ def test_weights_tuned_in_memory_stay_with_their_fit(hub, base, table, tmp_path,
         loaded.save_pretrained(tmp_path / folder)
     assert next(tmp_path.rglob("copy/**/model.safetensors")).stat().st_mode & 0o200
     for folder in "fit", "copy":
-        moved = CosDisc.from_pretrained((tmp_path / folder).rename(tmp_path / "moved"))
+        path = (tmp_path / folder).rename(tmp_path / "moved")
+        moved = CosDisc.from_pretrained(path, device=tuned.backbone.device)
         assert (scores(moved), moved.signature) == (scores(tuned), tuned.signature)
         shutil.rmtree(tmp_path / "moved")
 

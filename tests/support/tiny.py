@@ -79,6 +79,26 @@ SIZE = {
     "num_attention_heads": 4,
     "intermediate_size": 64,
 }
+WIDE = SIZE | {"hidden_size": 128}  # Narrower models take no shortcut within a layer.
+OWN_OPTIONS = {
+    "bart": {"encoder_layers": 4, "decoder_layers": 1, "encoder_ffn_dim": 64},
+    # As DeBERTa-v3, whose 64 rows of positions have the shape of one full window's tokens.
+    "deberta-v2": {
+        "relative_attention": True,
+        "position_buckets": 32,
+        "share_att_key": True,
+        "pos_att_type": ["p2c", "c2p"],
+    },
+    **{kind: {"num_key_value_heads": 2} for kind in ("mistral", "qwen2", "qwen3")},
+}
+
+
+def wide_model(kind, vocabulary_size, **options):
+    """A random model of any architecture."""
+    options |= WIDE | dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"], 0)
+    options |= {"vocab_size": vocabulary_size, **OWN_OPTIONS.get(kind, {})}
+    torch.manual_seed(0)
+    return transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **options))
 
 
 def build(folder, seed=0):

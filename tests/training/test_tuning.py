@@ -307,4 +307,4 @@ def test_tuning_can_go_on_from_a_tuned_fit(base, table):
     model = LoraModel(tuned.backbone, tuned.fit, replace(QUICK, discount=False), uses, [])
     model.continue_from(tuned.fit)
     expected = tuned.encode(USES, discount=False)
-    np.testing.assert_allclose(model.vectors(uses).detach(), expected, atol=1e-4)
+    np.testing.assert_allclose(model.vectors(uses).detach().cpu(), expected, atol=1e-4)
