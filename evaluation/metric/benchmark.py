@@ -15,7 +15,6 @@ from evaluation.cached import cached
 from evaluation.metric import peers, sets
 from evaluation.metric.sets import Rated
 from evaluation.reporting import chosen, difference, show
-from evaluation.speed.timing import RATIO_HEADER, hardware, ratio_row
 from hf_cosdisc import CosDisc
 from hf_cosdisc.fits.card import points
 from hf_cosdisc.formula.matching import Penalties
@@ -281,24 +280,6 @@ def level() -> None:
     show("significance", rows)
 
 
-def speed() -> None:
-    """In float32, each with its default model, loaded beforehand."""
-    rows = [RATIO_HEADER]
-    for rated, name in (sets.training_ratings()[1], data.BART), (sets.ted(), data.XLMR):
-        sample = rated.sampled(150, 1).rows
-        texts = list(sample.hypothesis), list(sample.reference)
-        model = CosDisc.from_pretrained(name, level="tokens", language=rated.language)
-        ours = partial(computed, model, *texts)
-        others = {
-            "bert-score": partial(peers.bert_scorer(rated.language).score, *texts),
-            "no penalties or flags": partial(without_penalties(model).compare, *texts),
-        }
-        ours()
-        work = f"{len(sample)} pairs of {rated.name}"
-        rows += [ratio_row(work, title, ours, theirs, 1) for title, theirs in others.items()]
-    show("speed-metric", rows, f"One run each. Hardware: {hardware()}.")
-
-
 if __name__ == "__main__":
-    parts = steps, english, languages, tasks, challenges, answers, flags, rescaling, level, speed
+    parts = steps, english, languages, tasks, challenges, answers, flags, rescaling, level
     chosen({part.__name__: part for part in parts})

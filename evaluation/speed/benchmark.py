@@ -1,4 +1,4 @@
-"""Speed against the peers, as medians of interleaved runs.
+"""Speed against the peers on a CPU, as medians of interleaved runs.
 
 python -m evaluation.speed.benchmark [PART]...
 """
@@ -7,31 +7,35 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from functools import partial
 
+import evaluate
 import numpy as np
 import torch
 from sentence_transformers import SentenceTransformer
+from torch.nn.functional import normalize
 
 from evaluation import public_data as data
-from evaluation.reporting import PUBLISH, chosen, show
+from evaluation.metric import sets
+from evaluation.metric.benchmark import Ratings, our_scores
+from evaluation.metric.peers import bert_scorer
+from evaluation.reporting import PUBLISH, chosen, difference, show, weighted_mean
 from evaluation.speed import peers
 from evaluation.speed.timing import (
     COSDISC,
     RATIO_HEADER,
     hardware,
+    has_bfloat16,
     medians,
     ratio_row,
     run,
     seconds_and_megabytes,
 )
-from hf_cosdisc import CosDisc, attach
-from hf_cosdisc.encoder.kernels import linear
+from hf_cosdisc import METRIC_PATH, CosDisc, attach
 from hf_cosdisc.fits.card import points
-from hf_cosdisc.fits.pipeline import compare_vectors
-from hf_cosdisc.inputs.batch import for_alpha
 
-ALONE = "one sentence at a time"
+BATCH_SIZES = (8, 32, 128)
 # These hold torch, oneDNN and MKL to the instructions of a processor without AVX-512.
 AVX2 = {
     "ATEN_CPU_CAPABILITY": "avx2",
@@ -40,96 +44,120 @@ AVX2 = {
 }
 
 
-def best_rate(device: torch.device) -> float:
-    """The most float32 FLOP/s that any kernel gives on a large linear layer."""
-    x, weight = torch.randn(2048, 768, device=device), torch.randn(3072, 768, device=device)
-    runs = {
-        "default": lambda: (x @ weight.T)[0, 0].item(),
-        "ours": lambda: linear(x, weight, None)[0, 0].item(),
+def workloads() -> dict[str, peers.Uses]:
+    """Short sentences, and long ones whose target is the first word."""
+    lines = [line for line in data.wikipedia().read_text("utf-8").splitlines() if " " in line]
+    return {
+        "WiC": data.uses(data.wic("dev"), 1)[:400],
+        "Wikipedia": [(line, (0, line.index(" "))) for line in lines[:150]],
     }
-    fastest = min(min(medians(runs, rounds=3).values()) for _ in range(10))
-    return 2 * x.numel() * len(weight) / fastest
 
 
-def needed_flops(model: CosDisc, uses: list) -> float:
-    """What the matrix products that really run cost, with no padding and each text once.
-
-    In the last layer, every piece needs its key and value, and only targets need the rest.
-    """
-    config, batch = (
-        model.backbone.model.config,
-        model.preprocessor.batch(model.preprocessor.parse(uses)),
-    )
-    distinct = {tuple(ids.tolist()) for ids in batch.ids.split(batch.window_lengths.tolist())}
-    lengths, width = np.array(list(map(len, distinct))), config.hidden_size
-    own_piece = 4 * width**2 + 4 * width * config.intermediate_size
-    for_all = (lengths * (4 * width**2 + 4 * width * lengths)).sum()
-    whole_layers, targets = max(model.fit.parameters.layers) - 1, int((batch.weights > 0).sum())
-    return float(
-        whole_layers * (for_all + lengths.sum() * own_piece) + for_all + targets * own_piece
-    )
+def error(vectors: torch.Tensor, exact: torch.Tensor) -> str:
+    """The mean distance from the exact vectors, with both at a length of 1."""
+    return f"{(normalize(vectors) - normalize(exact)).norm(dim=1).mean():.3f}"
 
 
-def words() -> None:
-    pairs = data.wic("dev")
-    first, second, labels = data.uses(pairs, 1), data.uses(pairs, 2), np.array(pairs["label"])
-    model, half = (CosDisc.from_pretrained(data.BERT, dtype=d) for d in ("float32", "bfloat16"))
-    layers, uses, output = model.fit.parameters.layers, first + second, {}
-    ways = {
-        "cosdisc": lambda _: model.compare(first, second),
-        "cosdisc, bfloat16": lambda _: half.compare(first, second),
-        "sentence-transformers": peers.sentence_transformers(data.BERT),
-        **peers.optional(data.BERT),
-        ALONE: peers.one_at_a_time(data.BERT, layers),
-    }
-    seconds = medians(
-        {n: lambda n=n, way=way: output.update({n: way(uses)}) for n, way in ways.items()}
-    )
-    frequencies = model.preprocessor.batch(model.preprocessor.parse(uses)).frequencies
-    exact = compare_vectors(model.head(output[ALONE], *for_alpha(frequencies)), frequencies).score
-    rate = best_rate(model.backbone.device)
-    limit = needed_flops(model, uses) / rate
-    rows = [["WiC dev, 638 pairs", "seconds", "× sentence-transformers", "share of the limit"]]
-    for name, taken in seconds.items():
-        share = f"{limit / taken:.0%}" if name == "cosdisc" else ""
-        rows.append(
-            [name, f"{taken:.1f}", f"{seconds['sentence-transformers'] / taken:.2f}", share]
-        )
-    full, rounded = (points((output[name].same == labels).mean()) for name in list(ways)[:2])
-    note = (
-        f"The limit is {limit:.1f} s: the FLOPs that cosdisc runs, at {rate / 1e9:.0f} GFLOP/s, "
-        f"the best float32 rate measured. It stops at layer {max(layers)}, and runs most of "
-        f"that one at the target only. Its scores are within "
-        f"{np.abs(output['cosdisc'].score - exact).max():.0e} of a plain forward pass. Accuracy is "
-        f"{full}, and {rounded} in bfloat16. Hardware: {hardware()}."
-    )
-    show("speed-words", rows, note)
+def engine_rows(dtype: str, engines: Iterable[str]) -> list[list[str]]:
+    """We run the shipped fit, and also the last layer, which is the work that the peers do."""
+    loaders = {"**cosdisc**": CosDisc.from_pretrained, "cosdisc, last layer": CosDisc.plain}
+    ours = {name: load(data.BERT, dtype=dtype, device="cpu") for name, load in loaders.items()}
+    theirs = {name: peers.ENGINES[name][0](data.BERT, dtype) for name in engines}
+    rows = {name: [dtype, name] for name in [*ours, *theirs]}
+    for uses in workloads().values():
+        runs = {n: partial(model.encode, uses, convert_to_tensor=True) for n, model in ours.items()}
+        for name, embed in theirs.items():
+            embed(uses[:8], 8)
+            trials = medians({size: partial(embed, uses, size) for size in BATCH_SIZES}, rounds=1)
+            runs[name] = partial(embed, uses, min(trials, key=trials.get))
+        seconds = medians(runs)
+        for name, taken in seconds.items():
+            ratio = f"{seconds['**cosdisc**'] / taken:.2f}" if name in theirs else ""
+            rows[name] += [f"{taken:.2f}", ratio]
+    sample = workloads()["WiC"][:100]
+    for name, load in loaders.items():
+        exact = load(data.BERT, device="cpu").encode(sample, convert_to_tensor=True)
+        rows[name].append(error(ours[name].encode(sample, convert_to_tensor=True), exact))
+    for name, embed in theirs.items():  # `exact` is now that of the last layer.
+        rows[name].append(error(embed(sample, 32), exact))
+    return list(rows.values())
 
 
-def words_with_avx2() -> None:
+ENGINE_HEADER = ["precision", "engine", "WiC, s", "ratio", "Wikipedia, s", "ratio", "error"]
+
+
+def engines() -> None:
+    rows = [ENGINE_HEADER]
+    for dtype in "float32", "bfloat16", "int8":
+        if dtype == "bfloat16" and not has_bfloat16():
+            rows.append([dtype, "not measured: this processor lacks it", *[""] * 5])
+        else:
+            rows += engine_rows(dtype, [n for n, (_, has) in peers.ENGINES.items() if dtype in has])
+    show("speed-engines", rows, f"Hardware: {hardware()}.")
+
+
+def metric_rows() -> list[list[str]]:
+    """Each metric with its default model and batch size, loaded beforehand."""
+    rows = [["work", "bert-score, s", "ours, s", "ratio", "ours in int8, s", "ratio"]]
+    for rated, pairs in (sets.wmt17()[0], 64), (sets.ted(), 128):
+        sample = rated.sampled(pairs, 1).rows  # One output for each reference: no text repeats.
+        texts = {"predictions": list(sample.hypothesis), "references": list(sample.reference)}
+        runs = {"peer": partial(bert_scorer(rated.language).score, *texts.values())}
+        for dtype in "float32", "int8":
+            loaded = evaluate.load(METRIC_PATH, dtype=dtype, device="cpu")
+            runs[dtype] = partial(loaded.compute, **texts, lang=rated.language)
+            runs[dtype]()
+        peer, *ours = medians(runs).values()
+        rows.append([f"{len(sample)} pairs of {rated.name}", f"{peer:.1f}"])
+        rows[-1] += [f"{figure:.2f}" for taken in ours for figure in (taken, taken / peer)]
+    return rows
+
+
+def metric() -> None:
+    show("speed-metric", metric_rows(), f"Hardware: {hardware()}.")
+
+
+def avx2() -> None:
     """The libraries read their limits as they load, so this needs a process of its own."""
-    if not AVX2.items() <= os.environ.items():
-        command = [
-            sys.executable,
-            "-m",
-            "evaluation.speed.benchmark",
-            "avx2",
-            *["--publish"] * PUBLISH,
+    if AVX2.items() <= os.environ.items():
+        show("speed-avx2", [ENGINE_HEADER, *engine_rows("float32", ["sentence-transformers"])])
+        show("speed-metric-avx2", metric_rows(), f"Hardware: {hardware()}.")
+    else:
+        command = [sys.executable, "-m", "evaluation.speed.benchmark", "avx2"]
+        subprocess.run(command + ["--publish"] * PUBLISH, env=os.environ | AVX2, check=True)
+
+
+def precision() -> None:
+    """What int8 costs in quality."""
+    rows = [["measure", "model", "float32", "int8", "difference", "mean change of a score"]]
+    pairs = data.wic("dev")
+    for name, method in (data.BERT, "calibrated"), (data.ROBERTA, "tuned"):
+        exact, rounded = (
+            CosDisc.from_pretrained(name, method=method, dtype=dtype, device="cpu").compare(
+                data.uses(pairs, 1), data.uses(pairs, 2)
+            )
+            for dtype in ("float32", "int8")
+        )
+        right = [(result.same == np.array(pairs["label"])) * 1.0 for result in (exact, rounded)]
+        rows.append(["WiC dev accuracy", f"{data.short(name)}, {method}"])
+        rows[-1] += [points(each.mean()) for each in right]
+        rows[-1].append(difference(weighted_mean, right[1], right[0]))
+        rows[-1].append(f"{np.abs(rounded.score - exact.score).mean():.4f}")
+    for title, rated, name in (
+        ("WMT17", sets.wmt17(), data.BART),
+        ("TED en-de, 150 segments", [sets.ted().sampled(150)], data.XLMR),
+    ):
+        load, ratings = partial(CosDisc.from_pretrained, name, level="tokens"), Ratings.of(rated)
+        exact, rounded = (
+            our_scores(load(dtype=d, device="cpu"), rated) for d in ("float32", "int8")
+        )
+        rows.append([f"{title}, Pearson", data.short(name)])
+        rows[-1] += [ratings.value("pearson", scores) for scores in (exact, rounded)]
+        rows[-1] += [
+            ratings.gain("pearson", rounded, exact),
+            f"{np.abs(rounded - exact).mean():.4f}",
         ]
-        subprocess.run(command, env=os.environ | AVX2, check=True)
-        return
-    pairs, model = data.wic("dev"), CosDisc.from_pretrained(data.BERT)
-    first, second = data.uses(pairs, 1), data.uses(pairs, 2)
-    peer = partial(peers.sentence_transformers(data.BERT), first + second)
-    ours, other = medians({"ours": partial(model.compare, first, second), "peer": peer}).values()
-    rate = best_rate(model.backbone.device)
-    share = needed_flops(model, first + second) / rate / ours
-    header = ["held to AVX2", "seconds", "× sentence-transformers", "share of the limit"]
-    rows = [
-        ["cosdisc", f"{ours:.1f}", f"{other / ours:.2f}", f"{share:.0%}"],
-        ["sentence-transformers", f"{other:.1f}", "1.00", ""],
-    ]
-    show("speed-avx2", [header, *rows], f"The best rate is then {rate / 1e9:.0f} GFLOP/s.")
+    show("int8-quality", rows)
 
 
 def others() -> None:
@@ -187,4 +215,4 @@ def fitting() -> None:
 
 
 if __name__ == "__main__":
-    chosen({"words": words, "avx2": words_with_avx2, "others": others, "fitting": fitting})
+    chosen({part.__name__: part for part in (engines, metric, avx2, precision, others, fitting)})

@@ -24,8 +24,9 @@ from hf_cosdisc.io.forks import cached_property
 from hf_cosdisc.io.processes import gather, rank_and_size, within_memory
 from hf_cosdisc.io.terminal import progress
 
-# The most tokens in a pass, and the fixed cost of a pass, also in tokens.
-_CPU, _UNPADDED, _ACCELERATOR = (1536, 128), (1024, 1024), (32768, 2048)
+# The most tokens in a pass, and the fixed cost of a pass, also in tokens. On a CPU, a small pass
+# stays in the cache, and reuses the memory that the last one freed.
+_CPU, _UNPADDED, _ACCELERATOR = (1536, 128), (512, 512), (32768, 2048)
 # The most distinct lengths that are padded to one, which bounds the time that planning takes.
 _LENGTHS_AT_ONCE = 64
 _PASSES_PER_EXCHANGE = 16
