@@ -147,16 +147,13 @@ def precision() -> None:
         ("WMT17", sets.wmt17(), data.BART),
         ("TED en-de, 150 segments", [sets.ted().sampled(150)], data.XLMR),
     ):
-        load, ratings = partial(CosDisc.from_pretrained, name, level="tokens"), Ratings.of(rated)
-        exact, rounded = (
-            our_scores(load(dtype=d, device="cpu"), rated) for d in ("float32", "int8")
-        )
+        load = partial(CosDisc.from_pretrained, name, level="tokens", device="cpu")
+        exact, rounded = (our_scores(load(dtype=dtype), rated) for dtype in ("float32", "int8"))
+        ratings = Ratings.of(rated)
         rows.append([f"{title}, Pearson", data.short(name)])
         rows[-1] += [ratings.value("pearson", scores) for scores in (exact, rounded)]
-        rows[-1] += [
-            ratings.gain("pearson", rounded, exact),
-            f"{np.abs(rounded - exact).mean():.4f}",
-        ]
+        rows[-1].append(ratings.gain("pearson", rounded, exact))
+        rows[-1].append(f"{np.abs(rounded - exact).mean():.4f}")
     show("int8-quality", rows)
 
 
