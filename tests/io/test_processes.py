@@ -2,7 +2,9 @@
 
 import json
 import multiprocessing
+import os
 import pickle
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from sentence_transformers import SentenceTransformer
+from torch import distributed
 from tqdm.auto import tqdm
 
 from hf_cosdisc import CosDisc, Reranker
@@ -168,3 +171,18 @@ def test_threads_with_different_prompts_do_not_disturb_each_other(model):
             lambda prompt: splitter.split(["[SEP]"] * 50, prompt), ["", "[SEP]"] * 100
         )
     assert [part.lengths[0] for part in pieces] == [5, 1] * 100
+
+
+def test_every_process_gets_whole_weights_under_fsdp(pretrained, monkeypatch):
+    name, use = pretrained("FacebookAI/roberta-base"), "The river <t>bank</t>."
+    expected = CosDisc.from_pretrained(name, device="cpu").encode(use)
+    for variable in "ACCELERATE_USE_FSDP", "FSDP_CPU_RAM_EFFICIENT_LOADING", "LOCAL_RANK":
+        monkeypatch.setenv(variable, "1")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    try:
+        vectors = CosDisc.from_pretrained(name, device="cpu").encode(use)
+    finally:
+        distributed.destroy_process_group()
+    np.testing.assert_array_equal(vectors, expected)
+    assert os.environ["FSDP_CPU_RAM_EFFICIENT_LOADING"] == "1"
