@@ -17,6 +17,7 @@ import hf_cosdisc
 from hf_cosdisc import METRIC_PATH, CosDisc
 from tests.support import tiny
 from tests.support.hub_server import TOKEN
+from tests.support.wic import add_wic
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -70,13 +71,17 @@ def use_local_hub(request, monkeypatch):
 )
 def test_snippets_run(page, bert, files, use_local_hub):
     names = {}
-    for block in blocks(page):
+    # Once the Hub is the local one, no other model can be downloaded.
+    for block in sorted(blocks(page), key=lambda block: "aps/super_glue" in block):
         if not all(map(find_spec, re.findall(r"from (langchain_\w+|llama_index)", block))):
             continue
-        if "push_to_hub" in block:
-            hub, signature = use_local_hub(), names["model"].signature
-        exec(block, names)
-        if "push_to_hub" in block:
+        before_push, push, rest = block.partition("model.push_to_hub")
+        if push:
+            add_wic(hub := use_local_hub())
+        exec(before_push, names)
+        if push:
+            signature = names["model"].signature
+            exec(push + rest, names)
             assert "models/me/my-fit" in hub.repositories
             assert names["model"].signature == signature
 
