@@ -215,7 +215,8 @@ class DiscountTrainer:
             or sum(map(len, self._train)) >= PAIRS_FOR_STEPS
         ):
             logger.warning(
-                "This is a new fit, from nothing. To keep the loaded one, use calibrate."
+                "Training starts from scratch and ignores the loaded fit. To keep that fit and "
+                "refit only its threshold, use calibrate()."
             )
             return None
         logger.warning("The pairs are few, so the fit is kept, and only its threshold is fitted.")
