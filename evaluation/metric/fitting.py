@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import torch
 from datasets import Dataset, DatasetInfo
 
 from evaluation import public_data as data
@@ -116,7 +115,7 @@ def with_answers(model: CosDisc, answers: Rated) -> Fit:
     each = rows.explode("references")
     sides = level.parse_pairs(list(each.hypothesis), list(each.references), None)
     pairs = TokenPairs.of(level, list(zip(*sides, strict=True)))
-    matches = best_matches(model.pipeline.embed_tokens(pairs.texts.batch), torch.tensor(pairs.rows))
+    matches = best_matches(model.pipeline.embed_tokens(pairs.texts.batch), pairs.rows)
     weights = pairs.weights(model.fit.parameters.weighting)
     first_pairs = np.searchsorted(each.index, rows.index)
 

@@ -126,7 +126,7 @@ class Pipeline:
         for part in progress("Matching", pair_parts or [[]], unit="part"):
             pairs = TokenPairs.of(self.preprocessor, part)
             batch, weights = pairs.texts.batch, pairs.weights(parameters.weighting)
-            matches = best_matches(self.embed_tokens(batch, batch_size), torch.tensor(pairs.rows))
+            matches = best_matches(self.embed_tokens(batch, batch_size), pairs.rows)
             scores.append([penalties.scores(best, weights, pairs.evidence) for best in matches])
             exponents.append(penalties.length_exponents(weights, pairs.evidence))
             conflicts.append(pairs.evidence.conflicts)

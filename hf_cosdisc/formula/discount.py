@@ -118,7 +118,7 @@ class Head(nn.Module):
     ) -> Tensor:
         """(n, width) vectors, from (n, layers, width) states and (n,) facts about their words."""
         x = self.transformed(states)
-        alpha = self.alpha(log_frequency, is_stop, languages)
+        alpha = self.alpha(log_frequency.to(x.device), is_stop, languages)
         return discounted(x, alpha.to(x))
 
     def transformed(self, states: Tensor) -> Tensor:
@@ -140,14 +140,15 @@ class Head(nn.Module):
         log_frequency = log_frequency.nan_to_num(nan=0.0)  # log2(1)
         if is_stop is None:
             is_stop = torch.zeros_like(log_frequency, dtype=torch.bool)
+        is_stop = is_stop.to(log_frequency.device)
         alpha = torch.ones_like(log_frequency)
         if self.discount is not None:
             alpha = self.discount(log_frequency, is_stop)
         if languages is not None:
             for language, discount in self.discounts.items():
-                in_language = torch.from_numpy(languages == language)
-                if in_language.any():
-                    alpha = torch.where(in_language, discount(log_frequency, is_stop), alpha)
+                if (in_language := languages == language).any():
+                    rows = torch.from_numpy(in_language).to(alpha.device)
+                    alpha = torch.where(rows, discount(log_frequency, is_stop), alpha)
         return alpha.clamp(max=self.max_alpha)
 
     def norms(

@@ -75,7 +75,7 @@ class MatchedTexts:
 
     @cached_property
     def has_unknown(self) -> bool:
-        return bool(self.unknown.any())
+        return bool(self.unknown.numpy().any())
 
     def split(self) -> list["MatchedTexts"]:
         """Each text apart, as a copy, so that keeping one does not keep the others in memory."""
@@ -86,18 +86,20 @@ class MatchedTexts:
             for vectors, weights, unknown, size in zip(*columns, sizes, strict=True)
         ]
 
-    def padded(self, texts: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
+    def padded(self, texts: np.ndarray) -> tuple[Tensor, Tensor | None, np.ndarray]:
         """Some texts, padded to one length by repeating their first token, which changes no match.
 
         Returns their (texts, length, width) vectors, their `unknown` if any text has such a token,
-        and on the CPU each token's position in its text.
+        and each token's position in its text.
         """
-        starts, sizes = (self.sizes.cumsum(0) - self.sizes)[texts], self.sizes[texts]
-        positions = torch.arange(int(sizes.max()))
-        positions = positions * (positions < sizes[:, None])
-        tokens, device = starts[:, None] + positions, self.vectors.device
-        vectors = torch.nn.functional.embedding(tokens.to(device), self.vectors)
-        return vectors, self.unknown[tokens].to(device) if self.has_unknown else None, positions
+        sizes, device = self.sizes.numpy(), self.vectors.device
+        positions = np.arange(sizes[texts].max())
+        positions = positions * (positions < sizes[texts, None])
+        tokens = (sizes.cumsum() - sizes)[texts, None] + positions
+        vectors = torch.nn.functional.embedding(torch.from_numpy(tokens).to(device), self.vectors)
+        if not self.has_unknown:
+            return vectors, None, positions
+        return vectors, torch.from_numpy(self.unknown.numpy()[tokens]).to(device), positions
 
 
 def token_scores(
@@ -111,25 +113,26 @@ def token_scores(
     return products * (unknown_a[:, :, None] == unknown_b[:, None])
 
 
-def best_matches(texts: MatchedTexts, pairs: Tensor) -> np.ndarray:
+def best_matches(texts: MatchedTexts, pairs: np.ndarray) -> np.ndarray:
     """Each token's best match in the other text of its pair, with α and without: (2, tokens).
 
     `pairs` is (pairs, 2) numbers of texts. The result has the tokens of the first pair's first
     text, then of its second, and so on. A match is held within [0, 1], and is 0 in an empty text.
     """
-    sizes = texts.sizes[pairs]
-    starts = sizes.flatten().cumsum(0).view_as(sizes) - sizes
-    best = texts.vectors.new_zeros(2, int(sizes.sum()))
+    sizes = texts.sizes.numpy()[pairs]
+    starts = sizes.cumsum().reshape(-1, 2) - sizes
+    best = texts.vectors.new_zeros(2, sizes.sum())
 
-    def match(group: Tensor) -> None:
+    def match(group: np.ndarray) -> None:
         a, unknown_a, positions_a = texts.padded(pairs[group, 0])
         b, unknown_b, positions_b = texts.padded(pairs[group, 1])
-        forward, backward = _both_ways(a, b, unknown_a, unknown_b)
-        best[:, (starts[group, :1] + positions_a).to(best.device)] = forward
-        best[:, (starts[group, 1:] + positions_b).to(best.device)] = backward
+        # A copy to the device waits for its work, so the last one comes before the products.
+        places = np.hstack([starts[group, :1] + positions_a, starts[group, 1:] + positions_b])
+        columns = torch.from_numpy(places).to(best.device)
+        best[:, columns] = _both_ways(a, b, unknown_a, unknown_b)
 
     groups = _groups(sizes, texts.vectors)
-    list(within_memory(match, groups, lambda group: int(sizes[group].amax(1).sum())))
+    list(within_memory(match, groups, lambda group: int(sizes[group].max(1).sum())))
     return best.clamp(0, 1).cpu().numpy()
 
 
@@ -148,11 +151,11 @@ def match_query(query: MatchedTexts, documents: Sequence[MatchedTexts]) -> Tenso
     return (best.clamp(0, 1) * weights).sum(-1) / weights.sum().clamp(min=1e-30)
 
 
-def _groups(sizes: Tensor, vectors: Tensor) -> Iterator[Tensor]:
+def _groups(sizes: np.ndarray, vectors: Tensor) -> Iterator[np.ndarray]:
     """The numbers of pairs of about one length, as many at a time as the memory allows."""
     budget = _NUMBERS_AT_ONCE * (1 if vectors.is_cpu else 32)
-    lengths = sizes.amax(1) * (sizes.amin(1) > 0)  # A pair with an empty text is left out.
-    order = lengths.argsort(descending=True, stable=True)[: int(lengths.count_nonzero())]
+    lengths = sizes.max(1) * (sizes.min(1) > 0)  # A pair with an empty text is left out.
+    order = np.argsort(-lengths, stable=True)[: np.count_nonzero(lengths)]
     while len(order):
         length = int(lengths[order[0]])
         most = max(1, budget // (length * max(length, vectors.shape[1])))
@@ -161,10 +164,8 @@ def _groups(sizes: Tensor, vectors: Tensor) -> Iterator[Tensor]:
         order = order[count:]
 
 
-def _both_ways(
-    a: Tensor, b: Tensor, unknown_a: Tensor | None, unknown_b: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    """The best matches of `a`'s tokens and of `b`'s, with α and without: (2, pairs, tokens) each.
+def _both_ways(a: Tensor, b: Tensor, unknown_a: Tensor | None, unknown_b: Tensor | None) -> Tensor:
+    """The best matches of `a`'s tokens and then `b`'s, with α and without: (2, pairs, tokens).
 
     Long texts' scores would not fit in memory, so `a` goes through in slices.
     """
@@ -178,7 +179,7 @@ def _both_ways(
         cosines = products / (norms_a[:, rows, None] * norms_b[:, None])
         forward.append(torch.stack([products.amax(2), cosines.amax(2)]))
         backward = torch.maximum(backward, torch.stack([products.amax(1), cosines.amax(1)]))
-    return torch.cat(forward, -1), backward
+    return torch.cat([*forward, backward], -1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,10 +1,13 @@
 """Clean text, its words and its language. Counting and look-up both go through here."""
 
+import gzip
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
+from itertools import islice, repeat
 
+import msgpack
 import regex
 
 from hf_cosdisc.errors import InputError, as_list, excerpt
@@ -159,30 +162,38 @@ def other_language(text: str, language: str, strictness: float = 1) -> str | Non
 
     `strictness` scales the lead that the other language needs.
     """
-    evidence_of = _common_words(language)
     first_words = _LETTER_RUN.findall(text[:_DETECTION_CHARACTERS].lower())
-    if not evidence_of or len(first_words) < _MIN_DETECTION_WORDS:
+    if len(first_words) < _MIN_DETECTION_WORDS or not _common_words(language):
         return None
-    evidence = sum(
-        evidence_of.get(word) or evidence_of.get(_spelled(word, language), 0)
-        for word in first_words
-    )
+    evidence = sum(map(_evidence, first_words, repeat(language)))
     if evidence >= _FLUENT_BITS_PER_WORD / strictness * len(first_words):
-        return None  # The usual case, which loads no other language's words.
+        return None  # This loads no other language's words.
+    min_lead = strictness * max(_MIN_LEAD_BITS, _MIN_LEAD_BITS_PER_WORD * len(first_words))
+    if sum(map(_most_evidence, first_words)) - evidence <= min_lead:
+        return None  # The usual case: not even the best language for each word would lead.
     folded = [word.casefold() for word in first_words]
     rivals = {
-        rival: sum(known[word] for word in folded if word in known)
+        rival: sum(map(known.get, folded, repeat(0.0)))
         for rival, known in _in_every_language().items()
     }
     if language in ("zh", "ja"):  # They share too many characters to be told apart.
         del rivals["zh"], rivals["ja"]
-    min_lead = strictness * max(_MIN_LEAD_BITS, _MIN_LEAD_BITS_PER_WORD * len(first_words))
     best = max(rivals, key=rivals.__getitem__)
     return best if rivals[best] - evidence > min_lead else None
 
 
-def _spelled(word: str, language: str) -> str:
-    return word if word.isascii() or language in SEGMENTED else spelling(word, language)
+@lru_cache(maxsize=65536)
+def _evidence(word: str, language: str) -> float:
+    evidence_of = _common_words(language)
+    if word in evidence_of or word.isascii() or language in SEGMENTED:
+        return evidence_of.get(word, 0.0)
+    return evidence_of.get(spelling(word, language), 0.0)
+
+
+@lru_cache(maxsize=65536)
+def _most_evidence(word: str) -> float:
+    folded = word.casefold()
+    return max([known.get(folded, 0.0) for known in _in_every_language().values()])
 
 
 @cache
@@ -190,21 +201,25 @@ def _in_every_language() -> dict[str, dict[str, float]]:
     """For each language, the evidence that each of its commonest words gives."""
     import wordfreq
 
-    languages = sorted(wordfreq.available_languages("small"))
-    return {language: _word_evidence(language, _RIVAL_CENTIBELS) for language in languages}
+    paths = sorted(wordfreq.available_languages("small").items())
+    return {language: _read_evidence(path, _RIVAL_CENTIBELS) for language, path in paths}
 
 
 @cache
 def _common_words(language: str) -> dict[str, float]:
-    return _word_evidence(language, _LISTED_CENTIBELS)
-
-
-def _word_evidence(language: str, max_centibels: int) -> dict[str, float]:
     import wordfreq
 
     path = wordfreq.available_languages("small").get(language)
-    bands = wordfreq.read_cBpack(path)[:max_centibels] if path else []
-    evidence: dict[str, float] = {}
-    for centibels, band in enumerate(bands):
-        evidence |= dict.fromkeys(band, (_UNLISTED_CENTIBELS - centibels) / _CENTIBELS_PER_BIT)
+    return _read_evidence(path, _LISTED_CENTIBELS) if path else {}
+
+
+def _read_evidence(path: str, max_centibels: int) -> dict[str, float]:
+    """wordfreq's file has a header, then the words of each centibel. Only its start is read."""
+    with gzip.open(path) as file:
+        bands = msgpack.Unpacker(file, read_size=1 << 14)
+        bands.read_array_header()
+        bands.skip()
+        evidence: dict[str, float] = {}
+        for centibels, band in enumerate(islice(bands, max_centibels)):
+            evidence |= dict.fromkeys(band, (_UNLISTED_CENTIBELS - centibels) / _CENTIBELS_PER_BIT)
     return evidence

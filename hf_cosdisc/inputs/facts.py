@@ -4,8 +4,8 @@ Numbers are read by value: "1,000", "1000" and "one thousand" are the same.
 """
 
 import json
+import re
 from collections import Counter
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -22,12 +22,14 @@ from hf_cosdisc.frequency.table import default_table
 from hf_cosdisc.frequency.words import other_language
 from hf_cosdisc.inputs.lemmas import folded, listed_forms
 from hf_cosdisc.inputs.targets import Span, Use
+from hf_cosdisc.io.forks import cached_property
 
 # Other languages write a decimal comma.
 _DECIMAL_POINT = "ar bn en fa fil he hi ja ko ms ta th ur zh"
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
 # A run of letters, or one character of a script that has no spaces.
 WORD = regex.compile(rf"[{UNSPACED}]|[[\p{{L}}\p{{M}}]--[{UNSPACED}]]+", regex.V1)
+_DIGIT = re.compile(r"\d")
 _JOINS = (" ", "-", " and ", " e ", " y ", " et ", "-et-")
 # What Unicode's rules do not spell out.
 _MORE_WORDS = {
@@ -57,14 +59,15 @@ def find_numbers(text: str, language: str) -> list[Number]:
     """The numbers of a text, in order, in digits or in words."""
     spelled, numbers = _number_words(language), list[Number]()
     terms: list[Decimal] = []  # They add up to the last number: 2000 and 500, for example.
-    for match in _pattern(language).finditer(text):
-        if whole := match["whole"]:
+    matches = [word for word in WORD.finditer(text) if word[0].lower() in spelled]
+    if _DIGIT.search(text):
+        matches = sorted([*matches, *_digits(language).finditer(text)], key=regex.Match.start)
+    for match in matches:
+        if whole := match.groupdict().get("whole"):
             digits = "".join(filter(str.isdecimal, whole))
             value = Decimal(f"{'-' if match['minus'] else ''}{digits}.{match['fraction'] or 0}")
-        elif match[0].lower() in spelled:
-            value = Decimal(spelled[match[0].lower()])
         else:
-            continue
+            value = Decimal(spelled[match[0].lower()])
         gap = text[numbers[-1].end : match.start()] if numbers else None
         continues = gap == "" or (not whole and gap in _JOINS)
         follows_word = continues and not text[numbers[-1].end - 1].isdecimal()
@@ -89,12 +92,12 @@ def _has_room(term: Decimal, value: Decimal) -> bool:
 
 
 @cache
-def _pattern(language: str) -> regex.Pattern[str]:
-    """Digits, with their sign, groups and fraction, or else a word."""
+def _digits(language: str) -> regex.Pattern[str]:
+    """Digits, with their sign, groups and fraction."""
     separators = ", " if language in _DECIMAL_POINT.split() else ". '"
     grouped = rf"[1-9]\d{{0,2}}(?:(?:[.,]\d{{3}}){{2,}}|(?:[{separators}]\d{{3}})+)(?!\d)"
     digits = rf"(?P<minus>(?<![^ (])[-−])?(?P<whole>{grouped}|\d+)(?:[.,·](?P<fraction>\d+))?"
-    return regex.compile(f"{digits}|{WORD.pattern}", regex.V1)
+    return regex.compile(digits, regex.V1)
 
 
 @cache
@@ -127,35 +130,53 @@ class Conflict:
     reference: list[Span]
 
 
-def conflicts(
-    prediction: Use, reference: Use, numbers: Sequence[list[Number]] = ()
-) -> list[Conflict]:
-    """At most one conflict of each kind, in the order of FLAGS.
-
-    A caller that has run `find_numbers` on both texts passes its results as `numbers`.
-    """
-    numbers = numbers or [find_numbers(use.text, use.language) for use in (prediction, reference)]
-    listed = []
-    if all(spans := _conflicting_numbers(prediction, reference, *numbers)):
-        listed.append(Conflict("number", *spans))
-    lone = _lone_negations(prediction, reference), _lone_negations(reference, prediction)
-    if any(lone):
-        listed.append(Conflict("negation", *lone))
-    if _is_in_wrong_language(prediction, reference):
-        listed.append(Conflict("language", [], []))
-    return listed
+def conflicts(prediction: Use, reference: Use) -> list[Conflict]:
+    """At most one conflict of each kind, in the order of FLAGS."""
+    return Facts(prediction).conflicts(Facts(reference))
 
 
-def _conflicting_numbers(
-    first: Use, second: Use, numbers_a: list[Number], numbers_b: list[Number]
-) -> tuple[list[Span], list[Span]]:
+class Facts:
+    """What one text shows by itself. It is read once, however many pairs the text is in."""
+
+    def __init__(self, use: Use) -> None:
+        self.use = use
+        self.numbers = find_numbers(use.text, use.language)
+        self.negation_count = len(negations(use.language).findall(use.text))
+
+    @cached_property
+    def suspected_language(self) -> str | None:
+        """Two texts that differ in language are twice the evidence, so each needs half the lead."""
+        return other_language(self.use.text, self.use.language, 0.5)
+
+    def conflicts(self, reference: "Facts") -> list[Conflict]:
+        """Those of this text, as the prediction."""
+        listed = []
+        if self.numbers and reference.numbers and all(spans := _lone_numbers(self, reference)):
+            listed.append(Conflict("number", *spans))
+        if any(lone := (_lone_negations(self, reference), _lone_negations(reference, self))):
+            listed.append(Conflict("negation", *lone))
+        if self._is_in_wrong_language(reference.use):
+            listed.append(Conflict("language", [], []))
+        return listed
+
+    def _is_in_wrong_language(self, reference: Use) -> bool:
+        """Where the reference may be in that language too, it is the setting that is wrong."""
+        if self.use.language != reference.language:
+            return other_language(self.use.text, self.use.language) is not None
+        language = self.suspected_language
+        return language is not None and other_language(reference.text, language, 0.5) is not None
+
+
+def _lone_numbers(first: Facts, second: Facts) -> tuple[list[Span], list[Span]]:
     """Each text's numbers that the other lacks, or has less often."""
-    counts_a, counts_b = (Counter(n.value for n in numbers) for numbers in (numbers_a, numbers_b))
-    extra_a = [n for n in numbers_a if counts_a[n.value] > counts_b[n.value]]
-    extra_b = [n for n in numbers_b if counts_b[n.value] > counts_a[n.value]]
-    if not (extra_a and extra_b):
+    values_a, values_b = [n.value for n in first.numbers], [n.value for n in second.numbers]
+    if values_a == values_b:
         return [], []
-    return _certain(first, extra_a, second, extra_b), _certain(second, extra_b, first, extra_a)
+    counts_a, counts_b = Counter(values_a), Counter(values_b)
+    extra_a = [n for n in first.numbers if counts_a[n.value] > counts_b[n.value]]
+    extra_b = [n for n in second.numbers if counts_b[n.value] > counts_a[n.value]]
+    a, b = (first.use, extra_a), (second.use, extra_b)
+    return (_certain(*a, *b), _certain(*b, *a)) if extra_a and extra_b else ([], [])
 
 
 def _certain(use: Use, numbers: list[Number], other: Use, rivals: list[Number]) -> list[Span]:
@@ -171,16 +192,15 @@ def _next_word(use: Use, number: Number) -> str:
     return word[0][:3].casefold() if word else ""
 
 
-def _lone_negations(use: Use, other: Use) -> list[Span]:
+def _lone_negations(facts: Facts, other: Facts) -> list[Span]:
     """The negations of a word that the other text affirms more often, and never denies.
 
     So "not bad" conflicts with "bad", and not with "good".
     """
-    negation = negations(use.language)
-    count = len(negation.findall(use.text))
-    if not count or count <= len(negations(other.language).findall(other.text)):
+    if facts.negation_count <= other.negation_count:
         return []
-    other_affirms, other_denies = _words_by_polarity(other)
+    use, negation = facts.use, negations(facts.use.language)
+    other_affirms, other_denies = _words_by_polarity(other.use)
     affirmed = (other_affirms - _words_by_polarity(use)[0]).keys() - other_denies.keys()
     return [
         match.span()
@@ -194,7 +214,7 @@ def _words_by_polarity(use: Use) -> tuple[Counter[str], Counter[str]]:
     """The words of the clauses that have no negation, and of those that have one."""
     affirmed, denied = Counter[str](), Counter[str]()
     for clause in _CLAUSE.findall(use.text):
-        words = (folded(word, use.language) for word in WORD.findall(clause))
+        words = [folded(word, use.language) for word in WORD.findall(clause)]
         (denied if negations(use.language).search(clause) else affirmed).update(words)
     return affirmed, denied
 
@@ -219,15 +239,3 @@ def negations(language: str) -> regex.Pattern[str]:
         for entry in listed.get(language, "").split()
     ]
     return regex.compile("|".join(patterns) or "(?!)", regex.IGNORECASE)
-
-
-def _is_in_wrong_language(prediction: Use, reference: Use) -> bool:
-    """Where the reference may be in that language too, it is the setting that is wrong.
-
-    Two texts that differ in language are twice the evidence, so each needs only half the lead.
-    """
-    is_across = prediction.language != reference.language
-    language = other_language(prediction.text, prediction.language, 1 if is_across else 0.5)
-    if language is None or is_across:
-        return language is not None
-    return other_language(reference.text, language, 0.5) is not None

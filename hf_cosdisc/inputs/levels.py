@@ -131,12 +131,13 @@ class WordLevel(Level):
         for n in np.flatnonzero(target_lengths == 0).tolist():
             target = excerpt(targets[n])
             problems[n] = f"the tokenizer keeps nothing of {target}. Mark visible text."
-        frequencies = self.lexicon.look_up([(use.target, use.language) for use in uses])
+        languages = [use.language for use in uses]
+        frequencies = self.lexicon.look_up(list(zip(targets, languages, strict=True)))
         log_frequency = np.where(is_target, frequencies.log[token_uses], np.nan)
         return Batch(
             ids=torch.from_numpy(windows.ids),
-            weights=torch.from_numpy(is_target / target_lengths.clip(1)[token_uses]).float(),
-            log_frequency=torch.from_numpy(log_frequency).float(),
+            weights=_floats(is_target / target_lengths.clip(1)[token_uses]),
+            log_frequency=_floats(log_frequency),
             unknown=torch.from_numpy(windows.unknown * is_target),
             window_lengths=torch.from_numpy(windows.lengths),
             window_uses=torch.arange(len(uses)),
@@ -208,7 +209,7 @@ class TokenizedTexts:
             weights = np.where(has_weight[self.token_uses], weights, base)
         totals = np.bincount(self.token_uses, weights).clip(1e-30)
         weights = weights / totals[self.token_uses]
-        return replace(self.batch, weights=torch.from_numpy(weights).float())
+        return replace(self.batch, weights=_floats(weights))
 
 
 class SentenceLevel(Level):
@@ -270,8 +271,8 @@ class SentenceLevel(Level):
             problems = _unreadable_uses(windows, token_uses, in_word & after_prompt, texts)
         batch = Batch(
             ids=torch.from_numpy(windows.ids),
-            weights=torch.from_numpy(self.base_weights(windows, after_prompt)).float(),
-            log_frequency=torch.from_numpy(log_frequency).float(),
+            weights=_floats(self.base_weights(windows, after_prompt)),
+            log_frequency=_floats(log_frequency),
             unknown=torch.from_numpy(windows.unknown),
             window_lengths=torch.from_numpy(windows.lengths),
             window_uses=torch.from_numpy(window_uses),
@@ -343,6 +344,11 @@ LEVELS: dict[LevelName, type[Level]] = {
 }
 
 
+def _floats(values: np.ndarray) -> torch.Tensor:
+    """Converted by NumPy, since waking torch's threads can take longer than the work."""
+    return torch.from_numpy(values.astype(np.float32))
+
+
 def _languages_by_side(language: Any) -> Sequence[object]:
     """Each side's language or languages. A tuple is for the two sides, and a list for the rows."""
     if isinstance(language, tuple) and not all(isinstance(tag, str | None) for tag in language):
@@ -379,8 +385,8 @@ def _unreadable_uses(
 def _indistinguishable_pairs(batch: Batch) -> dict[int, str]:
     """The pairs that would falsely score 1, because they differ only inside unknown tokens."""
     pairs = len(batch) // 2
-    token_uses = batch.window_uses.repeat_interleave(batch.window_lengths)
-    with_unknown = set(token_uses[batch.unknown > 0].tolist())
+    token_uses = np.repeat(batch.window_uses.numpy(), batch.window_lengths.numpy())
+    with_unknown = set(token_uses[batch.unknown.numpy() > 0].tolist())
     suspects = [n for n in with_unknown if n < pairs and n + pairs in with_unknown]
     if not suspects:
         return {}

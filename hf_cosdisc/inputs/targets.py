@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
+from functools import cache
 from itertools import accumulate, permutations
 from numbers import Integral
 from typing import Any
@@ -40,7 +41,7 @@ class Use:
 
     @property
     def target(self) -> str:
-        return " ".join(self.text[start:end] for start, end in self.spans)
+        return " ".join([self.text[start:end] for start, end in self.spans])
 
     @property
     def marked(self) -> str:
@@ -89,7 +90,7 @@ def has_markers(text: str) -> bool:
 
 def marks_a_word(text: str) -> bool:
     """Whether markers enclose a single word. Some sets of summaries put them around sentences."""
-    return bool(re.search(rf"{OPEN}[\w'’-]+{CLOSE}", text))
+    return OPEN in text and bool(re.search(rf"{OPEN}[\w'’-]+{CLOSE}", text))
 
 
 def is_one_use(items: object) -> bool:
@@ -142,7 +143,12 @@ def _as_spans(target: Any) -> list[Span]:
 
 def _is_span(value: Any) -> bool:
     is_pair = hasattr(value, "__len__") and len(value) == 2
-    return is_pair and all(isinstance(n, Integral) and not isinstance(n, bool) for n in value)
+    return is_pair and all(map(_is_whole_number, map(type, value)))
+
+
+@cache  # Checking against an abstract class is slow.
+def _is_whole_number(kind: type) -> bool:
+    return issubclass(kind, Integral) and kind is not bool
 
 
 def _from_markers(text: str, language: str) -> Use:
@@ -173,7 +179,7 @@ def _trim(text: str, span: Span) -> Span:
     if start < 0 or end > len(text):
         raise InputError(f"the span {span} is outside the text, which has {len(text)} characters.")
     target = text[start:end]
-    if not clean(target):
+    if not (target.isalnum() or clean(target)):
         raise InputError(f"the span {span} is blank in {excerpt(text)}.")
     return end - len(target.lstrip()), start + len(target.rstrip())
 

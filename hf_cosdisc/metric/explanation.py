@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import jinja2
 import numpy as np
-import torch
 from rich.cells import cell_len
 
 from hf_cosdisc.errors import InputError, check_choice, excerpt
@@ -138,7 +137,7 @@ def explain(model: CosDisc, prediction: str, reference: str) -> Explanation:
         raise InputError("A text has no words to match, so the pair scores 0.")
 
     vectors = model.pipeline.embed_tokens(pair.texts.batch)
-    (a, unknown_a, _), (b, unknown_b, _) = map(vectors.padded, torch.tensor(pair.rows).T)
+    (a, unknown_a, _), (b, unknown_b, _) = map(vectors.padded, pair.rows.T)
     similarities = token_scores(a, b, unknown_a, unknown_b)[0].clamp(0, 1).cpu().numpy()
     best = np.concatenate([similarities.max(1), similarities.max(0)])
     penalties = parameters.penalties or Penalties()

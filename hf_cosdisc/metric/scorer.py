@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from itertools import accumulate, compress, pairwise
+from itertools import compress
 from numbers import Real
 from typing import Any, Literal, TypedDict, cast
 
@@ -153,7 +153,7 @@ class RowParser:
     def _row(self, prediction_cell: object, reference_cell: object, *label_cell: object) -> Row:
         prediction, references = self._prediction(prediction_cell), self._references(reference_cell)
         if prediction:
-            if all(marks_a_word(use.text) for use in (prediction, *references)):
+            if marks_a_word(prediction.text) and all(marks_a_word(r.text) for r in references):
                 raise InputError('both texts mark a <t>word</t>, which needs level="word".')
             self.level.check_length(prediction, max(references, key=lambda use: len(use.text)))
         return Row(prediction, references, _label(*label_cell) if label_cell else None)
@@ -177,7 +177,7 @@ class RowParser:
         return references
 
     def _use(self, value: object, language: str) -> Use | None:
-        text = check_text(_number_as_text(value))
+        text = check_text(value if isinstance(value, str) else _number_as_text(value))
         if (cleaned := clean(text)) != text:  # A text that is clean already is not kept twice.
             text = cleaned
         if not text:
@@ -286,19 +286,21 @@ def _measures(pairs: Comparison) -> dict[str, np.ndarray]:
 
 def _best_pairs(scores: np.ndarray, rows: list[Row]) -> list[int]:
     """For each row, the number of the pair whose reference scores highest."""
-    bounds = pairwise(accumulate((len(row.references) for row in rows), initial=0))
-    return [start + int(scores[start:end].argmax()) for start, end in bounds]
+    counts = np.array([len(row.references) for row in rows], int)
+    order = np.lexsort((-scores, np.repeat(np.arange(len(rows)), counts)))
+    best: list[int] = order[counts.cumsum() - counts].tolist()
+    return best
 
 
 def _flags(pairs: Comparison, rows: list[Row], best: list[int]) -> list[list[str]]:
     """What is plainly wrong with each row's prediction, beside its best reference."""
     references = [reference for row in rows for reference in row.references]
-    flags = []
+    flags, penalised = [], None if pairs.conflicts is None else pairs.conflicts.tolist()
     for row, pair in zip(rows, best, strict=True):
         if row.prediction is None:
             flags.append(["empty"])
-        elif pairs.conflicts is not None:  # The fit has looked for them already, to penalise them.
-            flags.append(list(compress(CONFLICTS, pairs.conflicts[pair])))
+        elif penalised:  # The fit has looked for them already.
+            flags.append(list(compress(CONFLICTS, penalised[pair])))
         else:
             flags.append([c.flag for c in conflicts(row.prediction, references[pair])])
     return flags

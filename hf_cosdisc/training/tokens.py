@@ -6,7 +6,6 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import torch
 
 from hf_cosdisc.fits.fit import Fit
 from hf_cosdisc.fits.pipeline import Pipeline
@@ -67,7 +66,7 @@ def fit_calibrated_tokens(task: Task) -> Fit:
         head = replace(start, transform=transform).with_parameters(discount=discount).head()
         vectors = head(states[:, layers.index(layer), None], batch.log_frequency)
         texts = MatchedTexts(vectors, batch.weights, batch.unknown, batch.tokens_per_use)
-        with_alpha: Array = best_matches(texts, torch.from_numpy(pairs.rows))[0]
+        with_alpha: Array = best_matches(texts, pairs.rows)[0]
         return with_alpha
 
     weights = lru_cache(maxsize=1)(pairs.weights)

@@ -18,7 +18,7 @@ def test_best_matches_by_hand(monkeypatch, budget):
     # Two tokens, the second with α = 0.5; one token; and an empty text.
     vectors = tensor([[1.0, 0], [0, 2], [0.6, 0.8]])
     texts = MatchedTexts(vectors, torch.ones(3), tensor([0, 0, 0]), tensor([2, 1, 0]))
-    with_alpha, without = best_matches(texts, tensor([[0, 1], [2, 1]]))
+    with_alpha, without = best_matches(texts, np.array([[0, 1], [2, 1]]))
     assert with_alpha == pytest.approx([0.6, 1, 1, 0])  # 1.6 is held at 1.
     assert without == pytest.approx([0.6, 0.8, 0.8, 0])
 
@@ -29,7 +29,7 @@ def test_matching_many_pairs_equals_matching_each(sizes, budget):
     vectors = torch.nn.functional.normalize(torch.rand(count, 4, generator=random), dim=-1)
     texts = MatchedTexts(vectors, torch.ones(count), torch.zeros(count), tensor(sizes))
     with mock.patch.object(matching, "_NUMBERS_AT_ONCE", budget):
-        best = best_matches(texts, tensor(list(pairwise(range(len(sizes))))))[0]
+        best = best_matches(texts, np.array(list(pairwise(range(len(sizes))))))[0]
     cosines = [a @ b.T for a, b in pairwise(vectors.split(sizes))]
     expected = torch.cat([matrix.amax(axis) for matrix in cosines for axis in (1, 0)])
     np.testing.assert_allclose(best, expected, rtol=1e-5)
