@@ -101,7 +101,9 @@ def step_note(fit: Fit) -> str:
     if METHODS[fit.method] not in ("calibrated", "tuned") or not has_measures:
         return note
     counted = ", with each word counted once" if fit.level == "word" else ""
-    discount = "; the discount, by the gaps" if fit.parameters.is_calibrated else ""
+    discount = (
+        ", except the discount, which is judged by the gaps" if fit.parameters.is_calibrated else ""
+    )
     return (
         f"{note} The measures are from held-out training data{counted}. "
         f"A step is judged by the first measure{discount}."

@@ -197,9 +197,11 @@ class _Contents:
     @classmethod
     def read(cls, api: HfApi, repo_id: str, revision: str | None, fit: Fit) -> "_Contents":
         configs = [CONFIG, f"{FITS}/{fit.name}/{CONFIG}"]
+        # Given a branch, a download that fails would fall back on an older commit in the cache.
+        commit = api.model_info(repo_id, revision=revision).sha
         with quiet_downloads():
-            root = Path(api.snapshot_download(repo_id, revision=revision, allow_patterns=configs))
-        entries = api.list_repo_tree(repo_id, revision=root.name, recursive=True)
+            root = Path(api.snapshot_download(repo_id, revision=commit, allow_patterns=configs))
+        entries = api.list_repo_tree(repo_id, revision=commit, recursive=True)
         return cls(repo_id, {e.path: e.blob_id for e in entries if isinstance(e, RepoFile)}, root)
 
     @property
