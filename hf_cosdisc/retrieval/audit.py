@@ -32,7 +32,7 @@ from hf_cosdisc.retrieval.report import Run
 from hf_cosdisc.retrieval.reranker import Reranker
 from hf_cosdisc.retrieval.retriever import Retriever
 
-_DOCUMENTS_AT_ONCE, _BATCH_SIZE = 1024, 32
+_DOCUMENTS_AT_ONCE, _BATCH_SIZE, _DOCUMENTS_TIMED = 1024, 32, 16
 _FUSION_OFFSET = 60  # The constant of reciprocal rank fusion, as search engines set it.
 
 
@@ -102,11 +102,11 @@ def audit_collection(
     runs, corpus_seconds = _search(reranker, attached, collection, candidates)
     runs[report.HYBRID] = _fused(runs[report.ALONE], runs[report.BM25])
     runs[report.RERANKED], matching_seconds = _rerank(reranker, collection, runs[report.ALONE])
-    candidates, started = min(candidates, len(texts)), time.perf_counter()
-    retriever.vectors(
-        texts[:: len(texts) // candidates][:candidates], "document", reranker.prompts[1]
-    )
-    reading_seconds = time.perf_counter() - started  # What a query costs more without `scores=`.
+    candidates = min(candidates, len(texts))
+    # Without `scores=`, the model encodes each query's candidates. A few documents give the pace.
+    sample, started = texts[:: len(texts) // _DOCUMENTS_TIMED + 1], time.perf_counter()
+    retriever.vectors(sample, "document", reranker.prompts[1])
+    reading_seconds = (time.perf_counter() - started) * candidates / len(sample)
     return report.RetrievalReport(
         signature=reranker.signature,
         seed=seed,
