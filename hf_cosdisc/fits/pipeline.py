@@ -133,7 +133,7 @@ class Pipeline:
             first_frequencies.append(batch.frequencies[pairs.rows[:, 0]])
             second_frequencies.append(batch.frequencies[pairs.rows[:, 1]])
         frequencies = Frequencies.joined(first_frequencies + second_frequencies)
-        with_alpha, without_alpha = torch.from_numpy(np.concatenate(scores, -1)).float()
+        with_alpha, without_alpha = torch.from_numpy(np.concatenate(scores, -1, dtype=np.float32))
         precision, recall, _ = with_alpha.numpy()
         comparison = _comparison(with_alpha[2], without_alpha[2], frequencies)
         comparison = replace(comparison, precision=precision, recall=recall)

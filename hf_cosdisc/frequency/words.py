@@ -44,7 +44,7 @@ _WORD_SHAPES = (
 # Detecting a language. Scripts without spaces go by single characters, of which the commonest are
 # words too.
 _SINGLE = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}"
-_LETTER_RUN = regex.compile(rf"[{_SINGLE}]|[[\p{{L}}\p{{M}}]--[{_SINGLE}]]+", regex.V1)
+_LETTER_RUN = regex.compile(rf"[a-z[[\p{{L}}\p{{M}}]--[{_SINGLE}]]]+|[{_SINGLE}]", regex.V1)
 _DETECTION_CHARACTERS, _MIN_DETECTION_WORDS = 200, 3
 # wordfreq lists words by centibels: 500 is a frequency of 10⁻⁵. A word that is not listed counts
 # as 10⁻⁶, and a word's evidence for a language is log2 of how many times likelier than that it is.

@@ -27,8 +27,8 @@ from hf_cosdisc.io.forks import cached_property
 # Other languages write a decimal comma.
 _DECIMAL_POINT = "ar bn en fa fil he hi ja ko ms ta th ur zh"
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
-# A run of letters, or one character of a script that has no spaces.
-WORD = regex.compile(rf"[{UNSPACED}]|[[\p{{L}}\p{{M}}]--[{UNSPACED}]]+", regex.V1)
+# A run of letters, or one character of a script that has no spaces. A to Z first is quicker.
+WORD = regex.compile(rf"[a-zA-Z[[\p{{L}}\p{{M}}]--[{UNSPACED}]]]+|[{UNSPACED}]", regex.V1)
 _DIGIT = re.compile(r"\d")
 _JOINS = (" ", "-", " and ", " e ", " y ", " et ", "-et-")
 # What Unicode's rules do not spell out.

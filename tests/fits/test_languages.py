@@ -1,17 +1,19 @@
 """The right model, table and threshold for a language."""
 
 import json
+import math
 import shlex
 import shutil
 
 import evaluate
 import numpy as np
 import pytest
+import wordfreq
 from sentence_transformers import SentenceTransformer
 
 from hf_cosdisc import METRIC_PATH, CosDisc, DiscountTrainer, FrequencyTable, attach, audit
 from hf_cosdisc.formula.calibration import Calibration
-from hf_cosdisc.frequency.words import other_language
+from hf_cosdisc.frequency.words import _common_words, other_language
 from tests.support import tiny
 from tests.support.hub_server import TOKEN
 
@@ -42,6 +44,13 @@ def stated(rows, language):
 )
 def test_text_that_is_plainly_in_another_language(text, said, detected):
     assert other_language(text, said) == detected
+
+
+@pytest.mark.parametrize("language", ["de", "ja"])
+def test_the_start_of_a_word_list_is_read_as_wordfreq_reads_it(language):
+    shares = wordfreq.get_frequency_dict(language, "small")
+    bits = {word: math.log2(share / 1e-6) for word, share in shares.items() if share > 1.01e-5}
+    assert _common_words(language) == pytest.approx(bits, rel=1e-3)
 
 
 def test_it_gets_no_prediction_and_no_fit_without_allow_mismatch(
