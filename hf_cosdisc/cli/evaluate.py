@@ -73,16 +73,25 @@ def evaluate(
             "--fail-on-regression could never fail here. It needs the old system and then the "
             f"new one, with {MIN_ROWS} rows or more."
         )
-    from hf_cosdisc.metric.scorer import parse_options
+    from hf_cosdisc.io.processes import join, rank_and_size
+    from hf_cosdisc.metric.scorer import ScorerCache, parse_options
     from hf_cosdisc.metric.systems import compare_outputs
+    from hf_cosdisc.model import CosDisc
 
-    given = options.keywords() | {"model": options.model}
+    given = options.keywords() | {"model": options.model, "device": join(options.device)}
     given["model_revision"] = given.pop("revision", None)
     given |= {"task": task, "rescale_with_baseline": rescale, "idf": idf, "layer": layer}
+    rank, processes = rank_and_size()
+    if processes > 1:
+        model = ScorerCache().get(parse_options(given)).model
+        shared = CosDisc(model.backbone.distributed(), model.fit)
+        given = {"model": shared, "task": task, "rescale_with_baseline": rescale}
     row_name = outputs.places.__getitem__
     comparison = compare_outputs(
         outputs.systems, outputs.references, parse_options(given), seed, worst, row_name
     )
+    if rank:  # The first process reports.
+        return
     if json:
         print_json(comparison.to_dict() | {"left_out": outputs.left_out.to_dict()})
     else:

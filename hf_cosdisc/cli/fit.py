@@ -135,9 +135,11 @@ def _load_to_calibrate(name: str, options: ModelOptions) -> "CosDisc":
     """As `options.load`, but --language is the pairs', and the fit keeps its default language."""
     from hf_cosdisc.encoder.loading import LoadOptions
     from hf_cosdisc.fits.resolve import FitSelector, Overrides, load
+    from hf_cosdisc.io.processes import join
     from hf_cosdisc.model import CosDisc
 
-    loading = LoadOptions(**options.keywords("revision", "device", "dtype", "trust_remote_code"))
+    keywords = options.keywords("revision", "dtype", "trust_remote_code")
+    loading = LoadOptions(device=join(options.device), **keywords)
     given = options.keywords("frequencies", "language", "prompt", "prompt_name", "allow_mismatch")
     overrides = Overrides(**given, keeps_default_language=True)
     return CosDisc(*load(name, FitSelector(options.level, options.method), loading, overrides))
