@@ -349,7 +349,8 @@ class Reranker(Shareable):
                     given, sample, settings.span
                 )
             terms[0] = given
-        elif settings.matches_words:  # A reranker of format 2 keeps the cosine from above.
+        # A reranker of format 2 always keeps the cosine from above.
+        elif settings.matches_words and not (self._contextual and self.retriever.is_pooled_cosine):
             terms[0] = self.retriever.compare(pairs, prompts, self._cache, encoding)[0]
         if settings.matches_words:
             # To the model, any two texts in a script that it lacks are the same unknown tokens.

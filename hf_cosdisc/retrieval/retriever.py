@@ -76,6 +76,14 @@ class Retriever(LoadedModel):
         options = LoadOptions(self.source.revision, self.source.token, task="document")
         return Backbone(self.encoder, options)
 
+    @property
+    def is_pooled_cosine(self) -> bool:
+        """Whether the model's similarity is the cosine that a pass of `backbone` gives."""
+        encoder = self.encoder
+        is_as_loaded = encoder.max_seq_length == self.backbone.max_length
+        is_plain = not (self.settings.is_composite or hasattr(encoder, "discount"))
+        return bool(encoder.similarity_fn_name == "cosine" and is_as_loaded and is_plain)
+
     def _weights_and_tokenizer(self) -> tuple[nn.Module, Any]:
         if self._transformer is None:  # Static, ONNX and OpenVINO models go by their table.
             return nn.Embedding.from_pretrained(self.embeddings.table), self.embeddings.tokenizer

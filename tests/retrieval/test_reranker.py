@@ -321,3 +321,15 @@ def test_length_alone_wins_nothing(minilm, is_contextual, request):
             compared += 1
             assert reranker.rank(query, [licence, answer])[0]["corpus_id"] == 1, query
     assert compared >= 12
+
+
+@pytest.mark.parametrize("similarity", ["cosine", "dot"])
+def test_contextual_matching_takes_the_cosine_from_its_own_pass(base, similarity, monkeypatch):
+    encoder = SentenceTransformer(base, device="cpu", similarity_fn_name=similarity)
+    reranker, documents = Reranker(encoder, contextual=True), ["the cat", "a king " * 60, ""]
+    scores = encoder.similarity(encoder.encode(["a dog"]), encoder.encode(documents))[0]
+    pairs = [("a dog", document) for document in documents]
+    expected = reranker.predict(pairs, scores=scores)
+    if similarity == "cosine":
+        monkeypatch.delattr(type(reranker.retriever), "compare")
+    np.testing.assert_allclose(reranker.predict(pairs), expected, rtol=1e-5, atol=1e-5)
