@@ -101,7 +101,7 @@ def calibrations_for(
     if not fit.parameters.is_calibrated:
         return None
     calibration_for = cache(fit.calibration_for)
-    ignores_rest = fit.level == "word" and not fit.parameters.echo and backbone.network.is_causal
+    reads_once = fit.level == "word" and not fit.parameters.echo
     calibrations, shifts, withheld = [], np.zeros(len(first)), {}
     for row, (a, b) in enumerate(zip(first, second, strict=True)):
         calibrations.append(calibration := calibration_for(a.language, b.language))
@@ -111,7 +111,7 @@ def calibrations_for(
             withheld[row] = doubt
         elif calibration is None:
             withheld[row] = how_to_calibrate(a.language, b.language)
-        elif ignores_rest and _differ_after_target_only(a, b):
+        elif reads_once and _differ_after_target_only(a, b) and backbone.network.is_causal:
             withheld[row] = _UNSEEN_CONTEXT
     return PairCalibrations.of(calibrations, shifts, withheld)
 
