@@ -30,6 +30,7 @@ from hf_cosdisc.inputs.targets import CLOSE, OPEN, Use, check_text
 from hf_cosdisc.io.columns import Columns, Role, Roles
 from hf_cosdisc.io.hub import is_hub_id, split_configuration
 from hf_cosdisc.io.tables import Table
+from hf_cosdisc.io.terminal import no_bars_in_logs
 
 MAX_SCANNED = 1_000_000
 _LETTERS = regex.compile(r"\p{L}[\p{L}\p{M}]*")  # Vowel signs are marks, not letters.
@@ -53,7 +54,8 @@ def open_corpus(
     if len(sources) == 1 and Path(sources[0], "state.json").exists():
         from datasets import load_from_disk
 
-        return _narrowed(load_from_disk(sources[0]), column)
+        with no_bars_in_logs("datasets"):
+            return _narrowed(load_from_disk(sources[0]), column)
     return CorpusFiles.of(list(map(Path, sources)), column)
 
 

@@ -25,6 +25,7 @@ from hf_cosdisc.io.files import ending
 from hf_cosdisc.io.forks import cached_property
 from hf_cosdisc.io.hub import hub_errors, is_hub_id, split_configuration
 from hf_cosdisc.io.tables import TABLE_ENDINGS, Row, Table, parse_rows
+from hf_cosdisc.io.terminal import no_bars_in_logs
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -90,7 +91,8 @@ def find_pairs(
         return PairFile(Table.in_memory(splits[split]), title, licence, columns)
     path = Path(source)
     if (path / "dataset_dict.json").exists() or (path / "state.json").exists():
-        saved, title = datasets.load_from_disk(str(path)), path.name
+        with no_bars_in_logs("datasets"):
+            saved, title = datasets.load_from_disk(str(path)), path.name
         if isinstance(saved, dict):
             split = _split_name(split, saved, path)
             saved, title = saved[split], f"{title} {split}"
@@ -104,7 +106,7 @@ def find_pairs(
 
 def from_hub(hub_id: str, **options: Any) -> Any:
     try:
-        with hub_errors(f"data set {hub_id}"):
+        with hub_errors(f"data set {hub_id}"), no_bars_in_logs("datasets"):
             return datasets.load_dataset(hub_id, **options)
     except InputError:
         raise

@@ -29,7 +29,7 @@ from hf_cosdisc.io.files import (
 )
 from hf_cosdisc.io.parts import parts
 from hf_cosdisc.io.tables import TABLE_ENDINGS, is_blank, is_json, open_table, stream_rows
-from hf_cosdisc.io.terminal import progress
+from hf_cosdisc.io.terminal import no_bars_in_logs, progress
 
 if TYPE_CHECKING:
     from datasets import Dataset, IterableDataset
@@ -305,6 +305,7 @@ def _count(tallies: Iterable[Tally], language: str) -> Counter[str]:
     return counts
 
 
+@no_bars_in_logs("datasets")
 def _in_processes(count_shard: Callable[[int], Counter[str]], shards: int) -> Counter[str]:
     import datasets
 

@@ -23,7 +23,7 @@ from torch import Tensor
 from hf_cosdisc import __version__
 from hf_cosdisc.encoder.backbone import Backbone
 from hf_cosdisc.encoder.kernels import quick_linear_layers
-from hf_cosdisc.encoder.loading import LoadOptions
+from hf_cosdisc.encoder.loading import LoadOptions, quiet
 from hf_cosdisc.encoder.sentence_models import SETTINGS, is_routed, route_of
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.fits.card import render_card
@@ -275,7 +275,8 @@ class DiscountedSentenceTransformer(SentenceTransformer):
         root, fit = Path(path), self.discount.fit
         self._pipeline().backbone.network.watch.check()
         with writing(root), draft_in(root, "model") as draft:
-            super().save(str(draft), model_name, False, train_datasets, safe_serialization)
+            with quiet():
+                super().save(str(draft), model_name, False, train_datasets, safe_serialization)
             settings = json.loads((draft / SETTINGS).read_bytes())
             settings["requirements"] = {"hf-cosdisc": f">={__version__}"}
             (draft / SETTINGS).write_text(json.dumps(settings, indent=2), "utf-8")

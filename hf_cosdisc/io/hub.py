@@ -10,6 +10,7 @@ from typing import Any
 
 from hf_cosdisc.errors import InputError, first_line
 from hf_cosdisc.io.tables import TABLE_ENDINGS
+from hf_cosdisc.io.terminal import no_bars_in_logs
 
 HUB_ID = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?")
 _FILE_ENDINGS = (*TABLE_ENDINGS, ".txt", ".data", ".gold", ".xls", ".xlsx", ".gz", ".zip")
@@ -35,7 +36,8 @@ def hub_errors(what: str, outcome: str = "") -> Iterator[None]:
     For an upload, `outcome` says what became of it, and is added to the message.
     """
     try:
-        yield
+        with no_bars_in_logs("huggingface_hub"):  # Every request to the Hub passes through here.
+            yield
     except Exception as error:
         if translated := _translated(error, what, outcome):
             raise translated from error

@@ -72,7 +72,8 @@ class _Pairs:
 
     def __init__(self, model: "SentenceTransformer", texts: list[str]) -> None:
         self._similarity = model.similarity
-        self._vectors: Tensor = model.encode(texts, convert_to_tensor=True).float()
+        vectors: Tensor = model.encode(texts, convert_to_tensor=True, show_progress_bar=False)
+        self._vectors = vectors.float()
 
     def __iter__(self) -> Iterator[Tensor]:
         vectors, rows = self._vectors, max(1, _SCORES_AT_ONCE // len(self._vectors))
