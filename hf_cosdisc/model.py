@@ -1,6 +1,7 @@
 """`CosDisc`, the class that users hold. It checks their input, and runs it through a Pipeline."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias, overload
 
@@ -335,3 +336,18 @@ class CosDisc(Shareable):
 
     def __repr__(self) -> str:
         return f"CosDisc({self.signature})"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A model from the Hub is pickled as its name and commit, and any other with its weights.
+
+        `datasets.map` pickles its function to fingerprint it, and again for each worker.
+        """
+        adapter = self.fit.adapter and replace(self.fit.adapter)
+        fit = replace(self.fit, adapter=adapter)  # These copies have nothing cached.
+        if self.backbone.hub_options is None:
+            return CosDisc, (self.backbone, fit)
+        return _loaded_again, (self.backbone.source.name, self.backbone.hub_options, fit)
+
+
+def _loaded_again(name: str, options: LoadOptions, fit: Fit) -> CosDisc:
+    return CosDisc(backbone_of(name, replace(options, loaded={})), fit)

@@ -115,7 +115,10 @@ class Backbone(LoadedModel):
         encoder: Runs a whole Batch through the network.
         settings: The pooling, prompts and length of a sentence model, or the defaults.
         dense: A sentence model's modules after its pooling, if they have weights.
+        hub_options: For a model from the Hub, the options that load the same commit again.
     """
+
+    hub_options: LoadOptions | None = None
 
     def __init__(self, model: Any, options: LoadOptions) -> None:
         self._loaded_here = isinstance(model, str | Path)

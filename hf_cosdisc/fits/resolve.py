@@ -324,6 +324,7 @@ def backbone_of(model: object, options: LoadOptions) -> Backbone:
 
 def _load_from_hub(name: str, options: LoadOptions) -> Backbone:
     backbone = Backbone(name, options)
+    backbone.hub_options = replace(options, revision=backbone.source.revision, loaded={})
     if shipped := shipped_by_name(name):
         record = shipped_model(shipped)
         if record.revision == backbone.source.revision:  # The same commit need not be hashed.

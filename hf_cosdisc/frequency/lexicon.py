@@ -185,6 +185,9 @@ class Lexicon:
     sides: Languages = None
     _segments: dict[str, _SegmentCache] = field(default_factory=dict, init=False, repr=False)
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_segments": {}}  # Those hold wordfreq's tables, and change with use.
+
     @property
     def side_languages(self) -> tuple[str, str]:
         """The default language of each side of a pair."""

@@ -1,11 +1,13 @@
 """The `evaluate` metric: it gathers rows as `evaluate` does, and hands them to a Scorer."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, Unpack
 
 import datasets
 import evaluate
 
+from hf_cosdisc import __version__
 from hf_cosdisc.errors import InputError, check_choice
 from hf_cosdisc.inputs.levels import LEVELS
 from hf_cosdisc.metric.scorer import (
@@ -63,6 +65,16 @@ class DiscountedSimilarity(evaluate.Metric):
                 f"calibrated on labelled pairs. This one is {self.model.fit.name}."
             )
         super().__init__(**for_evaluate)
+        self._arguments = {**self._options, **for_evaluate, "labelled": self.labelled}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A pickle has the options, and no weights, so that `datasets.map` can fingerprint it."""
+        if self.writer is not None:
+            raise InputError("A metric with added rows cannot be copied. Call compute first.")
+        # A folder or a branch may come to hold another fit, which must change the fingerprint.
+        is_named = "model" in self._options
+        version = self._scorers.get(self._options).model.signature if is_named else __version__
+        return partial(type(self), **self._arguments), (), {"_version": version}
 
     @property
     def model(self) -> CosDisc:
