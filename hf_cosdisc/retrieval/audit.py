@@ -16,8 +16,8 @@ from sklearn.feature_extraction.text import CountVectorizer
 from torch import Tensor, nn
 
 from hf_cosdisc.data.collections import Collection
+from hf_cosdisc.encoder.kernels import quick_linear_layers
 from hf_cosdisc.encoder.loading import Device, Dtype, LoadOptions
-from hf_cosdisc.encoder.network import quick_linear_layers
 from hf_cosdisc.encoder.sentence_models import modules_for
 from hf_cosdisc.errors import InputError, check_seed
 from hf_cosdisc.fits.languages import check_languages
@@ -183,8 +183,9 @@ def _encode(
 
     The two differ only after their Transformer, so one forward pass serves both.
     """
-    if attached is None:
-        return model.vectors(texts, "document", prompt), Tensor()
+    if attached is None or model.dtype == torch.int8:  # The batches below are padded.
+        new = attached.vectors(texts, "document", prompt) if attached else Tensor()
+        return model.vectors(texts, "document", prompt), new
     modules = nn.Sequential(*modules_for(model.encoder, "document"))
     new_modules = nn.Sequential(*modules_for(attached.encoder, "document"))
 
