@@ -145,7 +145,7 @@ def check_replaceable(folder: Path, model: BaseModelRecord) -> None:
     if not (in_place or config.base_model.fingerprint.matches(model.fingerprint)):
         raise InputError(
             f"{folder} holds a fit for another model, {config.base_model.name or 'a bundled one'}. "
-            "Choose another folder, or replace it with overwrite=True or --overwrite."
+            "Choose another folder. A fit can also replace it, with overwrite=True or --overwrite."
         )
 
 

@@ -28,7 +28,7 @@ from hf_cosdisc.encoder.sentence_models import SETTINGS, is_routed, route_of
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.fits.card import render_card
 from hf_cosdisc.fits.fit import Fit, signature
-from hf_cosdisc.fits.format import FITS, fits_in, read_fit, write_fit
+from hf_cosdisc.fits.format import FITS, check_replaceable, fits_in, read_fit, write_fit
 from hf_cosdisc.fits.languages import check_languages
 from hf_cosdisc.fits.pipeline import Pipeline
 from hf_cosdisc.fits.sharing import open_for_attached_model, publishing
@@ -274,6 +274,7 @@ class DiscountedSentenceTransformer(SentenceTransformer):
         """Save in full to a draft first, so that a failure leaves what was there."""
         root, fit = Path(path), self.discount.fit
         self._pipeline().backbone.network.watch.check()
+        check_replaceable(root / FITS / fit.name, fit.named(str(root.resolve())).base_model)
         with writing(root), draft_in(root, "model") as draft:
             with quiet():
                 super().save(str(draft), model_name, False, train_datasets, safe_serialization)
