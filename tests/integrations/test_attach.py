@@ -312,13 +312,17 @@ def test_a_similarity_that_uses_lengths_is_refused(base, models, similarity):
     assert attach(original, models["sentence"]).similarity_fn_name == similarity
 
 
-def test_saving_replaces_an_attached_model_but_not_another_models_fit(base, other_base, tmp_path):
-    first, second = (attach(SentenceTransformer(n), method="plain") for n in (base, other_base))
+def test_saving_replaces_an_attached_model_but_not_another_models_fit(
+    base, other_base, models, tmp_path
+):
+    first = attach(SentenceTransformer(base), models["sentence"])
+    other_fit = DiscountTrainer(other_base, tiny.text_pairs(60), level="sentence").train()
+    second = attach(SentenceTransformer(other_base), other_fit)
     for model in first, second:
         model.save(str(tmp_path / "model"))
     loaded = load_sentence_transformer(tmp_path / "model")
     np.testing.assert_allclose(loaded.encode("a dog"), second.encode("a dog"), atol=1e-6)
-    CosDisc.plain(base, level="sentence").save_pretrained(tmp_path / "fit")
+    models["sentence"].save_pretrained(tmp_path / "fit")
     with pytest.raises(ValueError, match="holds a fit for another model"):
         second.save(str(tmp_path / "fit"))
     assert not (tmp_path / "fit" / "modules.json").exists()
