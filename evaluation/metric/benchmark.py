@@ -21,6 +21,7 @@ from hf_cosdisc.formula.matching import Penalties
 from hf_cosdisc.formula.statistics import auc, pearson
 from hf_cosdisc.inputs.facts import conflicts
 from hf_cosdisc.inputs.targets import Use
+from hf_cosdisc.inputs.token_pairs import without_formatting
 from hf_cosdisc.metric.scorer import ScorerCache
 from hf_cosdisc.metric.systems import paired_test
 
@@ -233,11 +234,11 @@ def flags() -> None:
     kinds = "number", "negation", "language"
     rows = [["% flagged: best quarter, worst quarter", *kinds]]
     for rated in *sets.other_languages(), sets.other_tasks()[-1]:
-        use = partial(Use, spans=(), language=rated.language)
-        listed = [
-            [c.flag for c in conflicts(use(row.hypothesis).cleaned(), use(row.reference).cleaned())]
-            for row in rated.rows.itertuples()
-        ]
+        predictions, references = (
+            [without_formatting(Use(text, (), rated.language).cleaned()) for text in texts]
+            for texts in (rated.rows.hypothesis, rated.rows.reference)
+        )
+        listed = [[c.flag for c in row] for row in map(conflicts, predictions, references)]
         flagged = np.array([[kind in row for kind in kinds] for row in listed])
         low, high = rated.rows.score.quantile([0.25, 0.75])
         best, worst = flagged[rated.rows.score >= high], flagged[rated.rows.score <= low]
