@@ -148,7 +148,7 @@ def _is_span(value: Any) -> bool:
 
 @cache  # Checking against an abstract class is slow.
 def _is_whole_number(kind: type) -> bool:
-    return issubclass(kind, Integral) and kind is not bool
+    return kind is not bool and issubclass(kind, Integral)
 
 
 def _from_markers(text: str, language: str) -> Use:

@@ -132,8 +132,9 @@ def _words_of_tokens(facts: Sequence[Facts], texts: TokenizedTexts, prompt: str)
     first, last = texts.tokens.starts, texts.tokens.ends - 1
     places = np.where(entry_at[last] > 0, last, (first + last) // 2)
     token_entries = entry_at[places] * (first <= last)
-    keys, stems, at_start, inside, is_number = np.array(entries).T[:, token_entries]
-    limits = np.where(opens_sentence_at[places], at_start, inside)
+    keys, stems, at_start, limits, is_number = np.array(entries).T[:, token_entries]
+    opens = opens_sentence_at[places]
+    limits[opens] = at_start[opens]
     is_german = (texts.batch.frequencies.languages == "de")[texts.token_uses]
     limits[is_german & (limits < np.inf)] = -np.inf  # All its nouns have a capital.
     is_name = texts.batch.log_frequency.numpy() < limits

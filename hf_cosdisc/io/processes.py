@@ -9,13 +9,14 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, distributed
 
 from hf_cosdisc.errors import is_out_of_memory
 
 T = TypeVar("T")
-Group = TypeVar("Group", list[Any], torch.Tensor)
+Group = TypeVar("Group", list[Any], np.ndarray)
 Result = TypeVar("Result")
 
 # OpenMP's threads do not survive a fork, and a child that waits for them hangs. So a forked worker
