@@ -34,12 +34,20 @@ def compare(
 ) -> None:
     """Compare a word in two contexts, or two texts."""
     from hf_cosdisc.fits.pipeline import result_columns
+    from hf_cosdisc.inputs.targets import has_markers
     from hf_cosdisc.metric.explanation import explain
 
     needs_matches = show_matches or figure is not None
+    if needs_matches and word is not None:
+        raise InputError("--explain and --figure match whole texts, so they take no --word.")
     model = options.load(level=options.level or ("tokens" if needs_matches else None))
     if word is not None and not model.preprocessor.has_targets:
         raise InputError(f"--word needs a fit at level word; this one is at level {model.level}.")
+    if word is None and model.preprocessor.has_targets and not has_markers(first + second):
+        raise InputError(
+            "Give the word to compare with --word, or mark it in each text as <t>word</t>. "
+            "To compare whole texts, add --level sentence or --level tokens."
+        )
     uses, problems = [], []
     sides = zip(("first", "second"), (first, second), model.fit.lexicon.side_languages, strict=True)
     for side, text, language in sides:

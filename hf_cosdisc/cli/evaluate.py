@@ -54,7 +54,7 @@ def evaluate(
     seed: Seed = 0,
     json: Json = False,
 ) -> None:
-    """Score systems' outputs against references, and test each against the first."""
+    """Score outputs against references. Test each system against the first."""
     from hf_cosdisc.data.outputs import from_line_files, from_table
     from hf_cosdisc.metric.systems import MIN_ROWS
 

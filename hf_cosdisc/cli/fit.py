@@ -170,7 +170,7 @@ def count(
     num_proc: Annotated[int | None, Option(min=1, help="By default, as the size suits.")] = None,
     json: Json = False,
 ) -> None:
-    """Count a corpus's words into a frequency table, or read --columns word=…,count=… as one."""
+    """Count words into a frequency table. Or read one, with --columns word=…,count=…"""
     from hf_cosdisc.data.corpora import open_corpus
     from hf_cosdisc.frequency.corpus import CorpusFiles
     from hf_cosdisc.frequency.table import FrequencyTable
@@ -273,7 +273,7 @@ def audit(
     candidates: Annotated[int, Option(help="For search: how many are reranked.")] = 50,
     json: Json = False,
 ) -> None:
-    """Measure a model's frequency bias and its fit, or what a search would gain."""
+    """Measure frequency bias, or what a search would gain."""
     from hf_cosdisc.auditing.audit import audit as audit_model
     from hf_cosdisc.auditing.report import Report, check_report_name
     from hf_cosdisc.data.collections import find_collection

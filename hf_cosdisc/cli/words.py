@@ -81,7 +81,7 @@ def senses(
     seed: Seed = 0,
     json: Json = False,
 ) -> None:
-    """Group a word's uses into senses, with their shares and typical examples."""
+    """Group a word's uses into senses. Show their shares and typical examples."""
     from hf_cosdisc.words.periods import Sampling
     from hf_cosdisc.words.senses import senses_by_period
 
@@ -129,7 +129,7 @@ def change(
     seed: Seed = 0,
     json: Json = False,
 ) -> None:
-    """Rank words by how much their meaning differs between periods, and find when each shifted."""
+    """Rank words by change of meaning between periods. Find when each shifted."""
     from hf_cosdisc.frequency.files import read_word_list
     from hf_cosdisc.words.change import rank_change
 
@@ -161,9 +161,11 @@ def _print_ranking(ranking: "ChangeRanking") -> None:
         print()
         print_table(ranking.trajectory_rows())
     print(f"\nMeasure: {ranking.measure}. Periods: {', '.join(ranking.periods)}.")
-    print(f"p is corrected for the number of words, {len(ranking.changes)}.")
-    if not math.isnan(correlation := ranking.frequency_correlation):
-        print(f"The periods' similarity has Spearman {correlation:.2f} with frequency.")
+    if (ranked := len(ranking.changes)) > 1:
+        print(f"p is corrected for testing {ranked} words.")
+    # With four words or fewer, even a perfect correlation is likely by chance.
+    if ranked > 4 and not math.isnan(correlation := ranking.frequency_correlation):
+        print(f"Stability of meaning against word frequency: Spearman {correlation:.2f}.")
     print(*ranking.left_out.notes(), f"Signature: {ranking.signature}", sep="\n")
 
 
@@ -187,7 +189,7 @@ def bias(
     seed: Seed = 0,
     json: Json = False,
 ) -> None:
-    """Test whether X is closer than Y to A, as against B (WEAT), allowing for word frequency."""
+    """Test for bias (WEAT), allowing for frequency. Is X closer than Y to A, as against B?"""
     from hf_cosdisc.data.corpora import open_corpus
     from hf_cosdisc.frequency.files import read_word_list
     from hf_cosdisc.words.association import around_slot, association_test, output_format

@@ -31,6 +31,12 @@ def test_help_and_import_load_nothing_heavy(python):
     assert "analogy" in output and output.endswith("set()\n")
 
 
+def test_help_cuts_no_summary_short(cosdisc, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    summaries = cosdisc("--help").stdout.partition("Commands:")[2]
+    assert "analogy" in summaries and "..." not in summaries
+
+
 def test_model_options_become_a_commands_options():
     app, received = typer.Typer(add_completion=False), []
 
@@ -66,6 +72,33 @@ def test_compare(cosdisc, saved, model):
     ):
         assert shown in done.stdout
     assert done.stderr == ""
+
+
+def test_compare_names_the_option_that_is_missing_or_wrong(cosdisc, saved):
+    done = cosdisc("compare", "-m", saved, "A bank.", "The river bank.")
+    assert done.returncode == 2 and "--word" in done.stderr and "--level sentence" in done.stderr
+    done = cosdisc("compare", "-m", saved, "A <t>bank</t>.", "The river bank.")
+    assert done.returncode == 2 and "In the second text" in done.stderr
+    done = cosdisc("compare", "-m", saved, "-w", "bank", "A bank.", "The bank.", "--explain")
+    assert done.returncode == 2 and "take no --word" in done.stderr
+
+
+def test_paper_refuses_to_use_one_file_for_both_splits(cosdisc, pairs, tmp_path):
+    done = cosdisc("paper", "--wic", pairs, "--output", tmp_path / "paper")
+    assert done.returncode == 2 and "--wic takes the folder" in done.stderr
+
+
+@pytest.mark.parametrize("count", [1, 4, 5])
+def test_change_prints_only_statistics_that_have_enough_words(cosdisc, saved, write, count):
+    words = ["bank", "dog", "river", "money", "pebble"][:count]
+    periods = [
+        write(f"{seed}.txt", "\n".join(f"{w} {text}" for w in words for text in texts))
+        for seed, texts in enumerate([tiny.sentences(5, 0), tiny.sentences(5, 1)])
+    ]
+    done = cosdisc("change", *periods, "--words", write("words.txt", "\n".join(words)), "-m", saved)
+    assert done.returncode == 0
+    assert (f"corrected for testing {count} words" in done.stdout) == (count > 1)
+    assert ("Spearman" in done.stdout) == (count == 5)
 
 
 def test_score_keeps_the_users_columns_and_defuses_formulas(cosdisc, saved, model, write):
@@ -148,11 +181,11 @@ def test_count_fit_and_audit(cosdisc, base, pairs, write, tmp_path):
     [
         ("compare only-one", "Missing argument"),
         ("compare a b --wrod a", "No such option"),
-        ("compare a b -m {saved}", "In the first text: no target"),
+        ("compare a b -m {saved}", "Give the word to compare with --word"),
         ("compare a a -w a -m {saved} --level sentence", "--word needs"),
         ("compare a a -w a -m {saved} --level wrod", "'word', 'sentence', 'tokens'"),
         ("compare a a -w a -m {saved} --device gpu", "Cannot use the device"),
-        ("compare a a -w a -m {saved} --dtype int8", "bfloat16"),
+        ("compare a a -w a -m {saved} --dtype int4", "bfloat16"),
         ("compare a a -w a -m {saved} --language english", "such as en"),
         ("compare a a -w a -m {base} --method paper", "cosdisc fit --model"),
         ("score missing.csv", "No such file"),
