@@ -22,7 +22,7 @@ from evaluation.speed.timing import hardware, medians
 from hf_cosdisc import METRIC_PATH, CosDisc, attach
 from hf_cosdisc.io.processes import default_device
 
-BATCH_SIZES, SENTENCES, ROUNDS = (64, 256, 1024), 10_000, 5
+BATCH_SIZES, SENTENCES, ROUNDS = (64, 256, 1024), 10_000, 3
 _FOLDER = tempfile.TemporaryDirectory()
 
 # A name for the work, our way to do it, the peer's name, and its way, given a batch size.
