@@ -222,7 +222,10 @@ def _tensor(value: Any) -> Tensor:
     try:
         return torch.from_numpy(np.require(value, requirements=["C", "W"]))
     except (TypeError, ValueError) as error:
-        raise InputError(f"Expected an array of numbers: {first_line(error)}") from error
+        raise InputError(
+            f"Expected an array of numbers, such as encode gives ({first_line(error)}). "
+            "To score texts, use compare."
+        ) from error
 
 
 def matrices(a: Vectors, b: Vectors) -> tuple[Tensor, Tensor]:

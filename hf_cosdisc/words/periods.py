@@ -214,7 +214,7 @@ class Sampling:
 
     def _finder(self) -> WordFinder:
         if self.words is None:
-            raise InputError("With a corpus, name the words to look for.")
+            raise InputError("With a corpus, name the words to look for: words=, or --words.")
         forms = {without_tag(word): listed for word, listed in (self.forms or {}).items()}
         return WordFinder(set(map(without_tag, self.words)), self.language, forms)
 
