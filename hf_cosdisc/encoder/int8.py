@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from hf_cosdisc.encoder.kernels import quick_linear_layers
+from hf_cosdisc.encoder.weights import has_hooks
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.io.forks import cached_property
 
@@ -75,7 +76,8 @@ class Int8Linear(nn.Linear):
 def quantise(encoder: Any, tokenizer: Any) -> None:
     """Give a float32 `transformers` encoder's blocks Int8Linear layers, in place.
 
-    `tokenizer` is its `tokenizers.Tokenizer`.
+    `tokenizer` is its `tokenizers.Tokenizer`, whose padding and truncation this turns off. A layer
+    with hooks stays as it is, since its replacement would not run them.
     """
     if encoder.device.type != "cpu" or not _largest_weight():
         raise InputError(
@@ -89,9 +91,12 @@ def quantise(encoder: Any, tokenizer: Any) -> None:
         if layer not in replacements:
             replacements[layer] = Int8Linear(layer, inputs[0].flatten(0, -2))
 
-    hooks = [m.register_forward_pre_hook(measure) for m in in_blocks if type(m) is nn.Linear]
+    layers = [m for m in in_blocks if type(m) is nn.Linear and not has_hooks(m)]
+    hooks = [layer.register_forward_pre_hook(measure) for layer in layers]
     if not hooks:
         raise InputError('This model has no layers that run in int8 here. Use dtype="auto".')
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
     texts = [tokenizer.encode(text).ids for text in _SAMPLE_TEXTS]
     length = min(map(len, texts))  # Cut to one length, with the last token kept, none is padded.
     with quick_linear_layers(encoder.device, encoder.config.hidden_size):

@@ -83,6 +83,10 @@ class _QuickLinear(TorchFunctionMode):
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if function is torch.matmul and all(operand.ndim == 4 for operand in args):
+            # Attention: torch copies a batch's heads, but reads a lone text's in place and rounds
+            # them otherwise. int8 would magnify that.
+            args = [operand.contiguous() for operand in args]
         if function is not nn.functional.linear or kwargs or args[1].ndim != 2:
             return function(*args, **kwargs or {})
         x, weight, *bias = args

@@ -19,7 +19,7 @@ from transformers.pytorch_utils import Conv1D
 from hf_cosdisc.encoder import int8
 from hf_cosdisc.encoder.blocks import unpadded_blocks
 from hf_cosdisc.encoder.kernels import quick_linear_layers
-from hf_cosdisc.encoder.weights import is_placed_by_owner, share_weights
+from hf_cosdisc.encoder.weights import has_hooks, is_placed_by_owner, share_weights
 from hf_cosdisc.errors import InputError
 from hf_cosdisc.formula.transform import widened
 from hf_cosdisc.io.forks import cached_property
@@ -64,13 +64,13 @@ class Network:
         self.depth, self.width = len(reference) - 1, self.widths[-1]
         self._blocks = self._hook_blocks() if is_copy else []  # Empty if there are no shortcuts.
         self.watch = WeightWatch(self.module)
-        self.is_int8 = False
+        self.is_int8 = any(isinstance(module, int8.Int8Linear) for module in model.modules())
         has_berts_block = bool(unpadded_blocks(model.config, self._blocks))
-        self._can_skip_padding = has_berts_block and device.type == "cpu"
+        self._can_skip_padding = has_berts_block and device.type == "cpu" and not has_hooks(model)
         if self._blocks and not self._reproduces(reference):
             self._blocks, self._can_skip_padding = [], False
         # Some architectures let padding leak through the mask. They get batches of one length.
-        self.can_pad = bool(self._blocks) or self._reproduces(reference)
+        self._ignores_padding = bool(self._blocks) or self._reproduces(reference)
 
     def __call__(
         self,
@@ -104,12 +104,16 @@ class Network:
         """Whether padding costs next to nothing."""
         return self._can_skip_padding and not self.learns
 
+    @property
+    def can_pad(self) -> bool:
+        """Padding changes the last bits of attention, which rounding to int8 would magnify."""
+        return self.skips_padding if self.is_int8 else self._ignores_padding
+
     def quantise(self, tokenizer: Any) -> None:
         """Run in int8 from now on. `tokenizer` is the model's `tokenizers.Tokenizer`."""
         check_suits_int8(self.module)
         int8.quantise(self.module, tokenizer)
-        # Padding changes the last bits of attention, which rounding to int8 would magnify.
-        self.is_int8, self.can_pad = True, self.skips_padding
+        self.is_int8 = True
 
     def width_of(self, layers: Sequence[int]) -> int:
         """The widest of `layers`. A model's last layer may be narrower, and is padded with 0."""
@@ -199,7 +203,7 @@ class Network:
         ids[0, length:], mask[0, length:] = self.pad_id, 0
         try:
             states = self(ids, mask, layers, rows=torch.tensor([row]))
-            tolerance = 1e-4 if states[0].dtype == torch.float32 else 5e-2
+            tolerance = 1e-4 if states[0].dtype == torch.float32 and not self.is_int8 else 5e-2
             for layer, layer_states in zip(layers, states, strict=True):
                 actual = layer_states[row, : self.widths[layer]]
                 error = actual - reference[layer][0, row].to(actual)

@@ -46,6 +46,13 @@ def is_placed_by_owner(model: nn.Module) -> bool:
     )
 
 
+def has_hooks(module: nn.Module) -> bool:
+    """Whether the caller has hooked it or a part of it. transformers' own hooks only record."""
+    tables = (t for m in module.modules() for t in (m._forward_hooks, m._forward_pre_hooks))
+    hooks = (hook for table in tables for hook in table.values())
+    return any(not str(hook.__module__).startswith("transformers.") for hook in hooks)
+
+
 def with_adapters_merged(model: Any) -> Any:
     """A copy that shares the weights, except those into which it merges the active PEFT adapters.
 

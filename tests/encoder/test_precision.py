@@ -39,8 +39,10 @@ def test_each_family_stays_close_and_a_row_ignores_the_others(base, kind):
     assert is_near_but_not_float(
         vectors, CosDisc.plain(network, tokenizer=tokenizer).encode(USES), 0.03
     )
-    alone = np.concatenate([model.encode([use]) for use in USES[:8]])
-    np.testing.assert_allclose(alone, vectors[:8], atol=1e-6)
+    np.testing.assert_allclose(model.encode(USES[:8], batch_size=1), vectors[:8], atol=1e-6)
+    texts, of_texts = tiny.sentences(30), CosDisc.plain(model, level="sentence")
+    alone = of_texts.encode(texts, batch_size=1)
+    np.testing.assert_allclose(alone, of_texts.encode(texts), atol=1e-6)
     assert not any(isinstance(module, Int8Linear) for module in network.modules())
 
 
@@ -125,6 +127,49 @@ def test_the_reranker_takes_it_and_leaves_the_encoder_alone(base):
     np.testing.assert_allclose(alone, vectors, atol=1e-6)
     assert np.corrcoef(reranker.predict(pairs), expected.predict(pairs))[0, 1] > 0.99
     assert not any(isinstance(module, Int8Linear) for module in encoder.modules())
+
+
+def test_the_reranker_ignores_how_the_tokenizer_was_last_set(base):
+    def vectors():
+        return Reranker(encoder, **INT8).retriever.vectors(TEXTS[0], "document", "")
+
+    encoder = SentenceTransformer(base)
+    expected, backend = vectors(), encoder.tokenizer.backend_tokenizer
+    backend.enable_padding(length=64)  # As MiniLM's files have it, until the first call.
+    backend.enable_truncation(8)
+    np.testing.assert_array_equal(vectors(), expected)
+    assert backend.padding and backend.truncation
+
+
+def test_a_contextual_rerankers_row_ignores_the_others(base, tmp_path):
+    inputs = ["input_ids", "attention_mask"]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(base, model_input_names=inputs)
+    network = tiny.wide_model("modernbert", len(tokenizer), initializer_range=0.05)
+    network.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    reranker = Reranker(tmp_path, contextual=True, cache_megabytes=0, **INT8)
+    pairs = [("a dog", text) for text in tiny.sentences(20)]
+    alone = [reranker.predict(pair) for pair in pairs]
+    np.testing.assert_allclose(reranker.predict(pairs), alone, atol=2e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
+@pytest.mark.parametrize("part", ["encoder.layer.0.output.dense", "encoder.layer.0.attention.self"])
+def test_a_callers_hook_runs_however_little_it_changes(base, part, dtype):
+    tokenizer, calls = transformers.AutoTokenizer.from_pretrained(base), []
+    network = tiny.wide_model("bert", len(tokenizer))
+    network.get_submodule(part).register_forward_hook(lambda *_: calls.append(part))
+    model = CosDisc.plain(network, tokenizer=tokenizer, dtype=dtype, device="cpu")
+    calls.clear()
+    model.encode(USES[:1])
+    assert calls == [part]
+
+
+def test_transformers_own_hooks_cost_no_speed(base):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(base)
+    network = tiny.wide_model("bert", len(tokenizer))
+    network(torch.tensor([[2, 3]]), output_hidden_states=True)
+    assert CosDisc.plain(network, tokenizer=tokenizer, device="cpu").backbone.network.skips_padding
 
 
 def test_a_tuned_fit_runs_in_int8_but_is_not_tuned_in_it(base, table, tmp_path):
