@@ -324,10 +324,13 @@ def backbone_of(model: object, options: LoadOptions) -> Backbone:
 
 def _load_from_hub(name: str, options: LoadOptions) -> Backbone:
     backbone = Backbone(name, options)
-    backbone.hub_options = replace(options, revision=backbone.source.revision, loaded={})
+    if options.tokenizer is not None:  # Then the commit does not say which model this is.
+        return backbone
+    commit = backbone.source.revision
+    backbone.hub_options = replace(options, revision=commit, dtype=backbone.dtype, loaded={})
     if shipped := shipped_by_name(name):
         record = shipped_model(shipped)
-        if record.revision == backbone.source.revision:  # The same commit need not be hashed.
+        if record.revision == commit:  # The same commit need not be hashed.
             backbone.fingerprint = record.fingerprint
     return backbone
 

@@ -71,8 +71,8 @@ class DiscountedSimilarity(evaluate.Metric):
         """A pickle has the options, and no weights, so that `datasets.map` can fingerprint it."""
         if self.writer is not None:
             raise InputError("A metric with added rows cannot be copied. Call compute first.")
-        # A folder or a branch may come to hold another fit, which must change the fingerprint.
-        is_named = "model" in self._options
+        # A name may come to hold another fit or table, which must change the fingerprint.
+        is_named = "model" in self._options or "frequencies" in self._options
         version = self._scorers.get(self._options).model.signature if is_named else __version__
         return partial(type(self), **self._arguments), (), {"_version": version}
 
