@@ -17,8 +17,9 @@ from hf_cosdisc.auditing.measures import (
     score_pairs,
 )
 from hf_cosdisc.auditing.report import Report
-from hf_cosdisc.data.pairs import LabelledPairs, Pairs
+from hf_cosdisc.data.pairs import LabelledPairs, Pairs, labelled_pairs
 from hf_cosdisc.encoder.cache import Cache
+from hf_cosdisc.errors import InputError
 from hf_cosdisc.fits.card import Rows, bracket, gain, points, title
 from hf_cosdisc.formula.statistics import trend
 from hf_cosdisc.model import CosDisc
@@ -49,6 +50,10 @@ _MEASURES = ("accuracy", "precision", "recall", "f1", "auc", "frequency_gap")
 
 def reproduce(model: CosDisc, train: Pairs, dev: LabelledPairs, cache: Cache) -> "PaperReport":
     """Run `model`, which has a fit of method "paper", on WiC's two splits."""
+    if labelled_pairs(train, targets=True).first == dev.first:
+        raise InputError(
+            f"{dev.name} holds one split. Give a folder with WiC's train and dev files."
+        )
     report = audit(model, train, cache=cache)
     assert isinstance(report, BiasReport) and report.scored and model.threshold
     scored = score_pairs(CosDisc(model.backbone.distributed(cache), model.fit), dev)

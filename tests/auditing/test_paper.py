@@ -54,3 +54,10 @@ def test_one_command_gives_the_table_and_five_figures(hub, models, cosdisc, monk
     constant = dev.cosine / np.sqrt(train.cosine / train.score).mean() ** 2 > theta
     recall = findings["dev"]["constant α"]["measures"]["recall"]
     assert recall == pytest.approx(metrics.recall_score(labels, constant))
+
+
+def test_one_file_does_not_stand_for_both_splits(saved, cosdisc, monkeypatch, tmp_path):
+    monkeypatch.setattr("hf_cosdisc.auditing.paper.MODEL", str(saved))
+    (tmp_path / "train.jsonl").write_text("\n".join(map(json.dumps, tiny.word_pairs(120))), "utf-8")
+    done = cosdisc("paper", "--wic", tmp_path / "train.jsonl", "--output", tmp_path / "paper")
+    assert done.returncode == 2 and "holds one split" in done.stderr

@@ -203,6 +203,10 @@ def commands(given):
     run("evaluate", *model, "-r", lines("gold.txt", TEXTS[0]), lines("system.txt", TEXTS[1]))
     run("fit", "-m", given.base, "--train", pairs, "--no-cache", "-o", given.folder / "fit")
     run("audit", pairs, *model)
+    (given.folder / "wic").mkdir()
+    for split, rows in ("train", WORD_PAIRS), ("dev", tiny.word_pairs(40, 1)):
+        lines(f"wic/{split}.jsonl", map(json.dumps, rows))
+    run("paper", "--wic", given.folder / "wic", "-o", given.folder / "paper")
     run("senses", *model, "bank", corpus)
     run("change", *model, "--word", "bank", corpus, lines("later.txt", tiny.sentences(400, 1)))
     run("bias", *model, *(lines(f"list{n}.txt", words) for n, words in enumerate(WORD_LISTS)))
@@ -239,6 +243,8 @@ def flat(result):
 
 @pytest.fixture
 def run_on(feature, base, saved, table, cosdisc, tmp_path, monkeypatch):
+    monkeypatch.setattr("hf_cosdisc.auditing.paper.MODEL", str(saved))
+
     def run(device):
         (folder := tmp_path / device).mkdir()
         monkeypatch.setenv("COSDISC_DEVICE", device)
