@@ -38,7 +38,7 @@ if TYPE_CHECKING:  # `_MODULES` again, for type checkers. A test keeps the two a
     from hf_cosdisc.words.senses import cluster_uses as cluster_uses
     from hf_cosdisc.words.senses import find_senses as find_senses
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 METRIC_PATH = str(Path(__file__).parent / "integrations" / "cosdisc")
 
