@@ -131,9 +131,7 @@ def tuned() -> None:
     before = {name: as_saved(earlier, each.pairs) for name, each in ours.items()}
     mcl = [name for name in ours if name.startswith("MCL-WiC")]
     for system in ours, before:
-        joined = LabelledPairs.joined([system[name].pairs for name in mcl])
-        same = np.concatenate([system[name].same for name in mcl])
-        system["MCL-WiC dev, all four"] = Predictions(joined, same)
+        system["MCL-WiC dev, all four"] = _joined([system[name] for name in mcl])
     header = ["data", "pairs (words)", "length", "people's share", "ours − people's", "accuracy"]
     rows = [[*header, "0.2.0", "accuracy − 0.2.0's"]]
     for name in sorted(ours):
@@ -183,6 +181,31 @@ def steps() -> None:
     show("languages-steps", rows)
 
 
+def checks() -> None:
+    """The default as shipped, on pairs that had no part in choosing the calibration's form."""
+    model = load(data.XLMR, "tuned")
+    pairs = scored(model, to_calibrate_on(model))
+    every = np.ones(len(pairs.examples), bool)
+    with_alpha = bool(model.fit.parameters.discounts)
+    fixed = CosDisc(model.backbone, _FixedThresholds(**vars(pairs)).fitted(every, with_alpha))
+    spare = [readable(model, each) for each in language_sets.split()[2]]
+    sets = {"Spare pairs": spare, "SweWiC, other words": [language_sets.unread()]}
+    sets["Homonyms"] = [language_sets.homonyms()]
+    header = ["data", "pairs (words)", "ours − labels'", "accuracy", "fixed thresholds"]
+    rows = [[*header, "accuracy − theirs"]]
+    for title, parts in sets.items():
+        ours, other = (_joined([as_saved(m, each) for each in parts]) for m in (model, fixed))
+        size = f"{len(ours.pairs):,} ({len(set(ours.pairs.groups))})"
+        cells = [ours.estimate(ours.excess, "+"), ours.estimate(ours.correct)]
+        rows.append([title, size, *cells, other.summary(), ours.gain_over(other)])
+    show("languages-checks", rows)
+
+
+def _joined(parts: list[Predictions]) -> Predictions:
+    pairs = LabelledPairs.joined([each.pairs for each in parts])
+    return Predictions(pairs, np.concatenate([each.same for each in parts]))
+
+
 def _means(pairs: Multilingual, same: Array) -> list[str]:
     labels, sets = pairs.examples.labels, pairs.examples.sets
     frequency = pairs.frequencies.log.reshape(2, -1).mean(0)
@@ -197,4 +220,4 @@ def _means(pairs: Multilingual, same: Array) -> list[str]:
 
 
 if __name__ == "__main__":
-    chosen({"tuned": tuned, "frozen": frozen, "steps": steps})
+    chosen({"tuned": tuned, "frozen": frozen, "steps": steps, "checks": checks})
