@@ -8,17 +8,21 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 from datasets import Dataset, DatasetInfo
 from sentence_transformers import SentenceTransformer
 
 from evaluation import public_data
+from evaluation.fits import multilingual
+from evaluation.fits.upper_layers import UpperLayers
 from evaluation.metric import sets as metric_sets
 from evaluation.retrieval import collections as retrieval_data
 from evaluation.words import change, language_sets
-from hf_cosdisc import CosDisc, DiscountTrainer
+from hf_cosdisc import CosDisc, DiscountTrainer, Tuning
 from hf_cosdisc.data.pairs import labelled_pairs
 from hf_cosdisc.encoder import loading
 from hf_cosdisc.fits import resolve as resolving
+from hf_cosdisc.training.lora import LoraModel
 from tests.support import tiny
 
 ROOT = Path(__file__).parents[1]
@@ -50,10 +54,23 @@ def test_no_word_that_is_measured_or_tested_is_tuned_on(data):
     def words(pairs):
         return set(zip(pairs.language_keys, pairs.groups, strict=True))
 
-    sources, held_out = language_sets.split()
+    sources, held_out, spare = language_sets.split()
     tuned_on = set().union(*(words(source.pairs) for source in sources))
-    measured = set().union(*map(words, held_out))
+    measured = set().union(*map(words, [*held_out, *spare, language_sets.homonyms()]))
     assert len(tuned_on) > 5000 and not tuned_on & (measured | language_sets.TESTED_WORDS)
+    assert not words(language_sets.unread()) & tuned_on.union(*map(words, held_out))
+    assert language_sets.BY_SA not in {source.pairs.licence for source in sources}
+
+
+def test_tuning_on_kept_lower_layers_gives_the_whole_models_vectors(pretrained):
+    pretrained(public_data.XLMR)
+    english = CosDisc.from_pretrained(multilingual.ENGLISH_STAGE, method="tuned")
+    uses = language_sets.homonyms().uses[::20]
+    model = UpperLayers(english.backbone, english.fit, Tuning(discount=False), uses, 0)
+    model.continue_from(english.fit)
+    torch.testing.assert_close(
+        model.vectors(uses), LoraModel.vectors(model, uses), atol=1e-3, rtol=0
+    )
 
 
 def named(rows, name):
