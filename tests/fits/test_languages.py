@@ -115,19 +115,44 @@ def test_the_tuned_fit_is_the_default_outside_english_only(pretrained, cosdisc, 
     assert CosDisc.from_pretrained(english.backbone, language="de").method == "tuned"
 
 
-def test_by_default_a_bench_is_no_bank_and_a_castle_no_lock(pretrained):
+@pytest.fixture(scope="module")
+def german(pretrained):
     pretrained("FacebookAI/xlm-roberta-base")
-    model = CosDisc.from_pretrained(language="de")
-    account = "Ich habe ein Konto bei der <t>Bank</t>."
-    assert model.compare([GERMAN[0], account], [GERMAN[1]] * 2).same.tolist() == [False, True]
-    castle, lock = (
-        "Der König wohnt in einem <t>Schloss</t>.",
-        "Der Schlüssel steckt im <t>Schloss</t>.",
-    )
-    bicycle = "Das <t>Schloss</t> an meinem Fahrrad ist kaputt."
-    assert model.compare([castle, lock], [bicycle] * 2).same.tolist() == [False, True]
+    return CosDisc.from_pretrained(language="de")
+
+
+def still_wrong(*case):
+    return pytest.param(*case, marks=pytest.mark.xfail(strict=True, reason="docs/languages.md"))
+
+
+CASTLE = "Der König wohnt in einem <t>Schloss</t>."
+BICYCLE_LOCK = "Das <t>Schloss</t> an meinem Fahrrad ist kaputt."
+
+
+@pytest.mark.parametrize(
+    "first, second, is_same",
+    [
+        (*GERMAN, False),
+        (GERMAN[0], "Die <t>Bank</t> verleiht Geld.", False),
+        (GERMAN[0], "Die <t>Bank</t> im Garten ist frisch gestrichen.", True),
+        ("Ich habe ein Konto bei der <t>Bank</t>.", GERMAN[1], True),
+        (CASTLE, BICYCLE_LOCK, False),
+        ("Der Schlüssel steckt im <t>Schloss</t>.", BICYCLE_LOCK, True),
+        still_wrong(
+            "Das <t>Schloss</t> steht auf dem Berg.",
+            "Das <t>Schloss</t> am Fahrrad klemmt.",
+            False,
+        ),
+        still_wrong(CASTLE, "Wir besichtigten das <t>Schloss</t> und seinen Park.", True),
+    ],
+)
+def test_by_default_a_bench_is_no_bank_and_a_castle_no_lock(german, first, second, is_same):
+    assert german.compare(first, second).same.tolist() == [is_same]
+
+
+def test_by_default_a_word_is_the_same_as_its_translation(german):
     iron = "Das <t>Eisen</t> rostet.", "The <t>iron</t> rusts."
-    assert model.compare(*iron, language=("de", "en")).same.all()
+    assert german.compare(*iron, language=("de", "en")).same.all()
 
 
 def test_a_language_for_each_row_and_each_call(base, model):
