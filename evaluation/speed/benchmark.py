@@ -7,14 +7,15 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from multiprocessing import get_context
 
 import evaluate
 import numpy as np
-import torch
 from sentence_transformers import SentenceTransformer
-from torch.nn.functional import normalize
+from sklearn.preprocessing import normalize
 
 from evaluation import public_data as data
 from evaluation.metric import sets
@@ -36,6 +37,9 @@ from hf_cosdisc import METRIC_PATH, CosDisc, attach
 from hf_cosdisc.fits.card import points
 
 BATCH_SIZES = (8, 32, 128)
+# We run the shipped fit, and also the last layer, which is the work that the peers do.
+SHIPPED, LAST_LAYER = "**cosdisc**", "cosdisc, last layer"
+OURS = {SHIPPED: CosDisc.from_pretrained, LAST_LAYER: CosDisc.plain}
 # These hold torch, oneDNN and MKL to the instructions of a processor without AVX-512.
 AVX2 = {
     "ATEN_CPU_CAPABILITY": "avx2",
@@ -53,33 +57,46 @@ def workloads() -> dict[str, peers.Uses]:
     }
 
 
-def error(vectors: torch.Tensor, exact: torch.Tensor) -> str:
+def error(vectors: np.ndarray, exact: np.ndarray) -> str:
     """The mean distance from the exact vectors, with both at a length of 1."""
-    return f"{(normalize(vectors) - normalize(exact)).norm(dim=1).mean():.3f}"
+    return f"{np.linalg.norm(normalize(vectors) - normalize(exact), axis=1).mean():.3f}"
 
 
-def engine_rows(dtype: str, engines: Iterable[str]) -> list[list[str]]:
-    """We run the shipped fit, and also the last layer, which is the work that the peers do."""
-    loaders = {"**cosdisc**": CosDisc.from_pretrained, "cosdisc, last layer": CosDisc.plain}
-    ours = {name: load(data.BERT, dtype=dtype, device="cpu") for name, load in loaders.items()}
-    theirs = {name: peers.ENGINES[name][0](data.BERT, dtype) for name in engines}
-    rows = {name: [dtype, name] for name in [*ours, *theirs]}
+@cache
+def engine(name: str, dtype: str) -> peers.Peer:
+    if name not in OURS:
+        return peers.ENGINES[name][0](data.BERT, dtype)
+    model = OURS[name](data.BERT, dtype=dtype, device="cpu")
+    return lambda uses, _: model.encode(uses, convert_to_tensor=True)
+
+
+def embed(name: str, dtype: str, uses: peers.Uses, batch_size: int) -> np.ndarray:
+    return engine(name, dtype)(uses, batch_size).numpy()
+
+
+def engine_rows(dtype: str, peer_names: Sequence[str]) -> list[list[str]]:
+    """Each engine has its own process, since their thread pools slow each other down in one."""
+    rows = {name: [dtype, name] for name in [*OURS, *peer_names]}
+    processes = {name: ProcessPoolExecutor(1, get_context("spawn")) for name in rows}
+
+    def vectors(name: str, uses: peers.Uses, batch_size: int = 32) -> np.ndarray:
+        return processes[name].submit(embed, name, dtype, uses, batch_size).result()
+
+    sample = workloads()["WiC"][:100]
+    samples = {name: vectors(name, sample) for name in rows}
     for uses in workloads().values():
-        runs = {n: partial(model.encode, uses, convert_to_tensor=True) for n, model in ours.items()}
-        for name, embed in theirs.items():
-            embed(uses[:8], 8)
-            trials = medians({size: partial(embed, uses, size) for size in BATCH_SIZES}, rounds=1)
-            runs[name] = partial(embed, uses, min(trials, key=trials.get))
+        runs = {name: partial(vectors, name, uses) for name in rows}
+        for name in peer_names:
+            trials = medians({size: partial(runs[name], size) for size in BATCH_SIZES}, rounds=1)
+            runs[name] = partial(runs[name], min(trials, key=trials.get))
         seconds = medians(runs)
         for name, taken in seconds.items():
-            ratio = f"{seconds['**cosdisc**'] / taken:.2f}" if name in theirs else ""
+            ratio = "" if name in OURS else f"{seconds[SHIPPED] / taken:.2f}"
             rows[name] += [f"{taken:.2f}", ratio]
-    sample = workloads()["WiC"][:100]
-    for name, load in loaders.items():
-        exact = load(data.BERT, device="cpu").encode(sample, convert_to_tensor=True)
-        rows[name].append(error(ours[name].encode(sample, convert_to_tensor=True), exact))
-    for name, embed in theirs.items():  # `exact` is now that of the last layer.
-        rows[name].append(error(embed(sample, 32), exact))
+    exact = {name: embed(name, "float32", sample, 0) for name in OURS}
+    for name, process in processes.items():
+        rows[name].append(error(samples[name], exact.get(name, exact[LAST_LAYER])))
+        process.shutdown()
     return list(rows.values())
 
 

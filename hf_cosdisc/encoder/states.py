@@ -5,7 +5,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +21,7 @@ from hf_cosdisc.errors import InputError
 from hf_cosdisc.formula.transform import pool
 from hf_cosdisc.inputs.batch import Batch, runs
 from hf_cosdisc.io.forks import cached_property
-from hf_cosdisc.io.processes import gather, rank_and_size, within_memory
+from hf_cosdisc.io.processes import gather, rank_and_size, side_by_side, within_memory
 from hf_cosdisc.io.terminal import progress
 
 # The most tokens in a pass, and the fixed cost of a pass, also in tokens. On a CPU, a small pass
@@ -172,6 +172,11 @@ def _run_passes(
     def padded_size(part: Pass) -> int:
         return len(part) * int(batch.window_lengths[part[0][0]])
 
+    def in_parts(part: Pass) -> list[tuple[Pass, Tensor]]:
+        return list(within_memory(forward, [part], padded_size))
+
+    if network.skips_padding and network.width >= NARROW_WIDTH:
+        return chain.from_iterable(side_by_side(in_parts, passes))
     return within_memory(forward, passes, padded_size)
 
 

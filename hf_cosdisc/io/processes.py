@@ -6,7 +6,9 @@ alone, since the two libraries can disagree on whether there is a group.
 
 import math
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,6 +20,7 @@ from hf_cosdisc.errors import is_out_of_memory
 T = TypeVar("T")
 Group = TypeVar("Group", list[Any], np.ndarray)
 Result = TypeVar("Result")
+_SECONDS_TO_START = 60
 
 # OpenMP's threads do not survive a fork, and a child that waits for them hangs. So a forked worker
 # computes on one thread, as those of torch's DataLoader do. Windows does not fork.
@@ -56,6 +59,34 @@ def within_memory(
                 waiting.append(group)  # Not retried here, where the error still holds tensors.
             else:
                 yield group, result
+
+
+def side_by_side(work: Callable[[T], Result], items: Sequence[T]) -> Iterator[Result]:
+    """`map(work, items)`, by a few Python threads that divide torch's threads among them.
+
+    Threads that share one small operation spend much of their time waiting for each other. More
+    than four workers would wait for Python instead.
+    """
+    threads = torch.get_num_threads()
+    workers = max(count for count in (1, 2, 3, 4) if threads % count == 0)
+    # Only under OpenMP does each thread have a count of its own. Autocast would not be inherited.
+    can_divide = torch.backends.openmp.is_available() and not torch.is_autocast_enabled("cpu")
+    if workers == 1 or len(items) < 3 * workers or not can_divide:
+        yield from map(work, items)
+        return
+    started = threading.Barrier(workers)
+
+    def take_share(_: int) -> None:
+        torch.get_num_threads()  # A thread's first call sets its count to the default.
+        torch.set_num_threads(threads // workers)
+        started.wait(_SECONDS_TO_START)  # So that each worker gets one of these calls.
+
+    with ThreadPoolExecutor(workers) as pool:
+        try:
+            list(pool.map(take_share, range(workers)))
+        finally:
+            torch.set_num_threads(threads)  # The workers changed the default for new threads too.
+        yield from pool.map(work, items)
 
 
 def join(device: str | torch.device | None = None) -> str | torch.device | None:

@@ -1,6 +1,7 @@
 import copy
 import math
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -179,3 +180,31 @@ def test_the_cache_keeps_to_its_limit(model, other_base, tmp_path, monkeypatch):
     np.testing.assert_allclose(cached(model, tmp_path).encode(uses), model.encode(uses), atol=1e-5)
     assert unrelated.exists() and not other.exists()
     assert 0 < sum(file.stat().st_size for file in tmp_path.iterdir()) <= 200_000
+
+
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.skipif(not torch.backends.openmp.is_available(), reason="torch lacks OpenMP")
+def test_passes_run_side_by_side_and_leave_torchs_threads_alone(base, two_threads, monkeypatch):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(base)
+    model = CosDisc.plain(tiny.wide_model("bert", len(tokenizer)), tokenizer=tokenizer)
+    alone, run, shares = np.concatenate(list(map(model.encode, USES))), Network.__call__, []
+
+    def counted(*arguments):
+        shares.append(torch.get_num_threads())
+        return run(*arguments)
+
+    monkeypatch.setattr(Network, "__call__", counted)
+    np.testing.assert_allclose(model.encode(USES, batch_size=2), alone, atol=1e-6)
+    assert set(shares) == {1}
+    monkeypatch.setattr(Network, "__call__", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        model.encode(USES, batch_size=2)
+    with ThreadPoolExecutor() as pool:
+        assert torch.get_num_threads() == pool.submit(torch.get_num_threads).result() == 2
