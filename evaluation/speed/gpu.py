@@ -82,21 +82,24 @@ def metric_races(dtype: str) -> Iterator[Race]:
         )
 
 
-def row(dtype: str, work: str, ours: Callable, peer: str, theirs: Callable) -> list[object]:
+def row(dtype: str, work: str, ours: Callable, peer: str, theirs: Callable) -> list[str]:
     """Every call returns its result on the CPU, so it has waited for the GPU."""
     runs = {size: partial(theirs, batch_size=size) for size in BATCH_SIZES}
-    ours(), theirs()
+    first_calls = medians({"ours": ours, "theirs": theirs}, rounds=1).values()
     trials = medians(runs, rounds=1)
     size = min(trials, key=trials.get)
     our_time, other = medians({"ours": ours, "theirs": runs[size]}, ROUNDS).values()
-    ratio = f"{our_time / other:.2f}"
-    return [work, dtype, f"{our_time:.2f}", f"{peer}, batches of {size}", f"{other:.2f}", ratio]
+    cells = [work, dtype, f"{our_time:.2f}", f"{peer}, batches of {size}", f"{other:.2f}"]
+    cells += [f"{our_time / other:.2f}", "; ".join(f"{taken:.1f}" for taken in first_calls)]
+    print(*cells, sep=" | ", flush=True)
+    return cells
 
 
 def main() -> None:
     rows = [["work", "precision", "seconds", "against", "seconds", "time ratio"]]
-    for races in vector_races, metric_races:
-        for dtype in "float32", "bfloat16":
+    rows[0].append("first calls, s: ours; theirs")
+    for races in metric_races, vector_races:
+        for dtype in "bfloat16", "float32":
             rows += [row(dtype, *race) for race in races(dtype)]
     show("speed-gpu", rows, f"Medians of {ROUNDS} interleaved runs. Hardware: {hardware()}.")
 
