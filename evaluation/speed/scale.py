@@ -22,7 +22,8 @@ for line in open(sys.argv[1], encoding="utf-8"):
 
 def scoring() -> None:
     """Every text is different: five random words, one of them marked."""
-    words = [word for word in data.wikipedia().read_text("utf-8").split() if word.isalpha()]
+    tokens = data.wikipedia().read_text("utf-8").split()
+    words = [word for word in tokens if word.isalpha() and word.isascii()]  # MiniLM reads these.
     choose, rows = random.Random(0), [["`cosdisc score`, MiniLM", "seconds", "peak memory, MB"]]
     with tempfile.TemporaryDirectory() as folder:
         pairs = Path(folder, "pairs.csv")
