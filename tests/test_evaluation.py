@@ -157,7 +157,9 @@ def small(models, base, tmp_path_factory):
         patch.setattr(loading, "locate", lambda *_: locate(base))
         for option in "runs", "steps":
             patch.setitem(DiscountTrainer.__init__.__kwdefaults__, option, 1)
-        for name in "wic", "mcl_dev", "scws", "raw_c":
+        wic = {"train": words, "dev": words.select(range(len(words) - 2))}
+        patch.setattr(public_data, "wic", wic.get)
+        for name in "mcl_dev", "scws", "raw_c":
             patch.setattr(public_data, name, lambda *_: words)
         patch.setattr(public_data, "word_training_sets", lambda: [words, words])
         patch.setattr("evaluation.words.language_sets.split", lambda: ([], others))

@@ -7,7 +7,6 @@ from typer import Option
 
 from hf_cosdisc.cli.options import Json, ModelOptions, model_options
 from hf_cosdisc.cli.output import print_json, terminal_width
-from hf_cosdisc.errors import InputError
 from hf_cosdisc.io.files import check_writable
 
 
@@ -25,8 +24,6 @@ def paper(
     json: Json = False,
 ) -> None:
     """Reproduce the paper's table and five figures, with BERT on WiC."""
-    if wic and Path(wic).is_file():
-        raise InputError(f"--wic takes the folder with both the train and dev files, not {wic}.")
     for name in "report.html", "table.csv", "pairs.csv", "words.csv":
         check_writable(output / name, options.frequencies)
     from hf_cosdisc.auditing.paper import MODEL, reproduce

@@ -83,11 +83,6 @@ def test_compare_names_the_option_that_is_missing_or_wrong(cosdisc, saved):
     assert done.returncode == 2 and "take no --word" in done.stderr
 
 
-def test_paper_refuses_to_use_one_file_for_both_splits(cosdisc, pairs, tmp_path):
-    done = cosdisc("paper", "--wic", pairs, "--output", tmp_path / "paper")
-    assert done.returncode == 2 and "--wic takes the folder" in done.stderr
-
-
 @pytest.mark.parametrize("count", [1, 4, 5])
 def test_change_prints_only_statistics_that_have_enough_words(cosdisc, saved, write, count):
     words = ["bank", "dog", "river", "money", "pebble"][:count]
