@@ -28,6 +28,7 @@ from evaluation.speed.timing import (
     RATIO_HEADER,
     hardware,
     has_bfloat16,
+    load_with_transformers,
     medians,
     ratio_row,
     run,
@@ -200,11 +201,8 @@ def others() -> None:
         )
     )
     compare = partial(run, COSDISC, "compare", "--word", "bank", "By the bank.", "The bank shut.")
-    load = "from transformers import AutoModel, AutoTokenizer\n"
-    load += f"[kind.from_pretrained({data.BERT!r}) for kind in (AutoTokenizer, AutoModel)]"
-    rows.append(
-        ratio_row("`cosdisc compare`", "loading with transformers", compare, python(load), 5)
-    )
+    load = partial(load_with_transformers, data.BERT)
+    rows.append(ratio_row("`cosdisc compare`", "loading with transformers", compare, load, 5))
     show("speed-others", rows)
 
 

@@ -35,6 +35,13 @@ def run(*command: object) -> None:
     subprocess.run(list(map(str, command)), check=True, capture_output=True, env=offline)
 
 
+def load_with_transformers(name: str) -> None:
+    """Start Python and load a model: what a command's cold start is compared with."""
+    script = "from transformers import AutoModel, AutoTokenizer\n"
+    script += f"[kind.from_pretrained({name!r}) for kind in (AutoTokenizer, AutoModel)]"
+    run(sys.executable, "-c", script)
+
+
 def seconds_and_megabytes(*command: object) -> tuple[float, float]:
     """A command's time, and the peak memory of its largest process. For Linux."""
     # A child starts with its parent's peak, so a small process stands in between.

@@ -9,7 +9,6 @@ import logging
 import math
 import os
 import statistics
-import sys
 import tempfile
 import time
 from collections import Counter
@@ -25,7 +24,7 @@ from sentence_transformers import SentenceTransformer
 import hf_cosdisc as cosdisc
 from evaluation import public_data as data
 from evaluation.reporting import show
-from evaluation.speed.timing import COSDISC, hardware, run
+from evaluation.speed.timing import COSDISC, hardware, load_with_transformers, run
 from hf_cosdisc import CosDisc, DiscountTrainer, Reranker, WordIndex
 
 MODEL = data.MINILM
@@ -333,9 +332,7 @@ class Stopwatch:
 
     @cached_property
     def cold_start(self) -> float:
-        script = "from transformers import AutoModel, AutoTokenizer\n"
-        script += f"[kind.from_pretrained({MODEL!r}) for kind in (AutoTokenizer, AutoModel)]"
-        return min(self.timed(partial(run, sys.executable, "-c", script)) for _ in range(3))
+        return min(self.timed(partial(load_with_transformers, MODEL)) for _ in range(3))
 
     def row(self, feature: Feature) -> list[str]:
         is_command, cells = feature.interface == COMMAND, []
