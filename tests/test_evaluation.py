@@ -14,10 +14,10 @@ from sentence_transformers import SentenceTransformer
 
 from evaluation import public_data
 from evaluation.fits import multilingual
-from evaluation.fits.upper_layers import UpperLayers
+from evaluation.fits.upper_layers import UpperLayers, WordBatch
 from evaluation.metric import sets as metric_sets
 from evaluation.retrieval import collections as retrieval_data
-from evaluation.words import change, language_sets
+from evaluation.words import change, language_sets, sense_examples
 from hf_cosdisc import CosDisc, DiscountTrainer, Tuning
 from hf_cosdisc.data.pairs import labelled_pairs
 from hf_cosdisc.encoder import loading
@@ -60,6 +60,36 @@ def test_no_word_that_is_measured_or_tested_is_tuned_on(data):
     assert len(tuned_on) > 5000 and not tuned_on & (measured | language_sets.TESTED_WORDS)
     assert not words(language_sets.unread()) & tuned_on.union(*map(words, held_out))
     assert language_sets.BY_SA not in {source.pairs.licence for source in sources}
+
+
+def test_no_model_written_word_is_measured_or_tested(data):
+    def without_vowel_marks(words):  # MCL-WiC's Arabic lemmas have them.
+        return {(language, re.sub("[\u064b-\u0652]", "", word)) for language, word in words}
+
+    _, held_out, spare = language_sets.split()
+    measured = {("nb", folder.name) for folder in change.NORWEGIAN.uses.iterdir()}
+    measured |= language_sets.TESTED_WORDS
+    for pairs in *held_out, *spare, language_sets.unread(), language_sets.homonyms():
+        languages = [use.language for use in pairs.first]
+        measured |= set(zip(languages, pairs.groups, strict=True))
+    assert {("de", "schloss"), ("de", "kiefer"), ("nb", "linse")} <= measured
+    assert not without_vowel_marks(sense_examples.written()) & without_vowel_marks(measured)
+
+
+def test_each_model_written_word_has_several_senses_of_three_marked_sentences():
+    written = sense_examples.written()
+    assert len(written) > 7000 and len({language for language, _ in written}) == 19
+    for word, senses in written.items():
+        assert len(senses) > 1, word
+        assert all([len(use.spans) for use in uses] == [1, 1, 1] for uses in senses), word
+
+
+def test_a_batch_of_words_pairs_the_uses_of_each_word_and_no_others():
+    batch = WordBatch.of([[["a", "b"], ["c"]], [["d"], ["e", "f"]]])
+    same, different = batch.scores(torch.tensor([[2.0], [3], [5], [7], [11], [13]]))
+    assert batch.uses == list("abcdef")
+    assert same.tolist() == [2 * 3, 11 * 13]
+    assert different.tolist() == [2 * 5, 3 * 5, 7 * 11, 7 * 13]
 
 
 def test_tuning_on_kept_lower_layers_gives_the_whole_models_vectors(pretrained):

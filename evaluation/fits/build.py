@@ -13,7 +13,7 @@ from evaluation.fits import tuned as tuned_fits
 from evaluation.fits.cards import write_card
 from evaluation.metric import fitting
 from evaluation.reporting import chosen
-from evaluation.words import language_sets, languages
+from evaluation.words import language_sets, languages, sense_examples
 from hf_cosdisc import CosDisc, DiscountTrainer
 from hf_cosdisc.auditing.measures import results_on
 from hf_cosdisc.data.pairs import LabelledPairs, labelled_pairs
@@ -107,12 +107,14 @@ def semcor() -> None:
 
 
 def tuned_in_many_languages() -> None:
-    """XLM-R's second stage. English is calibrated on the words that both stages held out."""
+    """XLM-R's later stages. English is calibrated on the words that every stage held out."""
     english = languages.load(tuned_fits.ENGLISH_STAGE, "tuned")
     earlier, sources = english.fit.record, language_sets.split()[0]
     steps = *earlier.steps[:2], Step(name="tune it further, in many languages", kept=True)
     model = CosDisc(english.backbone, multilingual.tuned_further().with_record(steps=steps))
-    tuned_on = *earlier.data[:3], *(_listed(source.pairs) for source in sources)
+    sentences = sum(len(uses) for word in sense_examples.written_split()[0] for uses in word)
+    written = TrainingSet(name="Model-written senses", rows=sentences, licence="Apache-2.0")
+    tuned_on = *earlier.data[:3], *(_listed(source.pairs) for source in sources), written
     fit = _with_languages(model, languages.to_calibrate_on(model), tuned_on)
 
     held_out = languages.scored(model, multilingual.english_split()[1])
@@ -126,6 +128,7 @@ def tuned_in_many_languages() -> None:
     ship(
         fit.with_record(results=tuple(each for pairs in dev for each in results_on(model, pairs))),
         "The first two steps are measured in English, and the last two in the other languages.",
+        "A language model wrote and labelled the model-written senses. No threshold is from them.",
         "All thresholds are from words that the adapter was not trained on.",
         *MULTILINGUAL,
     )

@@ -1,4 +1,7 @@
-"""The second stage of the tuned XLM-R: its English adapter goes on learning, in many languages."""
+"""The later stages of the tuned XLM-R: its English adapter goes on learning, in many languages.
+
+The second stage reads public pairs, and the third adds sense-tagged sentences.
+"""
 
 import random
 from dataclasses import dataclass, replace
@@ -8,11 +11,12 @@ import torch
 
 from evaluation import public_data as data
 from evaluation.fits.tuned import ENGLISH_STAGE
-from evaluation.fits.upper_layers import UpperLayers
+from evaluation.fits.upper_layers import UpperLayers, WordBatch
 from evaluation.speed.timing import has_bfloat16
-from evaluation.words import language_sets
+from evaluation.words import language_sets, sense_examples
 from hf_cosdisc import CosDisc, Tuning
 from hf_cosdisc.data.pairs import LabelledPairs, labelled_pairs
+from hf_cosdisc.encoder.backbone import Backbone
 from hf_cosdisc.encoder.cache import default_cache
 from hf_cosdisc.encoder.weights import Adapter
 from hf_cosdisc.fits.fit import Fit
@@ -28,11 +32,12 @@ Pair = tuple[Use, Use, float]
 
 @dataclass(frozen=True)
 class Run:
-    """One run of tuning, which starts from the English adapter.
+    """One run of tuning, which starts from the adapter of the stage before.
 
     It draws `scale` times each source's `drawn` pairs and reads them `passes` times, beside
     `english` pairs each of WiC train and MCL-WiC train. The contexts are ranges of characters to
-    keep on each side of a target. One of Chinese says as much as three.
+    keep on each side of a target. One of Chinese says as much as three. With `semcor_words`,
+    it also reads so many of SemCor's words, and every model-written word.
     """
 
     seed: int
@@ -42,11 +47,22 @@ class Run:
     context: tuple[int, int]
     chinese_context: tuple[int, int]
     token_dropout: float
+    semcor_words: int = 0
 
 
-RUNS = Run(0, 1, 2, 3600, (12, 70), (4, 24), 0.15), Run(1, 1.25, 1, 0, (20, 80), (8, 30), 0)
-# The shares of the English adapter and of each run in the weights that ship.
-SHARES = (0.1, 0.4, 0.5)
+# A stage ends with a weighted mean: of the adapter that it started from, and of its runs'.
+# These are the runs with their shares, and the starting adapter has the rest.
+STAGES = (
+    {
+        Run(0, 1, 2, 3600, (12, 70), (4, 24), 0.15): 0.4,
+        Run(1, 1.25, 1, 0, (20, 80), (8, 30), 0): 0.5,
+    },
+    {
+        Run(2, 0.5, 1, 600, (20, 70), (8, 26), 0.1, semcor_words=1200): 0.35,
+        Run(3, 0.5, 1, 600, (30, 110), (10, 36), 0, semcor_words=1200): 0.35,
+    },
+)
+_WORDS_IN_BATCH = 8
 
 
 def english_split() -> tuple[list[LabelledPairs], list[LabelledPairs]]:
@@ -83,7 +99,7 @@ def drawn_pairs(run: Run) -> list[Pair]:
     return pairs
 
 
-def batches(model: UpperLayers, pairs: list[Pair]) -> list[PairBatch]:
+def pair_batches(model: UpperLayers, pairs: list[Pair]) -> list[PairBatch]:
     """Each batch mixes the sets, and has pairs of about one length."""
     model.remember([use for pair in pairs for use in pair[:2]])
     lengths = [max(len(model.lower[use][0]) for use in pair[:2]) for pair in pairs]
@@ -93,18 +109,38 @@ def batches(model: UpperLayers, pairs: list[Pair]) -> list[PairBatch]:
     return [PairBatch([*first, *second], list(labels)) for first, second, labels in parts]
 
 
-def tuned_in(run: Run) -> Fit:
+def word_batches(run: Run) -> list[WordBatch]:
+    """Each batch mixes the languages. A word of SemCor gives up to three uses of three senses."""
+    rng = random.Random(run.seed)
+
+    def some_uses(senses: sense_examples.Senses) -> sense_examples.Senses:
+        repeated_first = sorted(senses, key=lambda uses: (len(uses) < 2, rng.random()))
+        samples = (rng.sample(uses, min(3, len(uses))) for uses in repeated_first[:3])
+        return [[cropped(use, rng.randint(20, 60)) for use in uses] for uses in samples]
+
+    held_out = {word for pairs in english_split()[1] for word in pairs.groups}
+    semcor = rng.sample(sense_examples.semcor(without=held_out), run.semcor_words)
+    words = [*sense_examples.written_split()[0], *map(some_uses, semcor)]
+    rng.shuffle(words)
+    starts = range(0, len(words), _WORDS_IN_BATCH)
+    return [WordBatch.of(words[start : start + _WORDS_IN_BATCH]) for start in starts]
+
+
+def tuned_in(run: Run, backbone: Backbone, start: Fit) -> Fit:
     """A run that is stopped resumes from its checkpoint."""
-    english, pairs = CosDisc.from_pretrained(ENGLISH_STAGE, method="tuned"), drawn_pairs(run)
-    start = replace(english.fit, allow_mismatch=True)
-    start = start.with_parameters(calibration=None, calibrations={})
+    pairs = drawn_pairs(run)
     torch.manual_seed(run.seed)
     sample = [first for first, _, _ in pairs[:64]]
-    model = UpperLayers(english.backbone, start, TUNING, sample, run.token_dropout)
+    model = UpperLayers(backbone, start, TUNING, sample, run.token_dropout)
     model.continue_from(start)
-    checkpoint = default_cache() / "multilingual" / f"{start.digest}-{len(pairs)}.pt"
+    batches = pair_batches(model, pairs)
+    if run.semcor_words:
+        batches += word_batches(run)
+        model.remember([use for batch in batches for use in batch.uses])
+        random.Random(run.seed).shuffle(batches)
+    checkpoint = default_cache() / "multilingual" / f"{start.digest}-{run.seed}-{len(batches)}.pt"
     # A constant measure keeps the last step, so no held-out word has a say in the weights.
-    train(model, batches(model, pairs), TUNING.learning_rate, lambda: 0.0, checkpoint)
+    train(model, batches, TUNING.learning_rate, lambda: 0.0, checkpoint)
     return model.to_fit()
 
 
@@ -124,5 +160,10 @@ def averaged(fits: list[Fit], shares: tuple[float, ...]) -> Fit:
 
 def tuned_further() -> Fit:
     """The fit, without calibrations."""
-    english = CosDisc.from_pretrained(ENGLISH_STAGE, method="tuned").fit
-    return averaged([english, *map(tuned_in, RUNS)], SHARES)
+    english = CosDisc.from_pretrained(ENGLISH_STAGE, method="tuned")
+    fit = replace(english.fit, allow_mismatch=True)
+    fit = fit.with_parameters(calibration=None, calibrations={})
+    for shares in STAGES:
+        runs = [tuned_in(run, english.backbone, fit) for run in shares]
+        fit = averaged([fit, *runs], (1 - sum(shares.values()), *shares.values()))
+    return fit

@@ -1,6 +1,7 @@
 """Tuning XLM-R on a CPU at half the cost, by running its frozen lower layers once for each use."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +11,35 @@ from hf_cosdisc.encoder.backbone import Backbone
 from hf_cosdisc.fits.fit import Fit
 from hf_cosdisc.formula.transform import Transform
 from hf_cosdisc.inputs.targets import Use
-from hf_cosdisc.training.lora import _GAIN_RATE, LoraModel, Tuning
+from hf_cosdisc.training.lora import _FOR_SENSES, _GAIN_RATE, LoraModel, Tuning
+from hf_cosdisc.training.tuning_data import PairBatch
+
+
+@dataclass(frozen=True)
+class WordBatch:
+    """Several uses of a few words. Any two uses of one word are a labelled pair."""
+
+    uses: list[Use]
+    words: list[int]
+    senses: list[int]
+
+    @classmethod
+    def of(cls, words: list[list[list[Use]]]) -> "WordBatch":
+        """From each word's uses, in one list for each of its senses."""
+        rows = [
+            (use, word, sense)
+            for word, senses in enumerate(words)
+            for sense, uses in enumerate(senses)
+            for use in uses
+        ]
+        return cls(*map(list, zip(*rows, strict=True)))
+
+    def scores(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """The scores of the pairs with the same sense, and of those with different senses."""
+        words, senses = torch.tensor(self.words), torch.tensor(self.senses)
+        is_pair, is_same = (words[:, None] == words).triu(1), senses[:, None] == senses
+        scores = vectors @ vectors.T
+        return scores[is_pair & is_same], scores[is_pair & ~is_same]
 
 
 class UpperLayers(LoraModel):
@@ -65,6 +94,15 @@ class UpperLayers(LoraModel):
         """(uses, width) vectors of unit length, without α."""
         transform = Transform(self.mean, self.scale, self.basis, self.gain * _GAIN_RATE)
         return normalize(transform(self.states(uses)), dim=-1)
+
+    def loss(self, batch: PairBatch | WordBatch) -> Tensor:
+        """In a batch of words, the "same" pairs count as much as the "different" ones."""
+        if isinstance(batch, PairBatch):
+            return super().loss(batch)
+        same, different = batch.scores(self.vectors(batch.uses))
+        of_same = self._losses(same, torch.ones_like(same), _FOR_SENSES)
+        of_different = self._losses(different, torch.zeros_like(different), _FOR_SENSES)
+        return (of_same.mean() + of_different.mean()) / 2
 
 
 def _through(block: nn.Module, states: Tensor, owners: Tensor, wanted: Tensor | slice) -> Tensor:

@@ -10,7 +10,7 @@ import numpy as np
 from evaluation import public_data as data
 from evaluation.fits.tuned import ENGLISH_STAGE
 from evaluation.reporting import chosen, difference, show, weighted_mean
-from evaluation.words import language_sets
+from evaluation.words import language_sets, sense_examples
 from evaluation.words.pair_scores import cosines, readable, without_languages
 from hf_cosdisc import CosDisc
 from hf_cosdisc.data.pairs import LabelledPairs
@@ -191,6 +191,8 @@ def checks() -> None:
     spare = [readable(model, each) for each in language_sets.split()[2]]
     sets = {"Spare pairs": spare, "SweWiC, other words": [language_sets.unread()]}
     sets["Homonyms"] = [language_sets.homonyms()]
+    written = sense_examples.written_pairs(set(fixed.fit.parameters.calibrations))
+    sets[written.name] = [readable(model, written)]
     header = ["data", "pairs (words)", "ours − labels'", "accuracy", "fixed thresholds"]
     rows = [[*header, "accuracy − theirs"]]
     for title, parts in sets.items():
