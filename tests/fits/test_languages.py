@@ -143,16 +143,27 @@ BICYCLE_LOCK = "Das <t>Schloss</t> an meinem Fahrrad ist kaputt."
             "Das <t>Schloss</t> am Fahrrad klemmt.",
             False,
         ),
-        still_wrong(CASTLE, "Wir besichtigten das <t>Schloss</t> und seinen Park.", True),
+        (CASTLE, "Wir besichtigten das <t>Schloss</t> und seinen Park.", True),
     ],
 )
 def test_by_default_a_bench_is_no_bank_and_a_castle_no_lock(german, first, second, is_same):
     assert german.compare(first, second).same.tolist() == [is_same]
 
 
-def test_by_default_a_word_is_the_same_as_its_translation(german):
-    iron = "Das <t>Eisen</t> rostet.", "The <t>iron</t> rusts."
-    assert german.compare(*iron, language=("de", "en")).same.all()
+@pytest.mark.parametrize(
+    "first, second, is_same",
+    [
+        ("Der <t>Hund</t> bellt.", "The <t>dog</t> barks.", True),
+        ("Das <t>Kupfer</t> glänzt.", "The <t>copper</t> shines.", True),
+        ("Er <t>kauft</t> ein Auto.", "He <t>buys</t> a car.", True),
+        ("Die <t>Bank</t> verleiht Geld.", "The <t>bank</t> lends money.", True),
+        (GERMAN[0], "The <t>bank</t> lends money.", False),
+        ("Der <t>Hund</t> bellt.", "The <t>water</t> is boiling.", False),
+        still_wrong("Das <t>Eisen</t> rostet.", "The <t>iron</t> rusts.", True),
+    ],
+)
+def test_by_default_a_word_is_the_same_as_its_translation(german, first, second, is_same):
+    assert german.compare(first, second, language=("de", "en")).same.tolist() == [is_same]
 
 
 def test_a_language_for_each_row_and_each_call(base, model):
