@@ -87,7 +87,7 @@ def sentences() -> None:
     runs["encode"] = partial(model.encode, texts)
     word, sentence, token, encode = medians(runs, rounds=1).values()
     note = (
-        f"On MiniLM, a fit takes {word:.0f}, {sentence:.0f} and {token:.0f} s at the levels word, "
+        f"On MiniLM, a fit takes {word:.1f}, {sentence:.1f} and {token:.1f} s at the levels word, "
         f"sentence and tokens. `CosDisc.encode` takes {encode:.0f} s for 5,000 of the sentences."
     )
     show("unlabelled-sentences", rows, note)
