@@ -74,6 +74,10 @@ def test_no_model_written_word_is_measured_or_tested(data):
         measured |= set(zip(languages, pairs.groups, strict=True))
     assert {("de", "schloss"), ("de", "kiefer"), ("nb", "linse")} <= measured
     assert not without_vowel_marks(sense_examples.written()) & without_vowel_marks(measured)
+    # AM2iCo has no lemmas, and ours are wrong for two of its targets. docs/method.md names them.
+    uses = (use for pairs in held_out if pairs.name.startswith("AM2iCo") for use in pairs.first)
+    targets = {(use.language, use.target.casefold()) for use in uses}
+    assert targets & sense_examples.written().keys() == {("de", "kette"), ("de", "bad")}
 
 
 def test_each_model_written_word_has_several_senses_of_three_marked_sentences():

@@ -113,7 +113,7 @@ def tuned_in_many_languages() -> None:
     steps = *earlier.steps[:2], Step(name="tune it further, in many languages", kept=True)
     model = CosDisc(english.backbone, multilingual.tuned_further().with_record(steps=steps))
     sentences = sum(len(uses) for word in sense_examples.written_split()[0] for uses in word)
-    written = TrainingSet(name="Model-written senses", rows=sentences, licence="Apache-2.0")
+    written = TrainingSet(name="model-written sentences", rows=sentences, licence="Apache-2.0")
     tuned_on = *earlier.data[:3], *(_listed(source.pairs) for source in sources), written
     fit = _with_languages(model, languages.to_calibrate_on(model), tuned_on)
 
@@ -128,7 +128,7 @@ def tuned_in_many_languages() -> None:
     ship(
         fit.with_record(results=tuple(each for pairs in dev for each in results_on(model, pairs))),
         "The first two steps are measured in English, and the last two in the other languages.",
-        "A language model wrote and labelled the model-written senses. No threshold is from them.",
+        "The senses of the model-written sentences are model-labelled. They set no threshold.",
         "All thresholds are from words that the adapter was not trained on.",
         *MULTILINGUAL,
     )

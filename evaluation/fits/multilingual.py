@@ -3,6 +3,7 @@
 The second stage reads public pairs, and the third adds sense-tagged sentences.
 """
 
+import hashlib
 import random
 from dataclasses import dataclass, replace
 
@@ -36,8 +37,8 @@ class Run:
 
     It draws `scale` times each source's `drawn` pairs and reads them `passes` times, beside
     `english` pairs each of WiC train and MCL-WiC train. The contexts are ranges of characters to
-    keep on each side of a target. One of Chinese says as much as three. With `semcor_words`,
-    it also reads so many of SemCor's words, and every model-written word.
+    keep on each side of a target. One of Chinese says as much as three. A run that
+    `reads_senses` also trains on the model-written words, and on a sample of SemCor's.
     """
 
     seed: int
@@ -47,7 +48,7 @@ class Run:
     context: tuple[int, int]
     chinese_context: tuple[int, int]
     token_dropout: float
-    semcor_words: int = 0
+    reads_senses: bool = False
 
 
 # A stage ends with a weighted mean: of the adapter that it started from, and of its runs'.
@@ -58,11 +59,11 @@ STAGES = (
         Run(1, 1.25, 1, 0, (20, 80), (8, 30), 0): 0.5,
     },
     {
-        Run(2, 0.5, 1, 600, (20, 70), (8, 26), 0.1, semcor_words=1200): 0.35,
-        Run(3, 0.5, 1, 600, (30, 110), (10, 36), 0, semcor_words=1200): 0.35,
+        Run(2, 0.5, 1, 600, (20, 70), (8, 26), 0.1, reads_senses=True): 0.35,
+        Run(3, 0.5, 1, 600, (30, 110), (10, 36), 0, reads_senses=True): 0.35,
     },
 )
-_WORDS_IN_BATCH = 8
+_WORDS_IN_BATCH, _SEMCOR_WORDS = 8, 1200
 
 
 def english_split() -> tuple[list[LabelledPairs], list[LabelledPairs]]:
@@ -119,7 +120,7 @@ def word_batches(run: Run) -> list[WordBatch]:
         return [[cropped(use, rng.randint(20, 60)) for use in uses] for uses in samples]
 
     held_out = {word for pairs in english_split()[1] for word in pairs.groups}
-    semcor = rng.sample(sense_examples.semcor(without=held_out), run.semcor_words)
+    semcor = rng.sample(sense_examples.semcor(without=held_out), _SEMCOR_WORDS)
     words = [*sense_examples.written_split()[0], *map(some_uses, semcor)]
     rng.shuffle(words)
     starts = range(0, len(words), _WORDS_IN_BATCH)
@@ -134,11 +135,12 @@ def tuned_in(run: Run, backbone: Backbone, start: Fit) -> Fit:
     model = UpperLayers(backbone, start, TUNING, sample, run.token_dropout)
     model.continue_from(start)
     batches = pair_batches(model, pairs)
-    if run.semcor_words:
+    if run.reads_senses:
         batches += word_batches(run)
         model.remember([use for batch in batches for use in batch.uses])
         random.Random(run.seed).shuffle(batches)
-    checkpoint = default_cache() / "multilingual" / f"{start.digest}-{run.seed}-{len(batches)}.pt"
+    key = hashlib.sha256(repr((start.digest, TUNING, run, batches)).encode()).hexdigest()
+    checkpoint = default_cache() / "multilingual" / f"{key[:32]}.pt"
     # A constant measure keeps the last step, so no held-out word has a say in the weights.
     train(model, batches, TUNING.learning_rate, lambda: 0.0, checkpoint)
     return model.to_fit()
@@ -163,7 +165,7 @@ def tuned_further() -> Fit:
     english = CosDisc.from_pretrained(ENGLISH_STAGE, method="tuned")
     fit = replace(english.fit, allow_mismatch=True)
     fit = fit.with_parameters(calibration=None, calibrations={})
-    for shares in STAGES:
-        runs = [tuned_in(run, english.backbone, fit) for run in shares]
-        fit = averaged([fit, *runs], (1 - sum(shares.values()), *shares.values()))
+    for stage in STAGES:
+        tuned, shares = [tuned_in(run, english.backbone, fit) for run in stage], stage.values()
+        fit = averaged([fit, *tuned], (1 - sum(shares), *shares))
     return fit

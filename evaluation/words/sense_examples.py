@@ -1,8 +1,8 @@
 """Sense-tagged sentences for tuning, grouped by word: SemCor's, and model-written ones.
 
 A language model wrote and labelled the files in `written_senses/`, and nobody has proofread them.
-A row is one sense of a word, with an English gloss and three sentences. The files have no word
-that is measured on, which a test checks.
+A row is one sense of a word, with an English gloss and three sentences. A test checks that the
+words are not those of the sets that are measured.
 """
 
 import csv
@@ -41,6 +41,7 @@ def written_split() -> tuple[list[Senses], list[Senses]]:
     """The words to train on, and those to validate on."""
     training, validation = [], []
     for (_, word), senses in written().items():
+        # The "v" makes this split independent of the public sets', which hashes the bare word.
         is_validated = zlib.crc32(f"v{word}".encode()) % 100 < _VALIDATION_PERCENT
         (validation if is_validated else training).append(senses)
     return training, validation
