@@ -74,6 +74,11 @@ def english_split() -> tuple[list[LabelledPairs], list[LabelledPairs]]:
     return [pairs.subset([word not in words for word in pairs.groups]) for pairs in sets], held_out
 
 
+def held_out_english_words() -> set[str]:
+    """The lemmas that no stage trains on, in any English set."""
+    return {word for pairs in english_split()[1] for word in pairs.groups}
+
+
 def drawn(pairs: LabelledPairs, count: int, run: Run, rng: random.Random) -> list[Pair]:
     """Cropped pairs, half of them "same", so that no set's share is learned for its language."""
 
@@ -119,8 +124,7 @@ def word_batches(run: Run) -> list[WordBatch]:
         samples = (rng.sample(uses, min(3, len(uses))) for uses in repeated_first[:3])
         return [[cropped(use, rng.randint(20, 60)) for use in uses] for uses in samples]
 
-    held_out = {word for pairs in english_split()[1] for word in pairs.groups}
-    semcor = rng.sample(sense_examples.semcor(without=held_out), _SEMCOR_WORDS)
+    semcor = rng.sample(sense_examples.semcor(without=held_out_english_words()), _SEMCOR_WORDS)
     words = [*sense_examples.written_split()[0], *map(some_uses, semcor)]
     rng.shuffle(words)
     starts = range(0, len(words), _WORDS_IN_BATCH)

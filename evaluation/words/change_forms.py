@@ -17,7 +17,7 @@ from scipy.special import expit, logit
 
 from evaluation import public_data as data
 from evaluation.cached import cached
-from evaluation.fits.multilingual import english_split
+from evaluation.fits.multilingual import held_out_english_words
 from evaluation.reporting import chosen, show
 from evaluation.words.change import ENGLISH, NORWEGIAN, embedded, gold_column, systems
 from hf_cosdisc import CosDisc
@@ -64,7 +64,7 @@ class Draw:
 
 def held_out_words() -> list[Word]:
     """The common nouns and verbs among the lemmas that tuning left out of all its data."""
-    held_out = {word for pairs in english_split()[1] for word in pairs.groups}
+    held_out = held_out_english_words()
     tagged = defaultdict(list)
     for content in tag_files(data.semcor()):
         genre = re.search(r"filename=\"?br-(\w)", content)[1]
